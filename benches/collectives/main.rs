@@ -1,0 +1,3 @@
+//! Benchmarks of `collectives`.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! Benchmarks of `ctxid`.
+
+fn main() {}

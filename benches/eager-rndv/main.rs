@@ -1,0 +1,3 @@
+//! Benchmarks of `eager-rndv`.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! Benchmarks of `mpi-facade`.
+
+fn main() {}

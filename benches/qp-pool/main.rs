@@ -1,0 +1,3 @@
+//! Benchmarks of `qp-pool`.
+
+fn main() {}

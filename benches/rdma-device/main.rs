@@ -1,0 +1,3 @@
+//! Benchmarks of `rdma-device`.
+
+fn main() {}

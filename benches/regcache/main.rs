@@ -1,0 +1,3 @@
+//! Benchmarks of `regcache`.
+
+fn main() {}

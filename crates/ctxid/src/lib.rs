@@ -1,0 +1,1 @@
+//! Context-ID allocation and agreement for groups of processes.

@@ -1,0 +1,1 @@
+//! Tag matching, eager and rendezvous protocols and flow control over any transport.

@@ -1,0 +1,1 @@
+//! The C interface of Tenon's MPI, with the MPICH ABI.

@@ -1,0 +1,1 @@
+//! A safe MPI for Rust, composed of the Tenon blocks.

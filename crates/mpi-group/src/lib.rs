@@ -1,0 +1,1 @@
+//! Rank arithmetic: groups, splits and topologies.

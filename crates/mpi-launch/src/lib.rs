@@ -1,0 +1,1 @@
+//! A PMI-1 client, and the mpiexec that serves it.

@@ -1,0 +1,1 @@
+//! Shared-memory and RDMA transports for eager-rndv.

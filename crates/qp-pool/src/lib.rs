@@ -1,0 +1,1 @@
+//! A bounded pool of RDMA queue pairs, connected on demand.

@@ -1,0 +1,1 @@
+//! Safe RDMA verbs behind one trait: libibverbs, and a strict simulated fabric.

@@ -1,0 +1,1 @@
+//! A cache of RDMA memory registrations that never returns a stale one.

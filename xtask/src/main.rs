@@ -1,0 +1,3 @@
+//! Project tasks, run as `cargo xtask`.
+
+fn main() {}
