@@ -1,1 +1,26 @@
-//! Safe RDMA verbs behind one trait: libibverbs, and a strict simulated fabric.
+//! Safe RDMA verbs behind one trait, [`Device`].
+
+mod address;
+mod buffer;
+mod completion;
+mod config;
+mod counters;
+mod device;
+mod error;
+mod event;
+mod memory;
+mod request;
+
+pub use address::{Endpoint, Gid, Mtu, PortAddress, Psn, QpNum};
+pub use buffer::Buffer;
+pub use completion::{Completion, Done, Failure, Status};
+pub use config::{Atomics, Limits, QpCapacity, RcConfig, Retries, UdConfig};
+pub use counters::{Counters, Live, Stats};
+pub use device::{
+    CompletionChannel, CompletionQueue, Device, MemoryRegion, Notify, QpState, QueuePair,
+    RcQueuePair, ReceiveQueue, SharedReceiveQueue, UdQueuePair,
+};
+pub use error::{Error, PostError, Result};
+pub use event::Event;
+pub use memory::{Access, LocalKey, RemoteAddr, RemoteKey, Sge};
+pub use request::{Datagram, Op, RecvRequest, SendFlags, SendRequest, UD_HEADER};

@@ -1,0 +1,112 @@
+//! Memory that is allocated and registered together.
+
+use std::ops::Range;
+use std::ptr;
+
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+use crate::{Access, Device, Error, MemoryRegion, RemoteAddr, Result, Sge};
+
+/// Zeroed, page-aligned memory that stays registered for as long as it exists.
+///
+/// The device may change the bytes at any time, so they are reached by copy or by pointer.
+/// Methods that take a range or an offset panic if it is out of bounds.
+#[derive(Debug)]
+pub struct Buffer<D: Device> {
+    // Dropped in this order, so that the keys die before the memory.
+    region: D::Mr,
+    pages: Pages,
+}
+
+impl<D: Device> Buffer<D> {
+    /// Allocates and registers `len` bytes, which must be at least one.
+    pub fn new(device: &D, len: usize, access: Access) -> Result<Self> {
+        let pages = Pages::new(len)?;
+        // SAFETY: the pages outlive the region, and this type makes no reference to them.
+        let region = unsafe { device.register(pages.start, len, access) }?;
+        Ok(Self { region, pages })
+    }
+
+    /// The registration.
+    pub fn region(&self) -> &D::Mr {
+        &self.region
+    }
+
+    /// The first byte.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.pages.start
+    }
+
+    /// Describes a range, of under 4 GiB, for a local request.
+    pub fn sge(&self, range: Range<usize>) -> Sge {
+        Sge {
+            addr: self.at(range.start, range.len()).expose_provenance() as u64,
+            len: range.len().try_into().expect("a piece is under 4 GiB"),
+            key: self.region.local_key(),
+        }
+    }
+
+    /// Describes a place for a peer's request.
+    pub fn remote(&self, offset: usize) -> RemoteAddr {
+        RemoteAddr {
+            addr: self.at(offset, 0).expose_provenance() as u64,
+            key: self.region.remote_key(),
+        }
+    }
+
+    /// Copies `bytes` in at `offset`.
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) {
+        let to = self.at(offset, bytes.len());
+        // SAFETY: the range is in bounds, and whoever posts a request vouches that it is not in use.
+        unsafe { to.copy_from(bytes.as_ptr(), bytes.len()) }
+    }
+
+    /// Fills `out` from `offset`.
+    pub fn read(&self, offset: usize, out: &mut [u8]) {
+        let from = self.at(offset, out.len());
+        // SAFETY: as in `write`.
+        unsafe { from.copy_to(out.as_mut_ptr(), out.len()) }
+    }
+
+    fn at(&self, offset: usize, len: usize) -> *mut u8 {
+        let size = self.pages.len;
+        assert!(
+            offset <= size && len <= size - offset,
+            "{len} bytes at offset {offset} are outside a buffer of {size}"
+        );
+        self.pages.start.wrapping_add(offset)
+    }
+}
+
+/// A mapping of its own, because on older kernels fork safety hides whole registered pages from
+/// a child, which must not lose its heap with them.
+#[derive(Debug)]
+struct Pages {
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: a mapping belongs to no thread.
+unsafe impl Send for Pages {}
+// SAFETY: safe code writes to it only through `&mut Buffer`.
+unsafe impl Sync for Pages {}
+
+impl Pages {
+    fn new(len: usize) -> Result<Self> {
+        let rights = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), len, rights, MapFlags::PRIVATE) }
+            .map_err(|errno| Error::os("allocate a buffer", errno))?;
+        Ok(Self {
+            start: start.cast(),
+            len,
+        })
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `new` made. Failure would only leak it.
+        let _ = unsafe { mm::munmap(self.start.cast(), self.len) };
+    }
+}

@@ -1,0 +1,145 @@
+//! What a device can do, and what is asked of it.
+
+use std::time::Duration;
+
+use crate::Device;
+
+/// With what a device's atomics are atomic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Atomics {
+    /// It has none.
+    None,
+    /// Only with other atomics through the same device, and not with the CPU's.
+    Device,
+    /// With the CPU's and other devices' too.
+    Global,
+}
+
+/// The limits of a device and its port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// Queue pairs.
+    pub max_qps: u32,
+    /// Requests in one send or receive queue.
+    pub max_qp_depth: u32,
+    /// Pieces in one request.
+    pub max_sge: u32,
+    /// Completions in one queue.
+    pub max_cq_capacity: u32,
+    /// Requests in one shared receive queue; 0 if the device has none.
+    pub max_srq_depth: u32,
+    /// Memory regions.
+    pub max_mrs: u32,
+    /// Bytes in one memory region.
+    pub max_mr_size: u64,
+    /// Bytes in one send, write or read.
+    pub max_message: u32,
+    /// The scope of atomics.
+    pub atomics: Atomics,
+}
+
+/// The sizes of a queue pair. A device may grant more than was asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QpCapacity {
+    /// Slots in the send queue.
+    pub send_depth: u32,
+    /// Slots in the receive queue; unused with a shared receive queue.
+    pub recv_depth: u32,
+    /// Pieces in one request.
+    pub max_sge: u32,
+    /// Bytes in one inline request. Verbs cannot be asked for its limit, so this one is a wish:
+    /// [`QueuePair::capacity`](crate::QueuePair::capacity) may report less.
+    pub max_inline: u32,
+}
+
+impl Default for QpCapacity {
+    fn default() -> Self {
+        Self {
+            send_depth: 64,
+            recv_depth: 64,
+            max_sge: 2,
+            max_inline: 128,
+        }
+    }
+}
+
+/// How to make a reliable queue pair. Peers may do whatever their keys allow.
+#[derive(Debug)]
+pub struct RcConfig<'a, D: Device> {
+    /// Where sends, writes, reads and atomics complete.
+    pub send_cq: &'a D::Cq,
+    /// Where receives complete; may be the same queue.
+    pub recv_cq: &'a D::Cq,
+    /// Where receive buffers come from, if not from the QP's own queue.
+    pub srq: Option<&'a D::Srq>,
+    /// The sizes to ask for.
+    pub capacity: QpCapacity,
+}
+
+impl<'a, D: Device> RcConfig<'a, D> {
+    /// One completion queue, no shared receive queue, and default sizes.
+    pub fn new(cq: &'a D::Cq) -> Self {
+        Self {
+            send_cq: cq,
+            recv_cq: cq,
+            srq: None,
+            capacity: QpCapacity::default(),
+        }
+    }
+}
+
+/// How to make a datagram queue pair.
+#[derive(Debug)]
+pub struct UdConfig<'a, D: Device> {
+    /// Where sends complete.
+    pub send_cq: &'a D::Cq,
+    /// Where receives complete; may be the same queue.
+    pub recv_cq: &'a D::Cq,
+    /// Only QPs with equal keys hear each other. The top bit, which marks privileged keys,
+    /// is ignored.
+    pub qkey: u32,
+    /// The sizes to ask for.
+    pub capacity: QpCapacity,
+}
+
+impl<'a, D: Device> UdConfig<'a, D> {
+    /// One completion queue and default sizes.
+    pub fn new(cq: &'a D::Cq, qkey: u32) -> Self {
+        Self {
+            send_cq: cq,
+            recv_cq: cq,
+            qkey,
+            capacity: QpCapacity::default(),
+        }
+    }
+}
+
+/// How long a reliable connection keeps trying.
+///
+/// Verbs encodes these with traps: a timeout of 0 and a count of 7 can mean for ever, and a delay
+/// of 0 is the longest. Here they are plain quantities, rounded up to what the device can express.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retries {
+    /// The wait for an acknowledgement: a power of two times 4.096 µs.
+    pub ack_timeout: Duration,
+    /// Resends before [`RetryExceeded`](crate::Status::RetryExceeded). At most 6 are made,
+    /// since Soft-RoCE takes 7 to mean for ever.
+    pub resends: u8,
+    /// The wait asked of a peer that finds no receive buffer here: 10 µs to 655 ms.
+    pub not_ready_delay: Duration,
+    /// Resends before [`ReceiverNotReady`](crate::Status::ReceiverNotReady), at most 6;
+    /// `None` never gives up.
+    pub not_ready_resends: Option<u8>,
+}
+
+impl Default for Retries {
+    /// Gives up on a silent peer after half a second, and waits for a slow one for ever.
+    fn default() -> Self {
+        Self {
+            ack_timeout: Duration::from_millis(67),
+            resends: 6,
+            not_ready_delay: Duration::from_micros(640),
+            not_ready_resends: None,
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Counts of a device's objects and work.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// A handle on a device's counters, which can be read after the device and its objects are gone.
+#[derive(Clone, Debug, Default)]
+pub struct Counters(Arc<[AtomicU64; Count::Registrations as usize + 1]>);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Count {
+    Contexts,
+    Pds,
+    Mrs,
+    Channels,
+    Cqs,
+    Srqs,
+    Qps,
+    Ahs,
+    WorkRequests,
+    Doorbells,
+    Signaled,
+    Inlined,
+    Receives,
+    Registrations,
+}
+
+impl Counters {
+    /// The present values.
+    pub fn read(&self) -> Stats {
+        let get = |count: Count| self.0[count as usize].load(Relaxed);
+        Stats {
+            live: Live {
+                contexts: get(Count::Contexts),
+                pds: get(Count::Pds),
+                mrs: get(Count::Mrs),
+                channels: get(Count::Channels),
+                cqs: get(Count::Cqs),
+                srqs: get(Count::Srqs),
+                qps: get(Count::Qps),
+                ahs: get(Count::Ahs),
+            },
+            work_requests: get(Count::WorkRequests),
+            doorbells: get(Count::Doorbells),
+            signaled: get(Count::Signaled),
+            inlined: get(Count::Inlined),
+            receives: get(Count::Receives),
+            registrations: get(Count::Registrations),
+        }
+    }
+}
+
+/// A reading of [`Counters`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The objects that exist now.
+    pub live: Live,
+    /// Requests posted to send queues.
+    pub work_requests: u64,
+    /// Lists of them handed to the device.
+    pub doorbells: u64,
+    /// Those of them that asked for a completion.
+    pub signaled: u64,
+    /// Those of them that were inline.
+    pub inlined: u64,
+    /// Receive buffers posted.
+    pub receives: u64,
+    /// Memory registrations made.
+    pub registrations: u64,
+}
+
+/// Verbs objects by kind. One that the driver refused to destroy stays counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Live {
+    /// Device contexts.
+    pub contexts: u64,
+    /// Protection domains.
+    pub pds: u64,
+    /// Memory regions.
+    pub mrs: u64,
+    /// Completion channels.
+    pub channels: u64,
+    /// Completion queues.
+    pub cqs: u64,
+    /// Shared receive queues.
+    pub srqs: u64,
+    /// Queue pairs.
+    pub qps: u64,
+    /// Address handles.
+    pub ahs: u64,
+}
+
+impl Live {
+    /// Objects of every kind.
+    pub fn total(&self) -> u64 {
+        let Self {
+            contexts,
+            pds,
+            mrs,
+            channels,
+            cqs,
+            srqs,
+            qps,
+            ahs,
+        } = self;
+        contexts + pds + mrs + channels + cqs + srqs + qps + ahs
+    }
+}
