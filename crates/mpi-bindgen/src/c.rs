@@ -1,0 +1,107 @@
+//! Writes the C header and the linker's version script.
+
+use crate::abi::{Definition, Type};
+use crate::function::{Direction, Function, Parameter};
+use crate::{Api, comma_separated};
+
+impl Api {
+    /// The text of `mpi.h`.
+    pub fn header(&self) -> String {
+        let types: String = self.types.iter().map(type_and_constants).collect();
+        let callbacks = self.table.callbacks.iter();
+        let callbacks: String = callbacks
+            .map(|f| format!("typedef {}", prototype("", f)))
+            .collect();
+
+        let mut functions = String::new();
+        for (prefix, note) in [("", ""), ("P", ", for profiling")] {
+            for chapter in self
+                .table
+                .chapters
+                .iter()
+                .filter(|c| c.functions[0].declared)
+            {
+                functions += &format!("/* {}{note} */\n", chapter.title);
+                functions.extend(chapter.functions.iter().map(|f| prototype(prefix, f)));
+                functions += "\n";
+            }
+        }
+        self.header_template
+            .replace("@TYPES@", &types)
+            .replace("@CALLBACKS@", &callbacks)
+            .replace("@FUNCTIONS@", &functions)
+    }
+
+    /// A version script that exports the interface, without versions, and hides everything else.
+    pub fn version_script(&self) -> String {
+        let variables = self.header_template.lines().filter_map(|line| {
+            line.strip_prefix("extern ")?
+                .strip_suffix(';')?
+                .rsplit([' ', '*'])
+                .next()
+        });
+        let mut script = String::from("{\n  global:\n    MPIR_Dup_fn;\n");
+        script.extend(variables.map(|name| format!("    {name};\n")));
+        script.extend(
+            self.table
+                .functions()
+                .map(|f| format!("    {0}; P{0};\n", f.name)),
+        );
+        script + "  local: *;\n};\n"
+    }
+}
+
+fn type_and_constants(ty: &Type) -> String {
+    let mut text = match ty.definition {
+        Definition::Integer(c) | Definition::Handle(c) => {
+            format!("typedef {};\n", declaration(c, ty.name))
+        }
+        Definition::Elsewhere => String::new(),
+    };
+    // Plain integers stay usable in `#if`.
+    let cast = if ty.name == "int" {
+        String::new()
+    } else {
+        format!("({})", ty.name)
+    };
+    for constant in &ty.constants {
+        text += &format!("#define {} ({cast}{})\n", constant.name, constant.value);
+    }
+    text + "\n"
+}
+
+fn prototype(prefix: &str, function: &Function) -> String {
+    let parameters = function.parameters.iter().map(parameter);
+    let list = comma_separated(parameters.chain(function.variadic.then(|| "...".into())));
+    format!(
+        "{} {prefix}{}({});\n",
+        function.returns.map_or("int".into(), |kind| kind.c_type()),
+        function.name,
+        if list.is_empty() { "void" } else { &list },
+    )
+}
+
+fn parameter(parameter: &Parameter) -> String {
+    let (ty, name) = (parameter.kind.c_type(), parameter.name);
+    let constant = if parameter.direction == Direction::In {
+        "const "
+    } else {
+        ""
+    };
+    match parameter.kind.name {
+        "range" => format!("int {name}[][3]"),
+        // The standard spells the address of a pointer as `void *`, to spare callers a cast.
+        "pointer" => declaration(&ty, name),
+        // Arrays are declared as pointers, since compilers object to a sentinel for an array.
+        _ if parameter.is_address() => {
+            format!("{constant}{}", declaration(&ty, &format!("*{name}")))
+        }
+        _ if parameter.kind.is_callback() => format!("{ty} *{name}"),
+        _ => declaration(&ty, name),
+    }
+}
+
+fn declaration(ty: &str, name: &str) -> String {
+    let space = if ty.ends_with('*') { "" } else { " " };
+    format!("{ty}{space}{name}")
+}

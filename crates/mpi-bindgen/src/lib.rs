@@ -1,0 +1,51 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod abi;
+mod c;
+mod function;
+mod kind;
+mod rust;
+mod status_page;
+
+use abi::Type;
+use function::Table;
+
+/// The function table, together with one ABI's types and constants.
+pub struct Api {
+    table: Table,
+    types: Vec<Type>,
+    header_template: &'static str,
+}
+
+impl Api {
+    /// The API with the MPICH ABI.
+    ///
+    /// # Panics
+    ///
+    /// If a table in this crate is malformed, naming the line.
+    pub fn mpich() -> Self {
+        Self {
+            table: Table::parse(include_str!("../api/functions.txt")),
+            types: abi::parse(include_str!("../api/mpich.txt")),
+            header_template: include_str!("../api/mpich.h"),
+        }
+    }
+
+    /// The names of the constants that the header defines.
+    pub fn constants(&self) -> impl Iterator<Item = &str> {
+        let constants = self.types.iter().flat_map(|ty| &ty.constants);
+        constants.map(|constant| constant.name)
+    }
+}
+
+/// A table's lines without comments and blank lines.
+fn entries(table: &str) -> impl Iterator<Item = &str> {
+    let lines = table.lines().filter_map(|line| line.split('#').next());
+    lines.map(str::trim_end).filter(|line| !line.is_empty())
+}
+
+/// Joins the items as a list of parameters or arguments.
+fn comma_separated(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().collect::<Vec<_>>().join(", ")
+}

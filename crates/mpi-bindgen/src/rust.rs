@@ -1,0 +1,162 @@
+//! Writes the Rust that `mpi-abi` includes: the ABI's types, and the entry points.
+
+use crate::abi::{Definition, Type};
+use crate::function::{Direction, Function, Parameter, Shape};
+use crate::kind::Kind;
+use crate::{Api, comma_separated};
+
+impl Api {
+    /// The types, constants and callback types, under their C names.
+    pub fn rust_types(&self) -> String {
+        let mut text: String = self.types.iter().map(type_and_constants).collect();
+        for callback in &self.table.callbacks {
+            let (name, signature) = (&callback.name, signature(callback, callback.variadic));
+            text +=
+                &format!("/// A callback.\npub type {name} = unsafe extern \"C\" fn{signature};\n");
+        }
+        text
+    }
+
+    /// A `PMPI_` function for each in the table, and its `MPI_` name as a weak alias. They call
+    /// into the modules `entry` and `arg` of `mpi-abi`, and into those that the bindings name.
+    pub fn rust_entry_points(&self) -> String {
+        let mut text = String::new();
+        let mut aliases = String::new();
+        for function in self.table.functions() {
+            // Rust cannot define a variadic function, and none here reads its extra arguments.
+            let (name, signature) = (&function.name, signature(function, false));
+            let body = body(function);
+            text += &format!(
+                "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn P{name}{signature} {{\n    {body}\n}}\n"
+            );
+            aliases += &format!("    \".weak {name}\", \".set {name}, P{name}\",\n");
+        }
+        text + &format!("std::arch::global_asm!(\n{aliases});\n")
+    }
+}
+
+fn type_and_constants(ty: &Type) -> String {
+    let name = ty.name;
+    let mut text = match ty.definition {
+        Definition::Integer(c) => format!("/// An integer.\npub type {name} = {};\n", rust_type(c)),
+        Definition::Handle(c) => format!(
+            "/// A handle.\n#[derive(Clone, Copy, PartialEq, Eq)]\n#[repr(transparent)]\n\
+             pub struct {name}(pub {});\n",
+            if c == "int" { "u32" } else { "usize" }
+        ),
+        Definition::Elsewhere => String::new(),
+    };
+    for constant in &ty.constants {
+        let value = constant.value;
+        let (ty, value) = match ty.definition {
+            Definition::Handle(_) => (name, format!("{name}({value})")),
+            _ if name.ends_with('*') => ("isize", value.to_owned()),
+            _ => (rust_type(name), value.to_owned()),
+        };
+        text += &format!(
+            "/// As in `mpi.h`.\npub const {}: {ty} = {value};\n",
+            constant.name
+        );
+    }
+    if name == "int" && ty.constants[0].name == "MPI_SUCCESS" {
+        let classes = ty
+            .constants
+            .iter()
+            .map(|class| format!("({0}, \"{0}\")", class.name));
+        text += &format!(
+            "/// Each error class and its name.\npub const ERROR_CLASSES: &[(c_int, &str)] = &[{}];\n",
+            comma_separated(classes)
+        );
+    }
+    text
+}
+
+fn rust_type(c: &str) -> &str {
+    match c {
+        "int" => "c_int",
+        "int[3]" => "[c_int; 3]",
+        "long" => "isize",
+        "long long" => "i64",
+        "double" => "f64",
+        "char" => "u8",
+        "void" => "c_void",
+        _ if c.ends_with('*') => "*mut c_void",
+        _ => c,
+    }
+}
+
+fn signature(function: &Function, variadic: bool) -> String {
+    let parameters = function.parameters.iter().map(|parameter| {
+        let c = parameter.kind.c_type();
+        let (name, ty) = (parameter.name, rust_type(&c));
+        match (parameter.is_address(), parameter.direction) {
+            (true, Direction::In) => format!("{name}: *const {ty}"),
+            (true, _) => format!("{name}: *mut {ty}"),
+            _ if parameter.kind.is_callback() => format!("{name}: Option<{ty}>"),
+            _ => format!("{name}: {ty}"),
+        }
+    });
+    let list = comma_separated(parameters.chain(variadic.then(|| "...".into())));
+    match function.returns.map(Kind::c_type).as_deref() {
+        Some("void") => format!("({list})"),
+        returns => format!("({list}) -> {}", rust_type(returns.unwrap_or("int"))),
+    }
+}
+
+fn body(function: &Function) -> String {
+    let name = &function.name;
+    let call = match function.binding {
+        Some(binding) => format!("unsafe {{ crate::{} }}", call(function, binding)),
+        None => "entry::missing()".to_owned(),
+    };
+    if function.returns.is_some() {
+        call
+    } else if name.starts_with("MPI_T_") {
+        format!("entry::tool(|| {call})")
+    } else {
+        let comm = function.parameters.iter().find(|parameter| {
+            parameter.kind.name == "comm" && parameter.direction == Direction::In
+        });
+        let comm = comm.map_or("MPI_COMM_NULL", |parameter| parameter.name);
+        format!("entry::call(\"{name}\", {comm}, #[inline(always)] || {call})")
+    }
+}
+
+fn call(function: &Function, binding: &str) -> String {
+    let parameters = &function.parameters;
+    let is_length = |name| {
+        parameters
+            .iter()
+            .any(|other| other.shape == Shape::Array(name))
+    };
+    let arguments = parameters
+        .iter()
+        .filter(|parameter| !is_length(parameter.name));
+    let arguments = comma_separated(arguments.map(argument));
+    if binding.ends_with(')') {
+        binding.replace("..", &arguments)
+    } else {
+        format!("{binding}({arguments})")
+    }
+}
+
+/// The expression that checks a C argument and gives it its Rust type.
+fn argument(parameter: &Parameter) -> String {
+    let name = parameter.name;
+    let named = format!("Arg::new(\"{name}\", {name})");
+    let length = |length| format!("Arg::new(\"{length}\", {length} as i64)");
+    match (parameter.kind.name, parameter.direction, parameter.shape) {
+        ("buffer", ..) => format!("{named}.buffer()"),
+        ("string", ..) => format!("{named}.string()?"),
+        ("status", Direction::Out, Shape::Single) => format!("{named}.status()?"),
+        ("status", Direction::Out, Shape::Array(n)) => format!("{named}.statuses({})?", length(n)),
+        (_, _, Shape::OpenArray) => named,
+        (_, Direction::In, Shape::Array(n)) => format!("{named}.slice({})?", length(n)),
+        (_, _, Shape::Array(n)) => format!("{named}.cells({})?", length(n)),
+        (_, Direction::In, _) if parameter.is_address() => format!("{named}.read()?"),
+        (_, Direction::In, _) if parameter.kind.is_callback() => format!("{named}.callback()?"),
+        ("count" | "displ" | "extent", Direction::In, _) => length(name),
+        (_, Direction::In, _) => named,
+        (_, Direction::Out | Direction::InOut, _) => format!("{named}.cell()?"),
+    }
+}
