@@ -1,3 +1,43 @@
 //! Project tasks, run as `cargo xtask`.
 
-fn main() {}
+#![forbid(unsafe_code)]
+
+mod command;
+mod compare;
+mod install;
+mod osu;
+mod paths;
+mod peers;
+mod suite;
+mod test_apps;
+
+use std::fs;
+
+use clap::Parser;
+use mpi_bindgen::Api;
+
+/// Installs Tenon's MPI and runs the suites that need outside programs.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build libmpi.so.12, mpi.h, mpicc and mpiexec, and install them
+    Install(install::Args),
+    /// Run the OSU benchmarks and other C programs on the installed MPI
+    TestApps(suite::Args),
+    /// Race Tenon against other MPIs on two cores of this host
+    Compare(compare::Args),
+    /// Rewrite docs/mpi-functions.md from the API table
+    Docs,
+}
+
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Install(args) => install::run(&args),
+        Task::TestApps(args) => test_apps::run(&args),
+        Task::Compare(args) => compare::run(&args),
+        Task::Docs => {
+            let page = Api::mpich().status_page();
+            Ok(fs::write(paths::source("docs/mpi-functions.md"), page)?)
+        }
+    }
+}

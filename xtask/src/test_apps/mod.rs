@@ -1,0 +1,75 @@
+//! Runs C programs, ours and other people's, on the installed MPI.
+
+mod abi;
+mod tools;
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::command::{Run, limited};
+use crate::install::Installation;
+use crate::osu::Osu;
+use crate::peers;
+use crate::suite::{Args, Suite};
+
+const TIME_LIMIT: u32 = 300;
+
+#[derive(Clone, Copy, Debug)]
+enum Launcher {
+    Tenon,
+    Hydra,
+}
+
+impl Launcher {
+    fn start(self, tenon: &Installation, ranks: usize) -> Result<Command> {
+        let (mpiexec, options) = match self {
+            Self::Tenon => (tenon.program("mpiexec"), &[][..]),
+            Self::Hydra => (
+                peers::MPICH.prefix()?.join("bin/mpiexec"),
+                &peers::HYDRA_ON_LOOPBACK[..],
+            ),
+        };
+        let mut command = limited(TIME_LIMIT, mpiexec);
+        command.args(options).args(["-n", &ranks.to_string()]);
+        Ok(command)
+    }
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let tenon = args.installation()?;
+    let mut suite = Suite::new(args);
+    abi::cases(&mut suite, &tenon);
+    tools::cases(&mut suite, &tenon);
+    osu_cases(&mut suite, &tenon, args.smoke);
+    suite.finish()
+}
+
+fn osu_cases(suite: &mut Suite, tenon: &Installation, smoke: bool) {
+    let many: &[usize] = if smoke { &[3] } else { &[2, 3, 7] };
+    let programs = [
+        ("pt2pt/osu_latency", 1..=4 << 20, &[2][..]),
+        ("pt2pt/osu_bw", 1..=4 << 20, &[2]),
+        ("collective/osu_allreduce", 4..=1 << 20, many),
+        ("collective/osu_alltoall", 1..=1 << 20, many),
+    ];
+    for (program, sizes, jobs) in programs {
+        let sizes = if smoke {
+            *sizes.start()..=128 << 10
+        } else {
+            sizes
+        };
+        for launcher in [Launcher::Tenon, Launcher::Hydra] {
+            for &ranks in jobs {
+                suite.case(
+                    &format!("{program}, {ranks} ranks, {launcher:?}'s mpiexec"),
+                    || {
+                        let osu = Osu::new(tenon, program, sizes.clone())?;
+                        let printed = launcher.start(tenon, ranks)?.args(osu.command(2)).read()?;
+                        osu.check(tenon, ranks, &printed.stdout)
+                    },
+                );
+            }
+        }
+    }
+}
