@@ -1,0 +1,171 @@
+//! The command line: the flags that job scripts written for other launchers use.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{CommandFactory, Parser};
+use mpi_launch::{Binding, Job, Program};
+
+/// Start an MPI job on this host.
+///
+/// Long options also work with one dash, as in -np 4. A lone ':' starts another program of the same
+/// job, with its own -n, -env and -wdir.
+#[derive(Parser)]
+#[command(
+    name = "mpiexec",
+    version = concat!("(Tenon) ", env!("CARGO_PKG_VERSION")),
+    no_binary_name = true,
+    args_override_self = true,
+    override_usage = "mpiexec [OPTIONS] PROGRAM [ARGS]... [: [OPTIONS] PROGRAM [ARGS]...]..."
+)]
+struct Section {
+    /// Number of ranks
+    #[arg(
+        short = 'n',
+        long = "np",
+        alias = "n",
+        value_name = "N",
+        default_value_t = 1
+    )]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    ranks: u32,
+    /// Set a variable for this program
+    #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
+    env: Vec<OsString>,
+    /// Set a variable for all programs
+    #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
+    genv: Vec<OsString>,
+    /// Set a variable for all programs (a bare NAME is inherited anyway)
+    #[arg(short = 'x', value_name = "NAME[=VALUE]")]
+    export: Vec<OsString>,
+    /// Working directory of this program
+    #[arg(long, alias = "wd", value_name = "DIR")]
+    wdir: Option<PathBuf>,
+    /// Where ranks may run [default: none]
+    #[arg(long, value_name = "WHAT")]
+    bind_to: Option<Binding>,
+    /// Start each line of output with its rank
+    #[arg(short, long, visible_aliases = ["prepend-rank", "tag-output"])]
+    label: bool,
+    /// End the job, with status 124, after this long
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// Always allowed; accepted for scripts written for Open MPI
+    #[arg(long, alias = "allow-run-as-root")]
+    oversubscribe: bool,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration
+        .filter(|duration| !duration.is_zero())
+        .ok_or("expected a positive number of seconds")
+}
+
+pub(crate) fn parse(args: impl Iterator<Item = OsString>) -> Result<Job, clap::Error> {
+    let args: Vec<_> = args.collect();
+    let mut rest = &args[..];
+    let mut sections = Vec::new();
+    loop {
+        let mut words = take_options(&mut rest);
+        let mut halves = rest.splitn(2, |word| word == ":");
+        words.extend_from_slice(halves.next().unwrap_or_default());
+        sections.push(Section::try_parse_from(words)?);
+        match halves.next() {
+            Some(next) => rest = next,
+            None => return Ok(job(&sections)),
+        }
+    }
+}
+
+/// Takes the options before the program, and spells them for clap: `-np` becomes `--np`.
+fn take_options(rest: &mut &[OsString]) -> Vec<OsString> {
+    let mut command = Section::command();
+    command.build();
+    let mut options = Vec::new();
+    while let Some(word) = rest
+        .first()
+        .filter(|word| word.as_bytes().starts_with(b"-") && *word != "--")
+    {
+        let text = word.to_string_lossy();
+        let bare = text.trim_start_matches('-');
+        let name = bare.split('=').next().unwrap_or_default();
+        let option = command.get_arguments().find(|option| {
+            option
+                .get_long()
+                .into_iter()
+                .chain(option.get_all_aliases().unwrap_or_default())
+                .any(|long| long == name)
+                || option
+                    .get_short()
+                    .is_some_and(|short| name.chars().eq([short]))
+        });
+        // Otherwise clap would read an unknown `-hosts` as `-h`, print its help and exit with 0.
+        let is_long = name.len() > 1 && name.chars().all(|c| c.is_ascii_lowercase() || c == '-');
+        let dash = if is_long && !text.starts_with("--") {
+            "-"
+        } else {
+            ""
+        };
+        options.push([OsStr::new(dash), word].into_iter().collect());
+
+        let values = option
+            .filter(|_| name == bare)
+            .and_then(clap::Arg::get_num_args);
+        let end = rest
+            .len()
+            .min(1 + values.map_or(0, |count| count.min_values()));
+        options.extend_from_slice(&rest[1..end]);
+        *rest = &rest[end..];
+    }
+    options
+}
+
+fn job(sections: &[Section]) -> Job {
+    let shared = sections.iter().flat_map(|section| {
+        pairs(&section.genv).chain(
+            section
+                .export
+                .iter()
+                .filter_map(|setting| split_setting(setting)),
+        )
+    });
+    let programs = sections.iter().map(|section| {
+        let mut program = Program::new(&section.command[0])
+            .args(&section.command[1..])
+            .ranks(section.ranks);
+        for (name, value) in shared.clone().chain(pairs(&section.env)) {
+            program = program.env(name, value);
+        }
+        section.wdir.iter().fold(program, Program::current_dir)
+    });
+    let job = Job::from_iter(programs).label_output(sections.iter().any(|section| section.label));
+    let job = sections
+        .iter()
+        .filter_map(|section| section.bind_to)
+        .fold(job, Job::bind);
+    sections
+        .iter()
+        .filter_map(|section| section.timeout)
+        .fold(job, Job::timeout)
+}
+
+fn pairs(words: &[OsString]) -> impl Iterator<Item = (&OsStr, &OsStr)> + Clone {
+    words.chunks_exact(2).map(|pair| (&*pair[0], &*pair[1]))
+}
+
+fn split_setting(setting: &OsStr) -> Option<(&OsStr, &OsStr)> {
+    let mut halves = setting
+        .as_bytes()
+        .splitn(2, |&byte| byte == b'=')
+        .map(OsStr::from_bytes);
+    halves.next().zip(halves.next())
+}

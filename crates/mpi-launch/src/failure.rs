@@ -1,0 +1,112 @@
+//! Why a job failed.
+
+use std::ffi::CStr;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fmt, io};
+
+/// The first thing that went wrong in a job. It displays as one line.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Failure {
+    /// A rank failed.
+    #[error("rank {rank} {cause}")]
+    Rank {
+        /// The rank that failed first.
+        rank: u32,
+        /// What happened to it.
+        cause: Cause,
+    },
+    /// A program could not be run.
+    #[error("cannot run {0:?}: {1}")]
+    Program(PathBuf, io::Error),
+    /// A program's working directory could not be entered.
+    #[error("cannot enter the directory {0:?}: {1}")]
+    Directory(PathBuf, io::Error),
+    /// The job outlasted its timeout.
+    #[error("the job did not end within its timeout of {0:?}")]
+    Timeout(Duration),
+    /// The launcher received this signal and passed it on.
+    #[error("the job was ended by {}", SignalName(*.0))]
+    Interrupted(i32),
+    /// The ranks' output could not be written.
+    #[error("cannot write the job's output: {0}")]
+    Output(io::Error),
+    /// The launcher itself failed, or refused the job.
+    #[error("cannot run the job: {0}")]
+    Launcher(#[from] io::Error),
+}
+
+/// How a rank failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Cause {
+    /// This signal killed it.
+    #[error("was killed by {}", SignalName(*.0))]
+    Signal(i32),
+    /// It exited with this non-zero status.
+    #[error("exited with status {0}")]
+    Status(i32),
+    /// It called [`abort`](crate::abort).
+    #[error("aborted the job with code {code}: {reason}")]
+    Abort {
+        /// The exit code that it asked for.
+        code: i32,
+        /// The reason that it gave.
+        reason: String,
+    },
+    /// It initialized, and exited with status 0 without finalizing.
+    #[error("exited without finalizing MPI")]
+    NotFinalized,
+    /// It exited with status 0 without initializing, in a job whose other ranks need it.
+    #[error("exited without initializing MPI, while other ranks wait for it")]
+    NotInitialized,
+    /// It finalized without entering a barrier that other ranks are in.
+    #[error("finalized while other ranks wait for it in the launcher's barrier")]
+    SkippedBarrier,
+    /// It does not speak PMI-1.
+    #[error("broke the PMI-1 protocol: {0}")]
+    Protocol(String),
+}
+
+impl Cause {
+    pub(crate) fn of(self, rank: u32) -> Failure {
+        Failure::Rank { rank, cause: self }
+    }
+}
+
+impl Failure {
+    /// The status that a launcher should exit with, by the shell's conventions. Never 0.
+    pub fn exit_code(&self) -> u8 {
+        failing_status(match self {
+            Self::Rank {
+                cause: Cause::Signal(signal),
+                ..
+            }
+            | Self::Interrupted(signal) => 128 + signal,
+            Self::Rank {
+                cause: Cause::Status(code) | Cause::Abort { code, .. },
+                ..
+            } => *code,
+            Self::Timeout(_) => 124,
+            Self::Program(_, error) if error.kind() == io::ErrorKind::NotFound => 127,
+            Self::Program(..) => 126,
+            _ => 1,
+        })
+    }
+}
+
+/// An exit status keeps only the low byte of `code`, which must not read as success.
+pub(crate) fn failing_status(code: i32) -> u8 {
+    (code as u8).max(1)
+}
+
+struct SignalName(i32);
+
+impl fmt::Display for SignalName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // SAFETY: for any number, `strsignal` returns a C string that is static or this thread's own.
+        let name = unsafe { CStr::from_ptr(libc::strsignal(self.0)) };
+        write!(f, "signal {} ({})", self.0, name.to_string_lossy())
+    }
+}

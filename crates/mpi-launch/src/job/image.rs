@@ -1,0 +1,201 @@
+//! Turning a forked process into a rank.
+//!
+//! After a fork in a threaded program nothing may allocate or lock, so all is prepared beforehand.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr, OsString, c_char};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::{env, io, ptr};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+use super::{Program, invalid};
+use crate::pmi::INODE_VARIABLE;
+
+/// The variables that differ between ranks.
+const RANK_VARIABLES: [&str; 4] = ["PMI_RANK", "MPI_LOCALRANKID", "PMI_FD", INODE_VARIABLE];
+/// An outer launcher's variables, which would lead a rank to the wrong job.
+const OUTER_VARIABLES: [&str; 2] = ["PMI_PORT", "PMI_ID"];
+
+unsafe extern "C" {
+    static mut environ: *const *const c_char;
+}
+
+/// What the ranks of one program share.
+pub(super) struct Image {
+    directory: Option<CString>,
+    argv: CArray,
+    /// Starts with a slot for each of `RANK_VARIABLES`.
+    envp: CArray,
+}
+
+/// What is particular to one rank.
+pub(super) struct RankSetup {
+    rank: u32,
+    pub(super) program: usize,
+    socket: UnixStream,
+    /// Pipes for stdout and stderr, or one for both.
+    outputs: Vec<OwnedFd>,
+    variables: Vec<CString>,
+    cpus: Option<CpuSet>,
+    file_limit: Rlimit,
+}
+
+/// The step at which a rank failed to start.
+#[derive(Clone, Copy)]
+pub(super) enum Step {
+    Prepare,
+    EnterDirectory,
+    Execute,
+}
+
+/// A null-terminated array of C strings.
+struct CArray {
+    pointers: Vec<*const c_char>,
+    _strings: Vec<CString>,
+}
+
+impl CArray {
+    fn new(strings: impl Iterator<Item = io::Result<CString>>) -> io::Result<Self> {
+        let strings: Vec<_> = strings.collect::<io::Result<_>>()?;
+        let pointers = strings
+            .iter()
+            .map(|string| string.as_ptr())
+            .chain([ptr::null()])
+            .collect();
+        Ok(Self {
+            pointers,
+            _strings: strings,
+        })
+    }
+}
+
+impl Image {
+    pub(super) fn new(program: &Program, job_size: u32) -> io::Result<Self> {
+        if let Some(name) = program
+            .env
+            .keys()
+            .find(|name| name.is_empty() || name.as_bytes().contains(&b'='))
+        {
+            return Err(invalid(format!(
+                "{name:?} cannot name an environment variable"
+            )));
+        }
+        let mut variables: BTreeMap<_, _> = env::vars_os().chain(program.env.clone()).collect();
+        for name in RANK_VARIABLES.iter().chain(&OUTER_VARIABLES) {
+            variables.remove(OsStr::new(name));
+        }
+        for name in ["PMI_SIZE", "MPI_LOCALNRANKS"] {
+            variables.insert(name.into(), job_size.to_string().into());
+        }
+        let slots = RANK_VARIABLES.iter().map(|_| Ok(CString::default()));
+        let args = program.args.iter().map(OsString::as_os_str);
+        Ok(Self {
+            directory: program
+                .directory
+                .as_ref()
+                .map(|path| c_string(path.as_os_str()))
+                .transpose()?,
+            argv: CArray::new(
+                [program.path.as_os_str()]
+                    .into_iter()
+                    .chain(args)
+                    .map(c_string),
+            )?,
+            envp: CArray::new(
+                slots.chain(variables.iter().map(|(name, value)| setting(name, value))),
+            )?,
+        })
+    }
+
+    /// Replaces this process with the rank, or says why it could not.
+    ///
+    /// # Safety
+    /// The process must have one thread, and must exit if this returns.
+    pub(super) unsafe fn exec(&mut self, setup: &RankSetup) -> (Step, io::Error) {
+        if let Err(error) = setup.apply() {
+            return (Step::Prepare, error.into());
+        }
+        if let Some(Err(error)) = self.directory.as_deref().map(rustix::process::chdir) {
+            return (Step::EnterDirectory, error.into());
+        }
+        for (slot, variable) in self.envp.pointers.iter_mut().zip(&setup.variables) {
+            *slot = variable.as_ptr();
+        }
+        let argv = &self.argv.pointers;
+        // SAFETY: both arrays are null-terminated and their strings are alive. No other thread reads
+        // `environ`, which is set so that the search uses the rank's own `PATH`.
+        unsafe {
+            environ = self.envp.pointers.as_ptr();
+            libc::execvp(argv[0], argv.as_ptr());
+        }
+        if io::Error::last_os_error().kind() == io::ErrorKind::NotFound {
+            // SAFETY: as above. Job scripts expect `mpiexec a.out` to find `./a.out`.
+            unsafe { libc::execv(argv[0], argv.as_ptr()) };
+        }
+        (Step::Execute, io::Error::last_os_error())
+    }
+}
+
+impl RankSetup {
+    pub(super) fn new(
+        rank: u32,
+        program: usize,
+        socket: UnixStream,
+        outputs: Vec<OwnedFd>,
+        cpus: Option<CpuSet>,
+        file_limit: Rlimit,
+    ) -> io::Result<Self> {
+        let values = [
+            rank.into(),
+            rank.into(),
+            socket.as_raw_fd() as u64,
+            rustix::fs::fstat(&socket)?.st_ino,
+        ];
+        let variables = RANK_VARIABLES
+            .iter()
+            .zip(values)
+            .map(|(name, value)| setting(name, value.to_string()));
+        let variables = variables.collect::<io::Result<_>>()?;
+        Ok(Self {
+            rank,
+            program,
+            socket,
+            outputs,
+            variables,
+            cpus,
+            file_limit,
+        })
+    }
+
+    fn apply(&self) -> rustix::io::Result<()> {
+        if self.rank != 0 {
+            dup2_stdin(rustix::fs::open(
+                c"/dev/null",
+                OFlags::CLOEXEC,
+                Mode::empty(),
+            )?)?;
+        }
+        dup2_stdout(&self.outputs[0])?;
+        dup2_stderr(&self.outputs[self.outputs.len() - 1])?;
+        fcntl_setfd(&self.socket, FdFlags::empty())?;
+        if let Some(cpus) = &self.cpus {
+            sched_setaffinity(None, cpus)?;
+        }
+        setrlimit(Resource::Nofile, self.file_limit)
+    }
+}
+
+fn setting(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> io::Result<CString> {
+    c_string(&[name.as_ref(), value.as_ref()].join(OsStr::new("=")))
+}
+
+fn c_string(text: &OsStr) -> io::Result<CString> {
+    CString::new(text.as_bytes()).map_err(|_| invalid(format!("{text:?} contains a NUL byte")))
+}

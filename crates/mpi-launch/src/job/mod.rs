@@ -1,0 +1,237 @@
+//! Running a job on this host.
+//!
+//! ```text
+//! launcher ── supervisor: serves PMI, and decides when and why the job ends
+//!    │     └─ relays: one thread for stdout, one for stderr
+//!    └─ keeper: a process that starts the ranks, and kills all that is left at the end
+//!          └─ ranks, and whatever they start
+//! ```
+
+mod binding;
+mod image;
+mod keeper;
+mod lines;
+mod relay;
+mod signals;
+mod supervisor;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{io, thread};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+pub use self::binding::Binding;
+use self::image::{Image, RankSetup};
+use self::keeper::Keeper;
+use self::relay::Relay;
+use self::signals::Signals;
+use crate::Failure;
+
+/// A program, and how many ranks run it.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Program {
+    path: PathBuf,
+    args: Vec<OsString>,
+    env: BTreeMap<OsString, OsString>,
+    directory: Option<PathBuf>,
+    ranks: u32,
+}
+
+impl Program {
+    /// One rank of `path`. A bare name is looked up in `PATH`, and then in the working directory.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self {
+            path: path.into(),
+            args: Vec::new(),
+            env: BTreeMap::new(),
+            directory: None,
+            ranks: 1,
+        }
+    }
+
+    /// Sets the number of ranks.
+    pub fn ranks(mut self, count: u32) -> Self {
+        self.ranks = count;
+        self
+    }
+
+    /// Adds arguments. No shell sees them.
+    pub fn args(mut self, args: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets a variable on top of the inherited environment.
+    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// Sets the working directory, from which a relative program path is then resolved.
+    pub fn current_dir(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.directory = Some(directory.into());
+        self
+    }
+}
+
+/// Ranks that start together and fail together.
+///
+/// Rank 0 inherits stdin. The ranks' output goes to this process's stdout and stderr in whole lines.
+/// No process of the job outlives [`run`](Self::run), or this process if it is killed first.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Job {
+    programs: Vec<Program>,
+    binding: Binding,
+    timeout: Option<Duration>,
+    label_output: bool,
+    forward_signals: bool,
+}
+
+impl Job {
+    /// A job that runs `program`.
+    pub fn new(program: Program) -> Self {
+        Self::from_iter([program])
+    }
+
+    /// Sets where ranks may run. By default they are not bound.
+    pub fn bind(mut self, binding: Binding) -> Self {
+        self.binding = binding;
+        self
+    }
+
+    /// Fails the job if it runs for longer than `limit`.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.timeout = Some(limit);
+        self
+    }
+
+    /// Starts each line of output with `[rank] `.
+    pub fn label_output(mut self, enabled: bool) -> Self {
+        self.label_output = enabled;
+        self
+    }
+
+    /// Passes SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1 and SIGUSR2 on to the ranks.
+    ///
+    /// It blocks them in the calling thread and installs no handler, so it suits a process with no
+    /// other threads. Otherwise a fatal signal kills this process, and the job with it.
+    pub fn forward_signals(mut self, enabled: bool) -> Self {
+        self.forward_signals = enabled;
+        self
+    }
+
+    /// Runs the job until every rank has exited or one has failed.
+    ///
+    /// It raises this process's soft limit on open files if the job needs that.
+    pub fn run(&self) -> Result<(), Failure> {
+        let size = self.size()?;
+        let file_limit = make_room_for_files(size)?;
+        let images = self
+            .programs
+            .iter()
+            .map(|program| Image::new(program, size));
+        let mut images = images.collect::<io::Result<Vec<_>>>()?;
+        let mut relays = Relay::for_stdout_and_stderr(self.label_output);
+        let mut cpus = self.binding.places()?.into_iter().cycle();
+
+        let (mut setups, mut sockets) = (Vec::new(), Vec::new());
+        for (rank, program) in (0..).zip(self.program_of_each_rank()) {
+            let (ours, theirs) = UnixStream::pair()?;
+            let outputs = relays
+                .iter_mut()
+                .map(Relay::add_rank)
+                .collect::<io::Result<_>>()?;
+            setups.push(RankSetup::new(
+                rank,
+                program,
+                theirs,
+                outputs,
+                cpus.next(),
+                file_limit,
+            )?);
+            sockets.push(ours);
+        }
+
+        thread::scope(|scope| {
+            let signals = Signals::intercept(self.forward_signals)?;
+            let keeper = Keeper::start(&mut images, setups)?;
+            let (job_over, end_job) = io::pipe()?;
+            let mut threads = Vec::new();
+            for relay in relays {
+                let job_over = job_over.try_clone()?;
+                threads.push(
+                    thread::Builder::new().spawn_scoped(scope, move || relay.run(&job_over))?,
+                );
+            }
+            let outcome = supervisor::supervise(self, keeper, sockets, &signals);
+            // The job is gone. If its output is stuck behind a reader, signals can now end us.
+            drop((signals, end_job));
+            let mut relayed = threads
+                .into_iter()
+                .map(|thread| thread.join().expect("relays do not panic"));
+            relayed
+                .try_for_each(|result| result.map_err(Failure::Output))
+                .and(outcome)
+        })
+    }
+
+    fn size(&self) -> io::Result<u32> {
+        let mut counts = self.programs.iter().map(|program| program.ranks);
+        if self.programs.is_empty() || counts.clone().any(|count| count == 0) {
+            return Err(invalid("each program needs at least one rank".into()));
+        }
+        counts
+            .try_fold(0, u32::checked_add)
+            .ok_or_else(|| invalid("too many ranks".into()))
+    }
+
+    fn program_of_each_rank(&self) -> impl Iterator<Item = usize> {
+        let programs = self.programs.iter().enumerate();
+        programs.flat_map(|(index, program)| std::iter::repeat_n(index, program.ranks as usize))
+    }
+}
+
+/// A job of several programs, as in `mpiexec A : B`. Ranks are numbered in the programs' order.
+impl FromIterator<Program> for Job {
+    fn from_iter<I: IntoIterator<Item = Program>>(programs: I) -> Self {
+        Self {
+            programs: programs.into_iter().collect(),
+            binding: Binding::None,
+            timeout: None,
+            label_output: false,
+            forward_signals: false,
+        }
+    }
+}
+
+/// Returns the limit on open files as it was, for the ranks to inherit.
+fn make_room_for_files(ranks: u32) -> io::Result<Rlimit> {
+    // Both ends of a socket and two pipes for each rank, and some to spare.
+    let needed = 6 * u64::from(ranks) + 64;
+    let limit = getrlimit(Resource::Nofile);
+    if let Some(hard) = limit.maximum.filter(|&hard| hard < needed) {
+        return Err(invalid(format!(
+            "{ranks} ranks need {needed} open files, but `ulimit -Hn` is {hard}"
+        )));
+    }
+    if limit.current.is_some_and(|soft| soft < 2 * needed) {
+        setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: limit.maximum,
+                ..limit
+            },
+        )?;
+    }
+    Ok(limit)
+}
+
+fn invalid(problem: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, problem)
+}

@@ -1,0 +1,338 @@
+//! A rank's end of PMI.
+
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{RecvFlags, SendFlags};
+
+use super::discover::{self, LAUNCHER};
+use super::wire::{self, Decoder, Message};
+use super::{Error, Server, mapping};
+use crate::failure::failing_status;
+use crate::wait::{input, wait};
+
+/// Slurm takes a request in one read of this many bytes, whatever limits it announces.
+const MAX_REQUEST: usize = 1024;
+/// Room in a key for the number of a value's piece.
+const PIECE_SUFFIX: usize = 8;
+
+/// A rank's connection to its launcher: a key-value store and a barrier.
+///
+/// [`put`](Self::put) this rank's address, pass a barrier, [`get`](Self::get) the others' addresses
+/// at any later time, and [`finalize`](Self::finalize) before exiting. Dropping a client says
+/// nothing to the launcher, which then counts the rank's exit as a failure.
+#[derive(Debug)]
+pub struct Client {
+    link: Link,
+    replies: Decoder,
+    rank: u32,
+    size: u32,
+    job_name: String,
+    max_key: usize,
+    max_value: usize,
+    in_barrier: bool,
+}
+
+#[derive(Debug)]
+enum Link {
+    Socket(&'static UnixStream),
+    /// A singleton is its own server.
+    Local(Box<Server>),
+}
+
+impl Client {
+    /// Connects to the launcher that started this process.
+    ///
+    /// Without a launcher the process is a singleton: rank 0 of a job of one. So is a process that
+    /// a rank started. A launched process can connect only once.
+    pub fn from_env() -> Result<Self, Error> {
+        let (link, rank, size) = match discover::claim()? {
+            Some(launcher) => (Link::Socket(&launcher.socket), launcher.rank, launcher.size),
+            None => (Link::Local(Box::new(Server::new([1]))), 0, 1),
+        };
+        let mut client = Self {
+            link,
+            replies: Decoder::default(),
+            rank,
+            size,
+            job_name: String::new(),
+            max_key: 0,
+            max_value: 0,
+            in_barrier: false,
+        };
+        client.call("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
+        let limits = client.call("get_maxes", "maxes")?;
+        // The limits count a terminating NUL.
+        client.max_key = field::<usize>(&limits, "keylen_max")?.saturating_sub(1 + PIECE_SUFFIX);
+        client.max_value = field::<usize>(&limits, "vallen_max")?.saturating_sub(1);
+        client.job_name = field(&client.call("get_my_kvsname", "my_kvsname")?, "kvsname")?;
+        Ok(client)
+    }
+
+    /// This process's rank in the job.
+    pub fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    /// The number of ranks in the job.
+    pub fn size(&self) -> u32 {
+        self.size
+    }
+
+    /// Whether no launcher started this process.
+    pub fn is_singleton(&self) -> bool {
+        matches!(self.link, Link::Local(_))
+    }
+
+    /// The launcher's name for the job, the same on every rank. It is no secret.
+    pub fn job_name(&self) -> &str {
+        &self.job_name
+    }
+
+    /// Which program of `mpiexec A : B` this rank runs, from 0.
+    pub fn app_number(&mut self) -> Result<i32, Error> {
+        field(&self.call("get_appnum", "appnum")?, "appnum")
+    }
+
+    /// A host number for each rank, or `None` if the launcher does not say.
+    pub fn hosts(&mut self) -> Result<Option<Vec<u32>>, Error> {
+        Ok(self
+            .get_text(mapping::KEY)?
+            .and_then(|text| mapping::parse(&text, self.size as usize)))
+    }
+
+    /// Publishes `value`, for all ranks to read after the next barrier. Put each key once per job.
+    ///
+    /// A value that exceeds the launcher's limit travels in pieces, of about 700 bytes each.
+    pub fn put(&mut self, key: &str, value: &[u8]) -> Result<(), Error> {
+        let text = BASE64.encode(value);
+        let mut rest = text.as_str();
+        for index in 0.. {
+            let head = format!(
+                "put kvsname={} key={} value=",
+                self.job_name,
+                self.piece_key(key, index)?
+            );
+            let room = self
+                .max_value
+                .min(MAX_REQUEST.saturating_sub(head.len() + "cmd=\n\0".len()));
+            let piece;
+            (piece, rest) = rest.split_at(rest.len().min(room.max(2) - 1));
+            let mark = if rest.is_empty() { '.' } else { '+' };
+            self.call(&format!("{head}{mark}{piece}"), "put_result")?;
+            if rest.is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads what some rank put under `key` before the last barrier. It may be called inside a barrier.
+    pub fn get(&mut self, key: &str) -> Result<Vec<u8>, Error> {
+        let malformed = || Error::Reply(format!("the value of {key:?} is malformed"));
+        let mut text = String::new();
+        for index in 0.. {
+            let piece = self.get_text(&self.piece_key(key, index)?)?;
+            let piece = piece.ok_or_else(|| Error::NoSuchKey(key.into()))?;
+            let (mark, piece) = piece.split_at_checked(1).ok_or_else(malformed)?;
+            text += piece;
+            match mark {
+                "+" => {}
+                "." => break,
+                _ => return Err(malformed()),
+            }
+        }
+        BASE64.decode(text).map_err(|_| malformed())
+    }
+
+    /// Enters the job-wide barrier without waiting. Does nothing if this rank is already in it.
+    pub fn enter_barrier(&mut self) -> Result<(), Error> {
+        if !self.in_barrier {
+            self.send("barrier_in")?;
+            self.in_barrier = true;
+        }
+        Ok(())
+    }
+
+    /// Whether every rank has entered the barrier. It never blocks.
+    ///
+    /// To wait, sleep on [`fd`](Self::fd) directly after a `false`: any other call may consume the
+    /// launcher's answer.
+    pub fn poll_barrier(&mut self) -> Result<bool, Error> {
+        match self.next_reply()? {
+            Some(stray) => Err(Error::Reply(stray.quoted())),
+            None => Ok(!self.in_barrier),
+        }
+    }
+
+    /// Enters the barrier and sleeps until it ends. Use it only while no peer needs this rank to
+    /// drive a transport.
+    pub fn barrier(&mut self) -> Result<(), Error> {
+        self.enter_barrier()?;
+        while !self.poll_barrier()? {
+            self.sleep()?;
+        }
+        Ok(())
+    }
+
+    /// The descriptor that turns readable when a barrier ends or the launcher dies. A singleton has
+    /// none, and never has to wait.
+    pub fn fd(&self) -> Option<BorrowedFd<'static>> {
+        match self.link {
+            Link::Socket(socket) => Some(socket.as_fd()),
+            Link::Local(_) => None,
+        }
+    }
+
+    /// Tells the launcher that this rank's exit is orderly. It waits for no other rank.
+    pub fn finalize(mut self) -> Result<(), Error> {
+        self.call("finalize", "finalize_ack").map(drop)
+    }
+
+    fn piece_key(&self, key: &str, index: u32) -> Result<String, Error> {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:/".contains(c);
+        if !(1..=self.max_key).contains(&key.len()) || !key.chars().all(is_plain) {
+            return Err(Error::BadKey {
+                key: key.into(),
+                limit: self.max_key,
+            });
+        }
+        Ok(format!("{key}#{index:x}"))
+    }
+
+    fn get_text(&mut self, key: &str) -> Result<Option<String>, Error> {
+        let reply = self.exchange(
+            &format!("get kvsname={} key={key}", self.job_name),
+            "get_result",
+        )?;
+        reply
+            .succeeded()
+            .then(|| field(&reply, "value"))
+            .transpose()
+    }
+
+    fn call(&mut self, request: &str, expected: &str) -> Result<Message, Error> {
+        let reply = self.exchange(request, expected)?;
+        if reply.succeeded() {
+            Ok(reply)
+        } else {
+            Err(Error::Reply(reply.quoted()))
+        }
+    }
+
+    fn exchange(&mut self, request: &str, expected: &str) -> Result<Message, Error> {
+        self.send(request)?;
+        loop {
+            match self.next_reply()? {
+                Some(reply) if reply.command() == expected => return Ok(reply),
+                Some(stray) => return Err(Error::Reply(stray.quoted())),
+                None => self.sleep()?,
+            }
+        }
+    }
+
+    fn send(&mut self, request: &str) -> Result<(), Error> {
+        match &mut self.link {
+            Link::Socket(socket) => send(socket, request)?,
+            Link::Local(server) => {
+                let outcome = server.handle_input(0, format!("cmd={request}\n").as_bytes());
+                outcome.map_err(|failure| Error::Reply(failure.to_string()))?;
+                while let Some((_, reply)) = server.poll_reply() {
+                    self.replies.push(reply.as_bytes());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The next reply that has arrived, other than the end of a barrier, which is noted.
+    fn next_reply(&mut self) -> Result<Option<Message>, Error> {
+        loop {
+            match self.replies.pop().map_err(Error::Reply)? {
+                Some(reply) if reply.command() == "barrier_out" && reply.succeeded() => {
+                    self.in_barrier = false
+                }
+                Some(reply) => return Ok(Some(reply)),
+                None if self.receive()? => {}
+                None => return Ok(None),
+            }
+        }
+    }
+
+    /// Takes in what has arrived, if anything.
+    fn receive(&mut self) -> io::Result<bool> {
+        let Some(socket) = self.fd() else {
+            return Ok(false);
+        };
+        let mut bytes = [0; 2048];
+        match rustix::net::recv(socket, &mut bytes, RecvFlags::DONTWAIT) {
+            Ok((0, _)) => return Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok((length, _)) => self.replies.push(&bytes[..length]),
+            Err(Errno::AGAIN) => return Ok(false),
+            Err(error) => return Err(error.into()),
+        }
+        Ok(true)
+    }
+
+    fn sleep(&self) -> io::Result<()> {
+        self.fd()
+            .map_or(Ok(()), |socket| wait(&mut [input(&socket)], None))
+    }
+}
+
+fn field<T: std::str::FromStr>(reply: &Message, name: &str) -> Result<T, Error> {
+    reply
+        .parsed(name)
+        .ok_or_else(|| Error::Reply(format!("no valid {name} in {}", reply.quoted())))
+}
+
+/// A dead launcher gives an error, where a plain write would kill a C program with SIGPIPE.
+fn send(socket: &UnixStream, request: &str) -> io::Result<()> {
+    let line = format!("cmd={request}\n");
+    let mut rest = line.as_bytes();
+    while !rest.is_empty() {
+        rest = &rest[retry_on_intr(|| rustix::net::send(socket, rest, SendFlags::NOSIGNAL))?..];
+    }
+    Ok(())
+}
+
+/// Ends the whole job with exit status `code`, and has `reason` printed once, with this rank.
+///
+/// Any thread may call it at any time. It runs no destructor or exit handler, so flush buffered
+/// output first. A `code` whose low byte is 0 becomes 1.
+pub fn abort(code: i32, reason: &str) -> ! {
+    let status = i32::from(failing_status(code));
+    let launcher = LAUNCHER.get();
+    let reported = launcher.is_some_and(|launcher| {
+        let request = format!("abort exitcode={code} message={}", wire::one_line(reason));
+        launcher.is_ours && send(&launcher.socket, &request).is_ok()
+    });
+    if !reported {
+        let cause = crate::Cause::Abort {
+            code,
+            reason: reason.into(),
+        };
+        let line = format!(
+            "{}\n",
+            cause.of(launcher.map_or(0, |launcher| launcher.rank))
+        );
+        // There is nobody left to tell of a failure here.
+        let _ = io::stderr().write_all(line.as_bytes());
+        if let Some(launcher) = launcher
+            && send(&launcher.socket, &format!("abort exitcode={status}")).is_ok()
+        {
+            // Other launchers report a crash if they see the exit before the request.
+            let _ = wait(
+                &mut [input(&launcher.socket)],
+                Some(Instant::now() + Duration::from_secs(1)),
+            );
+        }
+    }
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status) }
+}
