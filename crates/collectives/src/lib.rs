@@ -1,1 +1,28 @@
 //! Collective algorithms as schedules, with their executor and reduction kernels.
+
+mod algorithms;
+mod builder;
+mod collective;
+mod cost;
+mod error;
+mod execution;
+mod executor;
+mod group;
+mod network;
+mod reduction;
+mod region;
+mod schedule;
+mod signature;
+mod tree;
+
+pub use algorithms::{Algorithm, Family};
+pub use collective::{Buffers, Collective, Edge, Span};
+pub use cost::{Candidate, CostModel, Link, LogGp, Work};
+pub use error::{Error, InvalidCall, Mismatch};
+pub use execution::Execution;
+pub use executor::{Counters, Executor};
+pub use group::{Group, Hosts, Rank};
+pub use network::{Envelope, Landing, Network, Stray};
+pub use reduction::{Element, Operation, Reducible, Reduction, UserFunction};
+pub use region::{Buffer, Region};
+pub use schedule::{Schedule, Step};

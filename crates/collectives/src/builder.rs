@@ -1,0 +1,240 @@
+//! The vocabulary in which algorithms write one rank's schedule.
+
+use std::cmp::Ordering;
+use std::mem;
+
+use smallvec::SmallVec;
+
+use crate::{Buffer, CostModel, Rank, Reduction, Region, Step};
+
+/// The ranks that an algorithm runs on, numbered from zero in reduction order.
+#[derive(Clone, Copy)]
+pub(crate) struct Team<'a> {
+    /// `None` for the whole group.
+    pub(crate) members: Option<&'a [Rank]>,
+    pub(crate) size: usize,
+    pub(crate) me: usize,
+    pub(crate) spans_hosts: bool,
+}
+
+/// Peers are positions in the team. Within a round, algorithms post sends before receives, so
+/// that data is on its way as early as possible.
+pub(crate) struct Builder<'a> {
+    pub(crate) team: Team<'a>,
+    pub(crate) model: &'a dyn CostModel,
+    pub(crate) reduction: Option<Reduction<'a>>,
+    /// Leave out empty messages. Otherwise they are sent, and expose a peer that expects more.
+    pub(crate) sparse: bool,
+    steps: &'a mut Vec<Step>,
+    scratch_len: &'a mut usize,
+    /// Reductions (left, right, out) that could not be fused with their receives.
+    after_wait: SmallVec<[[Region; 3]; 1]>,
+    /// Where those receives land; reused from round to round.
+    staging: Region,
+    in_flight: bool,
+}
+
+impl<'a> Builder<'a> {
+    pub(crate) fn new(
+        team: Team<'a>,
+        model: &'a dyn CostModel,
+        reduction: Option<Reduction<'a>>,
+        steps: &'a mut Vec<Step>,
+        scratch_len: &'a mut usize,
+    ) -> Self {
+        Self {
+            team,
+            model,
+            reduction,
+            sparse: false,
+            steps,
+            scratch_len,
+            after_wait: SmallVec::new(),
+            staging: Region::EMPTY,
+            in_flight: false,
+        }
+    }
+
+    /// Continues the schedule, between two rounds, with another team.
+    pub(crate) fn with_team<'b>(&'b mut self, team: Team<'b>) -> Builder<'b> {
+        Builder::new(
+            team,
+            self.model,
+            self.reduction,
+            self.steps,
+            self.scratch_len,
+        )
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.team.size
+    }
+
+    pub(crate) fn me(&self) -> usize {
+        self.team.me
+    }
+
+    /// The peer `distance` places after this rank, wrapping around.
+    pub(crate) fn after(&self, distance: usize) -> usize {
+        (self.me() + distance) % self.size()
+    }
+
+    /// The peer `distance` places before this rank, for a distance up to the team's size.
+    pub(crate) fn before(&self, distance: usize) -> usize {
+        self.after(self.size() - distance)
+    }
+
+    /// Every peer, starting after this rank so that not all ranks address the same one at once.
+    pub(crate) fn others(&self) -> impl DoubleEndedIterator<Item = usize> + use<> {
+        (self.me() + 1..self.size()).chain(0..self.me())
+    }
+
+    /// The size of what must not be split.
+    pub(crate) fn element(&self) -> usize {
+        self.reduction
+            .map_or(1, |reduction| reduction.element_size())
+    }
+
+    pub(crate) fn scratch(&mut self, len: usize) -> Region {
+        let offset = *self.scratch_len;
+        // Saturating is enough: no allocation of that size succeeds.
+        *self.scratch_len = offset
+            .saturating_add(len)
+            .checked_next_multiple_of(64)
+            .unwrap_or(usize::MAX);
+        Region {
+            buffer: Buffer::Scratch,
+            offset: offset as isize,
+            len,
+        }
+    }
+
+    fn rank(&self, peer: usize) -> Rank {
+        self.team
+            .members
+            .map_or(Rank(peer as u32), |members| members[peer])
+    }
+
+    fn post(&mut self, len: usize, step: Step) {
+        if len > 0 || !self.sparse {
+            self.steps.push(step);
+            self.in_flight = true;
+        }
+    }
+
+    pub(crate) fn send(&mut self, to: usize, data: Region) {
+        self.post(
+            data.len,
+            Step::Send {
+                to: self.rank(to),
+                data,
+            },
+        );
+    }
+
+    pub(crate) fn receive(&mut self, from: usize, out: Region) {
+        self.post(
+            out.len,
+            Step::Receive {
+                from: self.rank(from),
+                out,
+            },
+        );
+    }
+
+    /// Sends to one peer and receives from another, as a whole round.
+    pub(crate) fn exchange(&mut self, to: usize, data: Region, from: usize, out: Region) {
+        self.send(to, data);
+        self.receive(from, out);
+        self.wait();
+    }
+
+    fn has_kernel(&self) -> bool {
+        self.reduction
+            .is_some_and(|reduction| reduction.kernel().is_some())
+    }
+
+    /// Combines a message with `local`, the lower position on the left. At most once a round.
+    pub(crate) fn receive_reduce(&mut self, from: usize, local: Region, out: Region) {
+        let incoming_is_left = from < self.me();
+        if self.has_kernel() {
+            let from = self.rank(from);
+            return self.post(
+                out.len,
+                Step::ReceiveReduce {
+                    from,
+                    local,
+                    out,
+                    incoming_is_left,
+                },
+            );
+        }
+        if self.staging.len < out.len {
+            self.staging = self.scratch(out.len);
+        }
+        let incoming = self.staging.slice(0..out.len);
+        self.receive(from, incoming);
+        self.after_wait.push(if incoming_is_left {
+            [incoming, local, out]
+        } else {
+            [local, incoming, out]
+        });
+    }
+
+    /// `out = left · right`. If `out` is `left`, then `right` may be overwritten.
+    pub(crate) fn reduce(&mut self, left: Region, right: Region, out: Region) {
+        if out.len == 0 {
+            return;
+        }
+        if self.has_kernel() {
+            return self.steps.push(Step::Reduce { left, right, out });
+        }
+        // A user's function overwrites its right operand.
+        let operand = if out == left { right } else { out };
+        self.copy(right, operand);
+        self.steps.push(Step::Reduce {
+            left,
+            right: operand,
+            out: operand,
+        });
+        self.copy(operand, out);
+    }
+
+    /// Combines `mine` with what `peer` contributed, the lower position on the left.
+    pub(crate) fn reduce_with(&mut self, peer: usize, theirs: Region, mine: Region, out: Region) {
+        match peer.cmp(&self.me()) {
+            Ordering::Less => self.reduce(theirs, mine, out),
+            _ => self.reduce(mine, theirs, out),
+        }
+    }
+
+    pub(crate) fn copy(&mut self, data: Region, out: Region) {
+        debug_assert_eq!(data.len, out.len);
+        if data == out || data.len == 0 {
+            return;
+        }
+        if let Some(Step::Copy {
+            data: last_data,
+            out: last_out,
+        }) = self.steps.last_mut()
+            && data.buffer != out.buffer
+            && last_data.is_followed_by(data)
+            && last_out.is_followed_by(out)
+        {
+            last_data.len += data.len;
+            last_out.len += data.len;
+        } else {
+            self.steps.push(Step::Copy { data, out });
+        }
+    }
+
+    /// Ends the round.
+    pub(crate) fn wait(&mut self) {
+        if mem::take(&mut self.in_flight) {
+            self.steps.push(Step::Wait);
+        }
+        while let Some([left, right, out]) = self.after_wait.pop() {
+            self.reduce(left, right, out);
+        }
+    }
+}

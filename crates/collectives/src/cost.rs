@@ -1,0 +1,168 @@
+//! The cost model that chooses among algorithms.
+
+use std::ops::{Add, Mul};
+
+use crate::{Algorithm, Family};
+
+/// What an algorithm does along its critical path.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Work {
+    /// Messages that must wait for one another.
+    pub rounds: f64,
+    /// Sends and receives posted.
+    pub messages: f64,
+    /// Bytes sent or received; an exchange counts both.
+    pub moved: f64,
+    /// Bytes reduced or copied locally.
+    pub computed: f64,
+}
+
+impl Work {
+    /// One round of `messages` sends or receives, each of `bytes`.
+    pub(crate) fn round(messages: f64, bytes: f64) -> Self {
+        Self {
+            rounds: 1.0,
+            messages,
+            moved: messages * bytes,
+            computed: 0.0,
+        }
+    }
+
+    pub(crate) fn local(bytes: f64) -> Self {
+        Self {
+            computed: bytes,
+            ..Self::default()
+        }
+    }
+}
+
+impl Add for Work {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            rounds: self.rounds + other.rounds,
+            messages: self.messages + other.messages,
+            moved: self.moved + other.moved,
+            computed: self.computed + other.computed,
+        }
+    }
+}
+
+impl Mul<f64> for Work {
+    type Output = Self;
+
+    fn mul(self, times: f64) -> Self {
+        Self {
+            rounds: self.rounds * times,
+            messages: self.messages * times,
+            moved: self.moved * times,
+            computed: self.computed * times,
+        }
+    }
+}
+
+/// An algorithm that would give the right result, offered to a [`CostModel`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Candidate {
+    /// The problem.
+    pub family: Family,
+    /// The algorithm.
+    pub algorithm: Algorithm,
+    /// The ranks involved: the group, or one level of it.
+    pub ranks: usize,
+    /// The size of the whole vector, all blocks together; zero where only pairs know their sizes.
+    pub bytes: usize,
+    /// Whether those ranks are on several hosts.
+    pub spans_hosts: bool,
+    /// What the algorithm would do.
+    pub work: Work,
+}
+
+/// Prices algorithms; the cheapest runs. Every rank of a group must give the same answers.
+///
+/// No model can change a result: only algorithms that keep the reduction order are offered.
+/// A closure from [`Candidate`] to cost is a model.
+pub trait CostModel: Send + Sync {
+    /// The cost of `candidate`, in any unit.
+    fn cost(&self, candidate: &Candidate) -> f64;
+
+    /// Whether to work within hosts and then between them, when ranks share some of several hosts.
+    /// Not asked for reductions whose order matters.
+    fn two_level(&self, _family: Family, _bytes: usize) -> bool {
+        true
+    }
+}
+
+impl<F: Fn(&Candidate) -> f64 + Send + Sync> CostModel for F {
+    fn cost(&self, candidate: &Candidate) -> f64 {
+        self(candidate)
+    }
+}
+
+/// The costs of one kind of connection, in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Link {
+    /// From a send until its receiver can act on it.
+    pub latency: f64,
+    /// To post one send or receive.
+    pub per_message: f64,
+    /// To send or receive one byte.
+    pub per_byte: f64,
+}
+
+/// The default model: latency, overhead and bandwidth, within a host and between hosts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LogGp {
+    /// Between ranks of one host.
+    pub local: Link,
+    /// Between hosts.
+    pub remote: Link,
+    /// Nanoseconds to reduce or copy one byte.
+    pub per_computed_byte: f64,
+}
+
+impl Default for LogGp {
+    /// Round figures for shared memory and a 100 Gb/s RDMA fabric.
+    fn default() -> Self {
+        Self {
+            local: Link {
+                latency: 100.0,
+                per_message: 25.0,
+                per_byte: 0.035,
+            },
+            remote: Link {
+                latency: 1500.0,
+                per_message: 150.0,
+                per_byte: 0.05,
+            },
+            per_computed_byte: 0.015,
+        }
+    }
+}
+
+impl LogGp {
+    /// The default for hosts with more ranks than cores, where every round waits for the scheduler.
+    pub fn oversubscribed() -> Self {
+        let mut model = Self::default();
+        model.local.latency = 5000.0;
+        model.remote.latency += model.local.latency;
+        model
+    }
+}
+
+impl CostModel for LogGp {
+    fn cost(&self, candidate: &Candidate) -> f64 {
+        let link = if candidate.spans_hosts {
+            self.remote
+        } else {
+            self.local
+        };
+        let work = candidate.work;
+        work.rounds * link.latency
+            + work.messages * link.per_message
+            + work.moved * link.per_byte
+            + work.computed * self.per_computed_byte
+    }
+}

@@ -1,0 +1,380 @@
+//! Running a schedule over a network, without ever blocking.
+
+use std::fmt;
+use std::ptr::{self, NonNull};
+use std::task::Poll;
+
+use crate::executor::Key;
+use crate::reduction::Function;
+use crate::{
+    Buffers, Envelope, Error, Group, InvalidCall, Landing, Mismatch, Network, Rank, Region,
+    Schedule, Step, Stray,
+};
+
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct Line([u8; 64]);
+
+/// Temporary memory, aligned for any element.
+#[derive(Default)]
+pub(crate) struct Scratch(Vec<Line>);
+
+impl Scratch {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        size_of_val(self.0.as_slice())
+    }
+
+    /// Makes room for `bytes`, without keeping the contents.
+    pub(crate) fn grow(&mut self, bytes: usize) -> Result<(), InvalidCall> {
+        if self.len() < bytes {
+            let lines = bytes.div_ceil(size_of::<Line>());
+            self.0 = Vec::new();
+            self.0
+                .try_reserve_exact(lines)
+                .map_err(|_| InvalidCall::OutOfMemory { bytes })?;
+            self.0.resize(lines, Line([0; 64]));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Request<S, R> {
+    Send { handle: S, to: Rank },
+    Receive { handle: R, from: Rank, len: usize },
+}
+
+/// A schedule with all that running it needs. Boxed, so that starting and finishing move a pointer.
+pub(crate) struct Plan<S, R> {
+    pub(crate) key: Key,
+    pub(crate) slot: usize,
+    /// Names this rank in errors, and keeps the hosts in the key from being replaced by others.
+    pub(crate) group: Group,
+    pub(crate) schedule: Schedule,
+    pub(crate) scratch: Scratch,
+    in_flight: Vec<Request<S, R>>,
+    next_step: usize,
+    sequence: u32,
+    /// The address of each [`Buffer`](crate::Buffer).
+    bases: [*mut u8; 3],
+    function: Option<Function<'static>>,
+}
+
+// SAFETY: the pointers and the function are used only by `step`, and the caller of
+// `Executor::start` vouched for them on any thread that steps.
+unsafe impl<S: Send, R: Send> Send for Plan<S, R> {}
+
+impl<S, R> Plan<S, R> {
+    pub(crate) fn new(group: &Group) -> Self {
+        Self {
+            key: Key::default(),
+            slot: 0,
+            group: Group::new(group.rank(), group.hosts().clone()),
+            schedule: Schedule::default(),
+            scratch: Scratch::default(),
+            in_flight: Vec::new(),
+            next_step: 0,
+            sequence: 0,
+            bases: [ptr::null_mut(); 3],
+            function: None,
+        }
+    }
+
+    #[inline(always)]
+    fn address(&self, region: Region) -> *mut u8 {
+        self.bases[region.buffer as usize].wrapping_offset(region.offset)
+    }
+
+    #[inline(always)]
+    fn bytes(&self, region: Region) -> NonNull<[u8]> {
+        // Only an empty region can be at a null address.
+        NonNull::slice_from_raw_parts(
+            NonNull::new(self.address(region)).unwrap_or(NonNull::dangling()),
+            region.len,
+        )
+    }
+
+    #[cold]
+    fn mismatch<E>(&self, expected_len: Option<usize>, from: Rank, envelope: Envelope) -> Error<E> {
+        let message = Stray {
+            from,
+            sequence: self.sequence,
+            envelope,
+        };
+        Mismatch::new(
+            self.group.rank(),
+            self.group.size(),
+            Some(self.schedule.signature),
+            expected_len,
+            message,
+        )
+        .into()
+    }
+
+    #[inline(always)]
+    fn expects(&self, len: usize, envelope: Envelope) -> bool {
+        envelope.len == len && envelope.signature == self.schedule.signature.0
+    }
+}
+
+/// A collective in progress, from [`Executor::start`](crate::Executor::start).
+///
+/// A blocking call steps it until it is ready; a nonblocking one keeps it; a persistent one also
+/// [`rewind`](Self::rewind)s it. It displays as what it waits for, for reports of hangs.
+#[must_use = "a collective does nothing until it is stepped"]
+pub struct Execution<S, R>(Box<Plan<S, R>>);
+
+impl<S: Copy, R: Copy> Execution<S, R> {
+    #[inline(always)]
+    pub(crate) fn new(
+        mut plan: Box<Plan<S, R>>,
+        sequence: u32,
+        buffers: Buffers,
+        function: Option<Function<'static>>,
+    ) -> Self {
+        plan.bases = [
+            buffers.input.cast_mut(),
+            buffers.output,
+            plan.scratch.0.as_mut_ptr().cast(),
+        ];
+        plan.next_step = 0;
+        plan.sequence = sequence;
+        plan.function = function;
+        Self(plan)
+    }
+
+    #[inline(always)]
+    pub(crate) fn into_plan(self) -> Box<Plan<S, R>> {
+        if !self.0.in_flight.is_empty() {
+            // The network may still write the scratch memory.
+            std::mem::forget(self);
+            panic!("finished a collective that has messages in flight");
+        }
+        self.0
+    }
+
+    /// Does all that can be done without waiting. While it is pending, let the network progress
+    /// and call again. An error abandons the execution.
+    #[inline]
+    pub fn step<N: Network<Send = S, Receive = R>>(
+        &mut self,
+        network: &mut N,
+    ) -> Poll<Result<(), Error<N::Error>>> {
+        match self.advance(network) {
+            Ok(true) => Poll::Ready(Ok(())),
+            Ok(false) => Poll::Pending,
+            Err(error) => {
+                self.abandon(network);
+                Poll::Ready(Err(error))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn advance<N: Network<Send = S, Receive = R>>(
+        &mut self,
+        network: &mut N,
+    ) -> Result<bool, Error<N::Error>> {
+        loop {
+            // One unfinished request holds up the round, so a fruitless call tests only one.
+            while let Some(last) = self.0.in_flight.len().checked_sub(1) {
+                if !self.retire(last, network)? {
+                    return Ok(false);
+                }
+            }
+            if self.0.next_step == self.0.schedule.steps().len() {
+                return Ok(true);
+            }
+            self.post_round(network).map_err(Error::Network)?;
+        }
+    }
+
+    /// Tests a request, and removes it if it is over.
+    #[inline(always)]
+    fn retire<N: Network<Send = S, Receive = R>>(
+        &mut self,
+        index: usize,
+        network: &mut N,
+    ) -> Result<bool, Error<N::Error>> {
+        let plan = &mut *self.0;
+        let outcome = match plan.in_flight[index] {
+            Request::Send { handle, .. } => match network.test_send(handle) {
+                Ok(false) => return Ok(false),
+                Ok(true) => Ok(true),
+                Err(error) => Err(Error::Network(error)),
+            },
+            Request::Receive { handle, from, len } => match network.test_receive(handle) {
+                Ok(None) => return Ok(false),
+                Ok(Some(envelope)) if plan.expects(len, envelope) => Ok(true),
+                Ok(Some(envelope)) => Err(plan.mismatch(Some(len), from, envelope)),
+                Err(error) => Err(Error::Network(error)),
+            },
+        };
+        plan.in_flight.swap_remove(index);
+        outcome
+    }
+
+    #[inline(always)]
+    fn post_round<N: Network<Send = S, Receive = R>>(
+        &mut self,
+        network: &mut N,
+    ) -> Result<(), N::Error> {
+        let plan = &mut *self.0;
+        while let Some(step) = plan.schedule.steps().get(plan.next_step) {
+            plan.next_step += 1;
+            let (from, landing) = match *step {
+                Step::Wait => break,
+                Step::Send { to, data } => {
+                    let signature = plan.schedule.signature.0;
+                    // SAFETY: `start`'s caller keeps the buffers valid, and a schedule writes no
+                    // region in the round that sends it.
+                    let sent =
+                        unsafe { network.send(to, plan.sequence, signature, plan.bytes(data)) };
+                    if let Some(handle) = sent? {
+                        plan.in_flight.push(Request::Send { handle, to });
+                    }
+                    continue;
+                }
+                Step::Receive { from, out } => (from, Landing::plain(plan.bytes(out))),
+                Step::ReceiveReduce {
+                    from,
+                    local,
+                    out,
+                    incoming_is_left,
+                } => {
+                    let Some(Function::Kernel(kernel)) = plan.function else {
+                        unreachable!("only built-in reductions are fused")
+                    };
+                    (
+                        from,
+                        Landing::reducing(
+                            plan.bytes(out),
+                            plan.address(local),
+                            kernel,
+                            incoming_is_left,
+                        ),
+                    )
+                }
+                Step::Copy { data, out } => {
+                    // SAFETY: the buffers are valid, and the regions of a copy do not overlap.
+                    unsafe {
+                        ptr::copy_nonoverlapping(plan.address(data), plan.address(out), out.len)
+                    };
+                    continue;
+                }
+                Step::Reduce { left, right, out } => {
+                    let function = plan.function.expect("only reductions reduce");
+                    // SAFETY: the buffers are valid, and `Step` promises what `apply` asks.
+                    unsafe {
+                        function.apply(
+                            plan.address(left),
+                            plan.address(right),
+                            plan.address(out),
+                            out.len,
+                        )
+                    };
+                    continue;
+                }
+            };
+            // SAFETY: the buffers are valid, and a schedule touches no region in the round that
+            // receives into it.
+            let handle = unsafe { network.receive(from, plan.sequence, landing) }?;
+            plan.in_flight.push(Request::Receive {
+                handle,
+                from,
+                len: landing.capacity(),
+            });
+        }
+        Ok(())
+    }
+
+    /// Looks harder for a reason why the execution is stalled: a failure of any of its requests,
+    /// or a message from a rank that made a different call. An error abandons the execution.
+    ///
+    /// It can take time in proportion to the group, so call it before sleeping, not while
+    /// spinning; and step again before the sleep, since it may complete requests.
+    pub fn check<N: Network<Send = S, Receive = R>>(
+        &mut self,
+        network: &mut N,
+    ) -> Result<(), Error<N::Error>> {
+        (0..self.0.in_flight.len())
+            .rev()
+            .try_for_each(|index| self.retire(index, network).map(drop))
+            .and_then(|()| self.check_strays(network))
+            .inspect_err(|_| self.abandon(network))
+    }
+
+    fn check_strays<N: Network>(&self, network: &mut N) -> Result<(), Error<N::Error>> {
+        let plan = &*self.0;
+        if network.peek(None, Some(plan.sequence)).is_none() {
+            return Ok(());
+        }
+        // A message may be early, even for the next run of a persistent collective, but it must be
+        // one that this schedule receives.
+        let mut senders = vec![false; plan.group.size() as usize];
+        for (from, _) in plan.schedule.steps().iter().filter_map(Step::expected) {
+            senders[from.index()] = true;
+        }
+        for (peer, is_sender) in (0..).map(Rank).zip(senders) {
+            if let Some(Stray { envelope, .. }) = network.peek(Some(peer), Some(plan.sequence))
+                && (!is_sender || envelope.signature != plan.schedule.signature.0)
+            {
+                return Err(plan.mismatch(None, peer, envelope));
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives up every request in flight and skips the remaining steps.
+    #[cold]
+    pub fn abandon<N: Network<Send = S, Receive = R>>(&mut self, network: &mut N) {
+        for request in self.0.in_flight.drain(..) {
+            match request {
+                Request::Send { handle, .. } => network.abandon_send(handle),
+                Request::Receive { handle, .. } => network.abandon_receive(handle),
+            }
+        }
+        self.0.next_step = self.0.schedule.steps().len();
+    }
+
+    /// Makes the execution ready to run again on the same buffers. It keeps its sequence number,
+    /// so ranks may restart their persistent collectives in different orders.
+    ///
+    /// # Safety
+    /// The promises made to [`Executor::start`](crate::Executor::start) hold for the new run too.
+    ///
+    /// # Panics
+    /// If it has messages in flight.
+    #[inline]
+    pub unsafe fn rewind(&mut self) {
+        assert!(
+            self.0.in_flight.is_empty(),
+            "rewound a collective that has messages in flight"
+        );
+        self.0.next_step = 0;
+    }
+
+    /// The ranks whose messages, or whose receives, the current round may still be waiting for.
+    pub fn awaited(&self) -> impl Iterator<Item = Rank> {
+        self.0.in_flight.iter().map(|request| match *request {
+            Request::Send { to: peer, .. } | Request::Receive { from: peer, .. } => peer,
+        })
+    }
+}
+
+impl<S: Copy, R: Copy> fmt::Display for Execution<S, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plan = &*self.0;
+        let call = plan.schedule.signature.describe(plan.group.size());
+        write!(
+            f,
+            "{call} (the group's collective number {})",
+            plan.sequence
+        )?;
+        match self.awaited().last() {
+            Some(peer) => write!(f, ", waiting for {peer}"),
+            None => Ok(()),
+        }
+    }
+}

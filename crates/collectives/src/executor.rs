@@ -1,0 +1,203 @@
+//! Starting and finishing collectives, with a cache that makes a repeated call nearly free.
+
+use std::mem;
+
+use crate::execution::{Execution, Plan, Scratch};
+use crate::{Buffers, Collective, CostModel, Group, InvalidCall, LogGp, Reduction};
+
+const SLOTS: usize = 64;
+/// Scratch memory up to this size stays with its schedule; one larger buffer is shared by all.
+const SMALL_SCRATCH: usize = 4 << 10;
+/// Scratch memory above this size is freed after use.
+const RETAINED_SCRATCH: usize = 64 << 20;
+
+type Slot<S, R> = Option<Box<Plan<S, R>>>;
+
+/// Everything that a schedule without lists depends on. All zeros matches no call.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Key([u64; 5]);
+
+impl Key {
+    #[inline(always)]
+    fn slot(&self) -> usize {
+        let [call, len, _, position, hosts] = self.0;
+        let mixed = (call ^ len.rotate_left(20) ^ position.rotate_left(10) ^ hosts)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (mixed >> (u64::BITS - SLOTS.ilog2())) as usize
+    }
+
+    /// Word by word, so that a fresh key is compared in registers.
+    #[inline(always)]
+    fn matches(&self, other: &Self) -> bool {
+        self.0
+            .iter()
+            .zip(other.0)
+            .fold(0, |difference, (a, b)| difference | (a ^ b))
+            == 0
+    }
+}
+
+/// What an [`Executor`] has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Collectives started.
+    pub started: u64,
+    /// Those whose schedule was not in the cache.
+    pub schedules_built: u64,
+}
+
+/// Starts collectives on any number of groups, and keeps schedules and scratch memory for reuse.
+/// `S` and `R` are the network's [`Send`](crate::Network::Send) and
+/// [`Receive`](crate::Network::Receive) handles.
+///
+/// Call [`start`](Self::start), then [`Execution::step`] until it is ready, then
+/// [`finish`](Self::finish). Any number of executions may be outstanding.
+pub struct Executor<S, R> {
+    model: Box<dyn CostModel>,
+    /// A plan leaves its slot while it runs, so nothing is shared or counted.
+    slots: Box<[Slot<S, R>; SLOTS]>,
+    /// Plans whose slot was taken when they finished.
+    spares: Vec<Slot<S, R>>,
+    large_scratch: Scratch,
+    counters: Counters,
+}
+
+impl<S: Copy, R: Copy> Default for Executor<S, R> {
+    fn default() -> Self {
+        Self::new(LogGp::default())
+    }
+}
+
+impl<S: Copy, R: Copy> Executor<S, R> {
+    /// An executor that chooses algorithms by `model`.
+    pub fn new(model: impl CostModel + 'static) -> Self {
+        Self {
+            model: Box::new(model),
+            slots: Box::new([const { None }; SLOTS]),
+            spares: Vec::new(),
+            large_scratch: Scratch::default(),
+            counters: Counters::default(),
+        }
+    }
+
+    /// What it has done so far.
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+
+    /// Gives `collective` the group's next sequence number. Nothing is read, written or sent
+    /// before the first [`Execution::step`], and the collective's slices are not kept.
+    ///
+    /// # Safety
+    /// - From the first step until one is ready or the execution is abandoned, the bytes of
+    ///   `buffers` that the collective describes are valid, nothing else writes them, and nothing
+    ///   else reads the output. Bytes written overlap no others. During that time the execution is
+    ///   not dropped, and is always given the same network, which keeps the promises of
+    ///   [`Network`](crate::Network).
+    /// - A user's reduction function outlives the execution's last step, and may be called on any
+    ///   thread that steps it.
+    /// - Any bytes are acceptable in the output: a peer that disagrees is found out only after its
+    ///   message has landed.
+    #[inline(always)]
+    pub unsafe fn start(
+        &mut self,
+        group: &mut Group,
+        collective: &Collective<'_>,
+        buffers: Buffers,
+    ) -> Result<Execution<S, R>, InvalidCall> {
+        let (summary, reduction) = collective.summary();
+        let key = Key([
+            summary.kind as u64
+                | u64::from(buffers.in_place) << 8
+                | u64::from(reduction.is_some_and(|reduction| reduction.may_reorder())) << 9
+                | u64::from(summary.reduction) << 16
+                | u64::from(summary.root.0) << 32,
+            summary.len as u64,
+            reduction.map_or(0, |reduction| reduction.element_size() as u64),
+            u64::from(group.rank().0) << 32 | u64::from(group.size()),
+            group.hosts().identity() as u64,
+        ]);
+        let slot = key.slot();
+        let mut plan = match self.slots[slot].take() {
+            Some(plan) if plan.key.matches(&key) && !summary.kind.has_lists() => plan,
+            other => self.build(other, key, group, collective, buffers.in_place)?,
+        };
+        if plan.scratch.len() < plan.schedule.scratch_len() {
+            self.provide_scratch(&mut plan)?;
+        }
+        self.counters.started += 1;
+        // SAFETY: only the lifetime changes, and the caller keeps a user's function alive.
+        let reduction = unsafe {
+            mem::transmute::<Option<Reduction<'_>>, Option<Reduction<'static>>>(reduction)
+        };
+        let sequence = group.begin(plan.schedule.signature);
+        Ok(Execution::new(
+            plan,
+            sequence,
+            buffers,
+            reduction.map(|reduction| reduction.function()),
+        ))
+    }
+
+    /// Takes back an execution that was started on `group`, to reuse its schedule and memory.
+    ///
+    /// # Panics
+    /// If it has messages in flight: [`Execution::abandon`] it first.
+    #[inline(always)]
+    pub fn finish(&mut self, group: &mut Group, execution: Execution<S, R>) {
+        let mut plan = execution.into_plan();
+        group.end();
+        if plan.scratch.len() > SMALL_SCRATCH {
+            self.reclaim_scratch(&mut plan);
+        }
+        if let Some(displaced) = self.slots[plan.slot % SLOTS].replace(plan) {
+            self.keep_spare(displaced);
+        }
+    }
+
+    #[inline(never)]
+    fn build(
+        &mut self,
+        reusable: Slot<S, R>,
+        key: Key,
+        group: &Group,
+        collective: &Collective<'_>,
+        in_place: bool,
+    ) -> Result<Box<Plan<S, R>>, InvalidCall> {
+        let mut plan = reusable
+            .or_else(|| self.spares.pop().flatten())
+            .unwrap_or_else(|| Box::new(Plan::new(group)));
+        plan.schedule
+            .rebuild(group, collective, in_place, &*self.model)?;
+        plan.key = key;
+        plan.slot = key.slot();
+        plan.group = Group::new(group.rank(), group.hosts().clone());
+        self.counters.schedules_built += 1;
+        Ok(plan)
+    }
+
+    #[inline(never)]
+    fn provide_scratch(&mut self, plan: &mut Plan<S, R>) -> Result<(), InvalidCall> {
+        let bytes = plan.schedule.scratch_len();
+        if bytes > SMALL_SCRATCH {
+            plan.scratch = mem::take(&mut self.large_scratch);
+        }
+        plan.scratch.grow(bytes)
+    }
+
+    #[inline(never)]
+    fn reclaim_scratch(&mut self, plan: &mut Plan<S, R>) {
+        let scratch = mem::take(&mut plan.scratch);
+        if (self.large_scratch.len()..=RETAINED_SCRATCH).contains(&scratch.len()) {
+            self.large_scratch = scratch;
+        }
+    }
+
+    #[inline(never)]
+    fn keep_spare(&mut self, plan: Box<Plan<S, R>>) {
+        if self.spares.len() < SLOTS {
+            self.spares.push(Some(plan));
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! What an execution needs from whoever moves its messages.
+
+use std::ptr::{self, NonNull};
+
+use crate::Rank;
+use crate::reduction::Kernel;
+
+/// Nonblocking point-to-point messages within one group.
+///
+/// A receive matches on sender and sequence number alone, and the messages of one sender with one
+/// sequence number match in the order they were sent. A send may stay incomplete until its receive
+/// is posted. No rank sends to itself. Nothing here needs to drive progress: the caller does that
+/// between calls of [`Execution::step`](crate::Execution::step).
+///
+/// A request is over once a test has reported completion or an error, or it was abandoned. Its
+/// handle is not used again.
+pub trait Network {
+    /// The handle of a send in flight.
+    type Send: Copy;
+    /// The handle of a posted receive.
+    type Receive: Copy;
+    /// Why a message could not be moved.
+    type Error;
+
+    /// Starts a send; `None` means that it is complete already. `signature` travels with the
+    /// message and takes no part in matching.
+    ///
+    /// # Safety
+    /// `data` stays readable and unchanged until the request is over.
+    unsafe fn send(
+        &mut self,
+        to: Rank,
+        sequence: u32,
+        signature: u64,
+        data: NonNull<[u8]>,
+    ) -> Result<Option<Self::Send>, Self::Error>;
+
+    /// Posts a receive. A message longer than `landing` is cut short, which is not an error here.
+    ///
+    /// # Safety
+    /// The memory behind `landing` stays valid, and nothing else writes it, until the request is
+    /// over.
+    unsafe fn receive(
+        &mut self,
+        from: Rank,
+        sequence: u32,
+        landing: Landing,
+    ) -> Result<Self::Receive, Self::Error>;
+
+    /// Whether the send has finished with its data.
+    fn test_send(&mut self, send: Self::Send) -> Result<bool, Self::Error>;
+
+    /// The envelope of the message, once all of it has landed.
+    fn test_receive(&mut self, receive: Self::Receive) -> Result<Option<Envelope>, Self::Error>;
+
+    /// Gives up a send, complete or not. Its data must not be read after this returns.
+    fn abandon_send(&mut self, send: Self::Send);
+
+    /// Gives up a receive, complete or not. Its landing must not be used after this returns.
+    fn abandon_receive(&mut self, receive: Self::Receive);
+
+    /// The oldest message that has arrived and matched no receive; `None` arguments are wildcards.
+    fn peek(&mut self, from: Option<Rank>, sequence: Option<u32>) -> Option<Stray>;
+}
+
+/// What a sender said about its message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    /// The bytes sent, even if fewer landed.
+    pub len: usize,
+    /// The word given to [`Network::send`].
+    pub signature: u64,
+}
+
+/// A message that no receive has matched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stray {
+    /// Its sender.
+    pub from: Rank,
+    /// The collective that it belongs to.
+    pub sequence: u32,
+    /// Its length and signature.
+    pub envelope: Envelope,
+}
+
+/// Where a message goes: into plain bytes, or through a reduction that combines it with local data
+/// as it arrives.
+#[derive(Clone, Copy, Debug)]
+pub struct Landing {
+    out: NonNull<[u8]>,
+    kernel: Option<Kernel>,
+    local: *const u8,
+    incoming_is_left: bool,
+}
+
+// SAFETY: a landing is only addresses; every access through it is an `unsafe` call.
+unsafe impl Send for Landing {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Landing {}
+
+impl Landing {
+    /// Pieces of a message begin at multiples of this many bytes, so none splits an element.
+    pub const PIECE_ALIGNMENT: usize = 64;
+
+    /// A landing that stores the message in `out`.
+    #[inline]
+    pub fn plain(out: NonNull<[u8]>) -> Self {
+        Self {
+            out,
+            kernel: None,
+            local: ptr::null(),
+            incoming_is_left: false,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn reducing(
+        out: NonNull<[u8]>,
+        local: *const u8,
+        kernel: Kernel,
+        incoming_is_left: bool,
+    ) -> Self {
+        Self {
+            out,
+            kernel: Some(kernel),
+            local,
+            incoming_is_left,
+        }
+    }
+
+    /// The most bytes that can land.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.out.len()
+    }
+
+    /// The memory of a plain landing, which the network may fill by itself.
+    #[inline]
+    pub fn as_plain(&self) -> Option<NonNull<[u8]>> {
+        self.kernel.is_none().then_some(self.out)
+    }
+
+    /// Lands the bytes of the message from `offset` on, dropping any beyond the capacity.
+    /// `piece` may have any alignment. Deliver each byte once, in any order.
+    ///
+    /// # Safety
+    /// The receive is not over, and `piece` lies outside the landing's memory. Unless the landing
+    /// is plain, `offset` is a multiple of [`Self::PIECE_ALIGNMENT`].
+    #[inline]
+    pub unsafe fn deliver(&self, offset: usize, piece: &[u8]) {
+        let len = piece.len().min(self.capacity().saturating_sub(offset));
+        let out = self.out.cast::<u8>().as_ptr().wrapping_add(offset);
+        let Some(kernel) = self.kernel else {
+            // SAFETY: `len` is clamped to both sides, which the caller keeps valid and apart.
+            return unsafe { ptr::copy_nonoverlapping(piece.as_ptr(), out, len) };
+        };
+        debug_assert!(len == 0 || offset.is_multiple_of(Self::PIECE_ALIGNMENT));
+        let (local, incoming) = (self.local.wrapping_add(offset), piece.as_ptr());
+        let (left, right) = if self.incoming_is_left {
+            (incoming, local)
+        } else {
+            (local, incoming)
+        };
+        // SAFETY: as above; `local` is as long as `out`, and equal to it or apart from it.
+        unsafe { kernel(left, right, out, len) }
+    }
+}

@@ -1,0 +1,181 @@
+//! Reductions: MPI's built-in operations, and a user's own.
+
+mod builtin;
+mod kernel;
+
+use std::{fmt, ptr, slice};
+
+pub use builtin::{Element, Operation, Reducible};
+pub(crate) use kernel::Kernel;
+
+use crate::InvalidCall;
+
+/// Called as `function(left, right)` on equally many whole elements, to set each
+/// `right[i] = left[i] · right[i]`. Elements are as aligned as the caller's buffers, up to 64 bytes.
+pub type UserFunction<'a> = dyn Fn(&[u8], &mut [u8]) + 'a;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Function<'a> {
+    Kernel(Kernel),
+    User(&'a UserFunction<'a>),
+}
+
+impl Function<'_> {
+    /// `out = left · right` on `len` bytes.
+    ///
+    /// # Safety
+    /// As for a [`Kernel`]. For a user's function `out` is `right` and `left` is apart from it.
+    #[inline]
+    pub(crate) unsafe fn apply(self, left: *const u8, right: *const u8, out: *mut u8, len: usize) {
+        match self {
+            // SAFETY: the caller's promise.
+            Self::Kernel(kernel) => unsafe { kernel(left, right, out, len) },
+            Self::User(function) => {
+                debug_assert!(ptr::eq(right, out));
+                // SAFETY: the caller's promise.
+                let (left, out) = unsafe {
+                    (
+                        slice::from_raw_parts(left, len),
+                        slice::from_raw_parts_mut(out, len),
+                    )
+                };
+                function(left, out);
+            }
+        }
+    }
+}
+
+/// A code has the operation in its low four bits, and the element above. Zero is no reduction.
+pub(crate) const CODE_BITS: u32 = 9;
+const OPERATION_BITS: u32 = 4;
+const USER_COMMUTATIVE: u16 = 14;
+const USER_ORDERED: u16 = 15;
+
+/// Writes what a code from [`Reduction::code`] means, if anything.
+pub(crate) fn describe(code: u16, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let operation = Operation::ALL.get(usize::from(code % (1 << OPERATION_BITS)).wrapping_sub(1));
+    match (
+        code,
+        operation,
+        Element::ALL.get(usize::from(code >> OPERATION_BITS)),
+    ) {
+        (USER_COMMUTATIVE, ..) => f.write_str(" (a commutative user operation)"),
+        (USER_ORDERED, ..) => f.write_str(" (a non-commutative user operation)"),
+        (_, Some(operation), Some(element)) => write!(f, " ({operation} on {element})"),
+        _ => Ok(()),
+    }
+}
+
+/// An associative operation on elements of one size.
+///
+/// Unless the operation is exact (integers), it is evaluated along one fixed tree, so the bits of
+/// the result depend only on the inputs, the number of ranks and their hosts.
+#[derive(Clone, Copy)]
+pub struct Reduction<'a> {
+    function: Function<'a>,
+    element_size: usize,
+    code: u16,
+    may_reorder: bool,
+}
+
+impl Reduction<'static> {
+    /// A built-in operation, if MPI defines it on `element`. Integers wrap, and floating-point
+    /// sums and products give one canonical NaN.
+    #[inline]
+    pub fn builtin(element: Element, operation: Operation) -> Result<Self, InvalidCall> {
+        let Some(kernel) = builtin::kernel(element, operation) else {
+            return Err(InvalidCall::Undefined { operation, element });
+        };
+        Ok(Self {
+            function: Function::Kernel(kernel),
+            element_size: element.size(),
+            code: (element as u16) << OPERATION_BITS | (operation as u16 + 1),
+            may_reorder: element.is_exact(),
+        })
+    }
+
+    /// A built-in operation on a Rust type.
+    #[inline]
+    pub fn of<T: Reducible>(operation: Operation) -> Result<Self, InvalidCall> {
+        Self::builtin(T::ELEMENT, operation)
+    }
+}
+
+impl<'a> Reduction<'a> {
+    /// A user's operation. Unless it is `commutative`, its operands stay in rank order.
+    pub fn user(element_size: usize, commutative: bool, function: &'a UserFunction<'a>) -> Self {
+        let code = if commutative {
+            USER_COMMUTATIVE
+        } else {
+            USER_ORDERED
+        };
+        Self {
+            function: Function::User(function),
+            element_size,
+            code,
+            may_reorder: false,
+        }
+    }
+
+    /// Gives up reproducibility, so that algorithms such as the ring may combine operands in any
+    /// order. Has no effect on a non-commutative operation.
+    pub fn in_any_order(self) -> Self {
+        Self {
+            may_reorder: self.is_commutative(),
+            ..self
+        }
+    }
+
+    /// The bytes in one element.
+    #[inline]
+    pub fn element_size(&self) -> usize {
+        self.element_size
+    }
+
+    /// Sets each `right[i] = left[i] · right[i]`, on this rank alone.
+    ///
+    /// # Panics
+    /// If the slices differ in length or end in part of an element.
+    pub fn apply(&self, left: &[u8], right: &mut [u8]) {
+        assert!(
+            left.len() == right.len() && left.len().is_multiple_of(self.element_size),
+            "operands must be equally many whole elements"
+        );
+        let out = right.as_mut_ptr();
+        // SAFETY: the slices are valid, apart and equally long, and `out` is `right`.
+        unsafe { self.function.apply(left.as_ptr(), out, out, left.len()) }
+    }
+
+    #[inline]
+    pub(crate) fn function(&self) -> Function<'a> {
+        self.function
+    }
+
+    pub(crate) fn kernel(&self) -> Option<Kernel> {
+        match self.function {
+            Function::Kernel(kernel) => Some(kernel),
+            Function::User(_) => None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn code(&self) -> u16 {
+        self.code
+    }
+
+    #[inline]
+    pub(crate) fn may_reorder(&self) -> bool {
+        self.may_reorder
+    }
+
+    pub(crate) fn is_commutative(&self) -> bool {
+        self.code != USER_ORDERED
+    }
+}
+
+impl fmt::Debug for Reduction<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Reduction")?;
+        describe(self.code, f)
+    }
+}

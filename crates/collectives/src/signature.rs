@@ -1,0 +1,131 @@
+//! The word that every message carries, so that ranks which disagree find out.
+
+use std::fmt;
+
+use crate::{Algorithm, Rank, reduction};
+
+/// A [`Collective`](crate::Collective) without its arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Barrier,
+    Broadcast,
+    Reduce,
+    Allreduce,
+    Scan,
+    Exscan,
+    ReduceScatterBlock,
+    ReduceScatter,
+    Gather,
+    Gatherv,
+    Scatter,
+    Scatterv,
+    Allgather,
+    Allgatherv,
+    Alltoall,
+    Alltoallv,
+    Neighbors,
+}
+
+/// For each [`Kind`], in order: its name, whether it has a root, and what its length means.
+const KINDS: [(&str, bool, Option<&str>); 17] = [
+    ("barrier", false, None),
+    ("broadcast", true, Some("bytes")),
+    ("reduce", true, Some("bytes")),
+    ("allreduce", false, Some("bytes")),
+    ("scan", false, Some("bytes")),
+    ("exscan", false, Some("bytes")),
+    ("reduce-scatter-block", false, Some("bytes per rank")),
+    ("reduce-scatter", false, Some("bytes in all")),
+    ("gather", true, Some("bytes per rank")),
+    ("gatherv", true, None),
+    ("scatter", true, Some("bytes per rank")),
+    ("scatterv", true, None),
+    ("allgather", false, Some("bytes per rank")),
+    ("allgatherv", false, Some("bytes in all")),
+    ("alltoall", false, Some("bytes per rank")),
+    ("alltoallv", false, None),
+    ("a neighbourhood collective", false, None),
+];
+
+impl Kind {
+    /// Whether the schedule depends on lists that a [`Summary`] leaves out.
+    #[inline]
+    pub(crate) fn has_lists(self) -> bool {
+        use Kind::*;
+        matches!(
+            self,
+            ReduceScatter | Gatherv | Scatterv | Allgatherv | Alltoallv | Neighbors
+        )
+    }
+}
+
+/// The arguments that are equal on all ranks of a legal call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Summary {
+    pub(crate) kind: Kind,
+    pub(crate) root: Rank,
+    /// Zero where sizes are per pair; there the length of each message is checked instead.
+    pub(crate) len: usize,
+    pub(crate) reduction: u16,
+}
+
+/// From the lowest bit: kind, reduction, algorithm, the root in as few bits as the group needs, and
+/// the length in all the rest, saturating (at 64 GiB for 1,024 ranks).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Signature(pub(crate) u64);
+
+const REDUCTION: u32 = 5;
+const ALGORITHM: u32 = REDUCTION + reduction::CODE_BITS;
+const ROOT: u32 = ALGORITHM + 4;
+
+/// Where the length starts in a group of `ranks`.
+fn len_shift(ranks: u32) -> u32 {
+    ROOT + (u32::BITS - (ranks - 1).leading_zeros())
+}
+
+impl Signature {
+    pub(crate) fn new(summary: Summary, algorithm: Algorithm, ranks: u32) -> Self {
+        let shift = len_shift(ranks);
+        Self(
+            summary.kind as u64
+                | u64::from(summary.reduction) << REDUCTION
+                | (algorithm as u64) << ALGORITHM
+                | u64::from(summary.root.0) << ROOT
+                | (summary.len as u64).min(u64::MAX >> shift) << shift,
+        )
+    }
+
+    fn bits(self, from: u32, to: u32) -> u64 {
+        self.0 >> from & ((1 << (to - from)) - 1)
+    }
+
+    pub(crate) fn differs_only_in_algorithm(self, other: Self) -> bool {
+        let difference = Self(self.0 ^ other.0);
+        difference.0 != 0 && difference.0 == difference.bits(ALGORITHM, ROOT) << ALGORITHM
+    }
+
+    /// The call in words. Any bits are accepted, since they come from a peer.
+    pub(crate) fn describe(self, ranks: u32) -> impl fmt::Display {
+        fmt::from_fn(move |f| {
+            let Some(&(name, rooted, unit)) = KINDS.get(self.bits(0, REDUCTION) as usize) else {
+                return write!(f, "an unknown collective ({:#x})", self.0);
+            };
+            f.write_str(name)?;
+            reduction::describe(self.bits(REDUCTION, ALGORITHM) as u16, f)?;
+            let shift = len_shift(ranks);
+            if let Some(unit) = unit {
+                let len = self.0 >> shift;
+                let bound = if len == u64::MAX >> shift {
+                    "at least "
+                } else {
+                    ""
+                };
+                write!(f, " of {bound}{len} {unit}")?;
+            }
+            if rooted {
+                write!(f, " with root {}", self.bits(ROOT, shift))?;
+            }
+            Ok(())
+        })
+    }
+}
