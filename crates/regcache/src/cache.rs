@@ -1,0 +1,224 @@
+//! The cache's interface, and the path of a hit.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{fmt, io};
+
+use crate::config::{Config, Counters};
+use crate::error::Error;
+use crate::hints::Hints;
+use crate::lease::Lease;
+use crate::miss::{Locked, State};
+use crate::region::{Ledger, Region};
+use crate::registrar::{Access, Registrar};
+use crate::span::Span;
+use crate::watch::{Cursor, Verdict, Watch};
+
+/// A cache of one registrar's registrations. Threads may share it, and clones are the same cache.
+pub struct Cache<R: Registrar>(pub(crate) Arc<Shared<R>>);
+
+pub(crate) struct Shared<R: Registrar> {
+    pub(crate) hints: Hints,
+    /// Ticks at each miss, which is as fine as eviction needs to order the hits.
+    pub(crate) clock: AtomicU64,
+    /// How much of the monitor's news has been applied to the index.
+    pub(crate) cursor: Cursor,
+    pub(crate) config: Config,
+    pub(crate) ledger: Arc<Ledger>,
+    state: Mutex<State<R::Registration>>,
+    pub(crate) registrar: R,
+}
+
+impl<R: Registrar> Cache<R> {
+    /// Makes an empty cache. No thread starts until memory needs watching.
+    ///
+    /// # Errors
+    ///
+    /// If the kernel refuses the address space for the lookup table.
+    pub fn new(registrar: R, config: Config) -> io::Result<Self> {
+        Ok(Self(Arc::new(Shared {
+            hints: Hints::new()?,
+            clock: 0.into(),
+            cursor: Cursor::default(),
+            config,
+            ledger: Arc::new(Ledger::new()?),
+            state: Mutex::new(State::new()),
+            registrar,
+        })))
+    }
+
+    /// Leases a registration of the pages that are at `addr..addr + len` now, with at least the
+    /// rights in `access`.
+    ///
+    /// The registration may span more memory, have more rights and outlive the lease, so give its
+    /// remote key only to peers that you trust. For others there is [`Cache::lease_exact`].
+    ///
+    /// # Errors
+    ///
+    /// If the range is empty, or cannot be registered even with every idle registration evicted.
+    ///
+    /// # Safety
+    ///
+    /// No thread may be unmapping or discarding the range during this call. The device and the
+    /// peers that learn the key may touch memory only where and when its owner allows.
+    #[inline]
+    pub unsafe fn lease(
+        &self,
+        addr: *const u8,
+        len: usize,
+        access: Access,
+    ) -> Result<Lease<'_, R>, Error<R::Error>> {
+        let (cache, start) = (&*self.0, addr.expose_provenance());
+        let span = Span {
+            start,
+            end: start.wrapping_add(len),
+        };
+        if span.start < span.end
+            && let Some((lease, pin)) = Lease::hinted(cache, start)
+            && let region = lease.region()
+            && region.serves(span, access)
+            && region
+                .watch
+                .as_ref()
+                .is_none_or(|watch| cache.is_fresh(region, watch, span))
+        {
+            region.touch(cache.clock.load(Relaxed));
+            pin.count_hit();
+            return Ok(lease);
+        }
+        // SAFETY: the caller's promise is the same.
+        unsafe { cache.lease_locked(start, len, access, Locked::lease) }.map(Lease::counted)
+    }
+
+    /// Registers exactly these bytes with exactly these rights, for this lease alone. Dropping the
+    /// lease deregisters them, which ends all remote access. It counts towards the limits.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Cache::lease`].
+    ///
+    /// # Safety
+    ///
+    /// While the lease lives, the memory's owner must allow whatever `access` lets the device do.
+    pub unsafe fn lease_exact<'any>(
+        &self,
+        addr: *const u8,
+        len: usize,
+        access: Access,
+    ) -> Result<Lease<'any, R>, Error<R::Error>> {
+        let start = addr.expose_provenance();
+        // SAFETY: the caller's promise covers the only bytes that are registered.
+        unsafe { self.0.lease_locked(start, len, access, Locked::lease_once) }.map(Lease::counted)
+    }
+
+    /// Retires every registration that overlaps the range: later leases get a new one, and current
+    /// leases keep the old one until they end. Only [vouched](Cache::vouch) ranges need this.
+    pub fn invalidate(&self, addr: *const u8, len: usize) {
+        let span = Span {
+            start: addr.addr(),
+            end: addr.addr().saturating_add(len),
+        };
+        if len > 0
+            && let Some(mut cache) = self.0.lock()
+        {
+            cache.invalidate(span, |_| true);
+        }
+    }
+
+    /// Deregisters memory that has been freed, which otherwise stays pinned until the next miss or
+    /// the next lease of watched memory.
+    pub fn reap(&self) {
+        self.0.reap();
+    }
+
+    /// Deregisters everything that is not leased, so that something else can lock memory.
+    pub fn evict_idle(&self) {
+        if let Some(mut cache) = self.0.lock() {
+            cache.evict(usize::MAX);
+        }
+    }
+
+    /// The statistics so far. This [reaps](Cache::reap) first, so that they are up to date.
+    pub fn counters(&self) -> Counters {
+        let counters = self
+            .0
+            .lock()
+            .map(|cache| cache.state.counters)
+            .unwrap_or_default();
+        Counters {
+            hits: counters.hits + self.0.hints.hits(),
+            entries: self.0.ledger.entries.load(Relaxed),
+            bytes: self.0.ledger.bytes.load(Relaxed),
+            ..counters
+        }
+    }
+
+    /// The registrar that the cache was made with.
+    pub fn registrar(&self) -> &R {
+        &self.0.registrar
+    }
+}
+
+/// A region for the caller to lease, or the reason that there is none.
+pub(crate) type Found<R> =
+    Result<Arc<Region<<R as Registrar>::Registration>>, Error<<R as Registrar>::Error>>;
+
+impl<R: Registrar> Shared<R> {
+    /// Takes the lock and brings the index up to date. A forked child gets nothing: the
+    /// registrations are not its own, and the lock may belong to a thread that it does not have.
+    pub(crate) fn lock(&self) -> Option<Locked<'_, R>> {
+        if self.ledger.is_inherited() {
+            return None;
+        }
+        // A registrar that panics leaves the index whole.
+        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut locked = Locked {
+            shared: self,
+            state,
+        };
+        locked.catch_up();
+        Some(locked)
+    }
+
+    #[cold]
+    pub(crate) fn reap(&self) {
+        self.lock();
+    }
+
+    #[cold]
+    unsafe fn lease_locked<'a>(
+        &'a self,
+        addr: usize,
+        len: usize,
+        access: Access,
+        find: unsafe fn(&mut Locked<'a, R>, Span, Access) -> Found<R>,
+    ) -> Found<R> {
+        let span = Span::new(addr, len).ok_or(Error::Range { addr, len })?;
+        // SAFETY: the caller has made the promise that `find` needs.
+        unsafe { find(&mut self.lock().ok_or(Error::Forked)?, span, access) }
+    }
+
+    /// Whether a watched region certainly still has the pages of `span`. The order matters: every
+    /// earlier change is in the news, then the news has been applied, then it spared this region.
+    #[inline(never)]
+    fn is_fresh(&self, region: &Region<R::Registration>, watch: &Watch, span: Span) -> bool {
+        watch.verify(span, std::time::Duration::ZERO) == Verdict::Watched
+            && self.cursor.is_current(watch.monitor())
+            && !region.retired.load(SeqCst)
+    }
+}
+
+impl<R: Registrar> Clone for Cache<R> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<R: Registrar> fmt::Debug for Cache<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache")
+            .field("config", &self.0.config)
+            .finish_non_exhaustive()
+    }
+}

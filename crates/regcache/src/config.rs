@@ -1,0 +1,53 @@
+//! Settings and statistics.
+
+use std::time::Duration;
+
+/// How a [`Cache`](crate::Cache) behaves.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The most registrations alive at once, cached or not. 16,384 by default.
+    pub max_entries: usize,
+    /// The most bytes registered at once, cached or not. By default only the device limits them.
+    pub max_bytes: usize,
+    /// Whether to cache ordinary memory by watching it with userfaultfd (the default). Otherwise no
+    /// thread is started, and memory that is neither owned nor vouched for is registered per use.
+    pub watch: bool,
+    /// How long a lookup waits for other threads to finish unmapping watched memory, before it
+    /// registers for this use alone. 1 ms by default.
+    pub unmap_wait: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            max_entries: 16_384,
+            max_bytes: usize::MAX,
+            watch: true,
+            unmap_wait: Duration::from_millis(1),
+        }
+    }
+}
+
+/// What a [`Cache`](crate::Cache) has done, and what it holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Leases served by a cached registration.
+    pub hits: u64,
+    /// Leases that needed a new registration.
+    pub misses: u64,
+    /// Misses whose registration was not kept: exact leases, and memory that cannot be watched.
+    pub uncached: u64,
+    /// Registrations replaced by one that is wider or has more rights.
+    pub merges: u64,
+    /// Registrations retired because their memory changed, or on request.
+    pub invalidations: u64,
+    /// Idle registrations dropped to make room.
+    pub evictions: u64,
+    /// Calls that the registrar refused, including those that succeeded when tried again.
+    pub refusals: u64,
+    /// Registrations alive now, including retired ones that are still leased.
+    pub entries: usize,
+    /// The bytes that they span.
+    pub bytes: usize,
+}

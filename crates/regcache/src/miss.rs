@@ -1,0 +1,272 @@
+//! Everything that happens under the cache's lock: searching, merging, registering and evicting.
+
+use std::collections::BTreeMap;
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, MutexGuard};
+
+use crate::cache::{Found, Shared};
+use crate::config::{Config, Counters};
+use crate::error::Error;
+use crate::index::Index;
+use crate::region::Region;
+use crate::registrar::{Access, Registrar};
+use crate::span::Span;
+use crate::watch::{Monitor, Verdict, Watch};
+
+/// A miss absorbs overlapping regions up to this many times its size. Without a bound, walking
+/// through a buffer in unaligned steps would register all that came before at every step.
+const MERGE_RATIO: usize = 4;
+
+pub(crate) struct State<T> {
+    index: Index<T>,
+    /// The ranges that are owned or vouched for, by their start. They do not overlap.
+    pub(crate) vouched: BTreeMap<usize, Span>,
+    /// Set when the cache first watches memory.
+    monitor: Option<&'static Monitor>,
+    pub(crate) counters: Counters,
+}
+
+impl<T> State<T> {
+    pub(crate) fn new() -> Self {
+        Self {
+            index: Index::new(),
+            vouched: BTreeMap::new(),
+            monitor: None,
+            counters: Counters::default(),
+        }
+    }
+}
+
+/// A cache whose lock is held.
+pub(crate) struct Locked<'a, R: Registrar> {
+    pub(crate) shared: &'a Shared<R>,
+    pub(crate) state: MutexGuard<'a, State<R::Registration>>,
+}
+
+type Registered<R> = Result<Region<<R as Registrar>::Registration>, Error<<R as Registrar>::Error>>;
+
+impl<R: Registrar> Locked<'_, R> {
+    /// Finds or makes a region for `span`. Safety: as for [`Cache::lease`](crate::Cache::lease).
+    pub(crate) unsafe fn lease(&mut self, span: Span, access: Access) -> Found<R> {
+        let found = self
+            .state
+            .index
+            .containing(span)
+            .find(|r| r.access.contains(access))
+            .cloned();
+        if let Some(region) = found {
+            let wait = self.shared.config.unmap_wait;
+            let verdict = region.watch.as_ref().map(|watch| watch.verify(span, wait));
+            self.catch_up();
+            match verdict {
+                // SAFETY: the caller's promise is the same.
+                Some(Verdict::Unknown) => return unsafe { self.lease_once(span, access) },
+                Some(Verdict::Unwatched) => self.invalidate(span, |other| ptr::eq(other, &*region)),
+                _ if region.retired.load(Relaxed) => {}
+                _ => {
+                    self.state.counters.hits += 1;
+                    return Ok(self.serve(region, span));
+                }
+            }
+        }
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.miss(span, access) }
+    }
+
+    /// Makes a region that is not kept. Safety: as for [`Registrar::register`].
+    pub(crate) unsafe fn lease_once(&mut self, span: Span, access: Access) -> Found<R> {
+        // SAFETY: the caller's promise is the same.
+        let region = unsafe { self.register_evicting(span, access) }?;
+        self.state.counters.misses += 1;
+        self.state.counters.uncached += 1;
+        Ok(Arc::new(region))
+    }
+
+    unsafe fn miss(&mut self, span: Span, access: Access) -> Found<R> {
+        let vouched = self
+            .last_vouched_in(span)
+            .filter(|vouched| vouched.contains(span));
+        let own = vouched
+            .and_then(|v| v.intersection(span.pages()))
+            .unwrap_or(span.pages());
+        let (wide, rights) = self.widen(own, access, vouched);
+
+        // Neighbours may be gone, read-only or too much for the device. Then do without them.
+        if (wide, rights) != (own, access)
+            && wide.len() <= self.shared.config.max_bytes
+            && let Some(watch) = self.prepare(wide, vouched)
+            // SAFETY: the caller knows that a registration may be wider than was asked.
+            && let Ok(region) = unsafe { self.register(wide, rights) }
+        {
+            return Ok(self.keep(region, watch, span));
+        }
+        let Some(watch) = self.prepare(own, vouched) else {
+            // SAFETY: the caller's promise is the same.
+            return unsafe { self.lease_once(span, access) };
+        };
+        // SAFETY: as above.
+        let region = unsafe { self.register_evicting(own, access) }?;
+        Ok(self.keep(region, watch, span))
+    }
+
+    /// The span and rights that would serve `own` and replace the regions that it overlaps.
+    ///
+    /// The kernel reports a discard before it drops the pages, and never says when it has. So the
+    /// only pages that may be added to the caller's are those of regions that no report has touched.
+    fn widen(&self, own: Span, access: Access, vouched: Option<Span>) -> (Span, Access) {
+        let joins = |region: &&Arc<Region<_>>| match vouched {
+            Some(vouched) => vouched.contains(region.span),
+            None => {
+                region.watch.is_some()
+                    && (region.span.contains(own) || region.span.len() / MERGE_RATIO <= own.len())
+            }
+        };
+        let first = (vouched.unwrap_or(own), access);
+        let neighbours = self.state.index.overlapping(own).filter(joins);
+        neighbours.fold(first, |(span, access), r| {
+            (span.hull(r.span), access | r.access)
+        })
+    }
+
+    /// Readies `span` to be cached: watches it unless it is vouched for, and retires the regions
+    /// that it replaces, so that their locked memory is free. `None` if it cannot be watched.
+    fn prepare(&mut self, span: Span, vouched: Option<Span>) -> Option<Option<Watch>> {
+        let watch = if vouched.is_some() {
+            None
+        } else {
+            Some(self.watch(span)?)
+        };
+        let nested = |region: &Region<_>| span.contains(region.span) || region.span.contains(span);
+        self.state.counters.merges += self.state.index.retire_if(&self.shared.hints, span, nested);
+        Some(watch)
+    }
+
+    /// Watching comes before registering, so that no change can fall between the two.
+    fn watch(&mut self, span: Span) -> Option<Watch> {
+        let Shared { config, cursor, .. } = self.shared;
+        if config.watch && self.state.monitor.is_none() {
+            self.state.monitor = Monitor::get().ok();
+            self.catch_up();
+        }
+        let monitor = self.state.monitor?;
+        let watch = Watch::new(monitor, span, config.unmap_wait)?;
+        // Only the adoptions are applied here. A report that came after the neighbours were chosen
+        // must be left to retire the new region.
+        cursor.follow_adoptions(monitor, |span| self.invalidate(span, |r| r.watch.is_some()));
+        Some(watch)
+    }
+
+    fn keep(
+        &mut self,
+        mut region: Region<R::Registration>,
+        watch: Option<Watch>,
+        span: Span,
+    ) -> Arc<Region<R::Registration>> {
+        region.watch = watch.map(Box::new);
+        let region = Arc::new(region);
+        // Two ticks: this region is younger than earlier hits and older than later ones.
+        region.touch(self.shared.clock.fetch_add(2, Relaxed) + 1);
+        self.state.index.insert(region.clone());
+        self.state.counters.misses += 1;
+        self.shared.hints.offer(&region, region.span, span.start);
+        region
+    }
+
+    fn serve(
+        &self,
+        region: Arc<Region<R::Registration>>,
+        span: Span,
+    ) -> Arc<Region<R::Registration>> {
+        region.touch(self.shared.clock.load(Relaxed));
+        self.shared.hints.offer(&region, region.span, span.start);
+        region
+    }
+
+    /// Registers within the cache's limits, evicting to stay inside them.
+    unsafe fn register(&mut self, span: Span, access: Access) -> Registered<R> {
+        let Shared {
+            ledger, registrar, ..
+        } = self.shared;
+        let Config {
+            max_entries,
+            max_bytes,
+            ..
+        } = self.shared.config;
+        let (addr, len) = (span.start, span.len());
+        let full = || Error::Full {
+            len,
+            max_entries,
+            max_bytes,
+        };
+        let spare_bytes = max_bytes.checked_sub(len).ok_or_else(full)?;
+        while ledger.entries.load(Relaxed) >= max_entries
+            || ledger.bytes.load(Relaxed) > spare_bytes
+        {
+            if !self.evict(1) {
+                return Err(full());
+            }
+        }
+        // SAFETY: the caller's promise is the same.
+        match unsafe { registrar.register(ptr::with_exposed_provenance_mut(addr), len, access) } {
+            Ok(registration) => Ok(Region::new(registration, span, access, ledger)),
+            Err(cause) => {
+                self.state.counters.refusals += 1;
+                Err(Error::Refused { addr, len, cause })
+            }
+        }
+    }
+
+    /// Registers, evicting for as long as the registrar is short of room. Each round frees twice as
+    /// much as the last, because a refusal may cost as much as a registration.
+    unsafe fn register_evicting(&mut self, span: Span, access: Access) -> Registered<R> {
+        let mut bytes = span.len();
+        loop {
+            // SAFETY: the caller's promise is the same.
+            match unsafe { self.register(span, access) } {
+                Err(Error::Refused { ref cause, .. })
+                    if self.shared.registrar.is_exhausted(cause) && self.evict(bytes) => {}
+                result => return result,
+            }
+            bytes = bytes.saturating_mul(2);
+        }
+    }
+
+    /// Evicts idle regions, oldest first, until `bytes` are freed. Says whether there were any.
+    pub(crate) fn evict(&mut self, bytes: usize) -> bool {
+        let mut freed = 0;
+        while freed < bytes
+            && let Some(len) = self.state.index.evict(&self.shared.hints)
+        {
+            self.state.counters.evictions += 1;
+            freed += len;
+        }
+        freed > 0
+    }
+
+    /// Retires the regions whose memory has changed, and lets go of those whose pins have.
+    pub(crate) fn catch_up(&mut self) {
+        if let Some(monitor) = self.state.monitor {
+            let shared = self.shared;
+            shared
+                .cursor
+                .follow(monitor, |span| self.invalidate(span, |r| r.watch.is_some()));
+        }
+        self.state.index.sweep(&self.shared.hints);
+    }
+
+    pub(crate) fn invalidate(
+        &mut self,
+        span: Span,
+        chosen: impl Fn(&Region<R::Registration>) -> bool,
+    ) {
+        self.state.counters.invalidations +=
+            self.state.index.retire_if(&self.shared.hints, span, chosen);
+    }
+
+    /// The highest vouched range that overlaps `span`.
+    pub(crate) fn last_vouched_in(&self, span: Span) -> Option<Span> {
+        let (_, vouched) = self.state.vouched.range(..span.end).next_back()?;
+        (vouched.end > span.start).then_some(*vouched)
+    }
+}

@@ -1,0 +1,156 @@
+//! The userfaultfd system calls.
+
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::time::{Duration, Instant};
+use std::{io, mem, thread};
+
+use linux_raw_sys::general as sys;
+use linux_raw_sys::ioctl::{UFFDIO_API, UFFDIO_CONTINUE, UFFDIO_REGISTER};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+
+use crate::mapping::Mapping;
+use crate::span::Span;
+
+/// What the kernel says of a range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// It lies in one watched anonymous mapping, and no report is waiting to be read.
+    Watched,
+    /// It does not lie in one watched anonymous mapping.
+    Unwatched,
+    /// Other threads kept unmapping for as long as the caller would wait.
+    Unknown,
+}
+
+pub(super) struct Uffd(OwnedFd);
+
+impl Uffd {
+    pub(super) fn open() -> io::Result<Self> {
+        let explain = |what: &str, e: io::Error| io::Error::new(e.kind(), format!("{what}: {e}"));
+        // Without `UFFD_USER_MODE_ONLY` the call needs privileges.
+        let flags = libc::O_CLOEXEC | libc::O_NONBLOCK | sys::UFFD_USER_MODE_ONLY as i32;
+        // SAFETY: the call takes no pointer.
+        let fd = unsafe { libc::syscall(libc::SYS_userfaultfd, flags) };
+        if fd < 0 {
+            let what =
+                "userfaultfd is unavailable; in a container, allow it in the seccomp profile";
+            return Err(explain(what, io::Error::last_os_error()));
+        }
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        let uffd = Self(unsafe { OwnedFd::from_raw_fd(fd as i32) });
+
+        // Exact addresses are asked for only to rule out older kernels, some of which track pending
+        // reports with a flag that the first of two concurrent unmaps clears.
+        let features = sys::UFFD_FEATURE_EVENT_UNMAP
+            | sys::UFFD_FEATURE_EVENT_REMOVE
+            | sys::UFFD_FEATURE_EVENT_REMAP
+            | sys::UFFD_FEATURE_PAGEFAULT_FLAG_WP
+            | sys::UFFD_FEATURE_EXACT_ADDRESS;
+        let api = sys::uffdio_api {
+            api: sys::UFFD_API.into(),
+            features: features.into(),
+            ioctls: 0,
+        };
+        // SAFETY: this is the request's argument.
+        unsafe { uffd.ioctl(UFFDIO_API, api) }
+            .map_err(|e| explain("userfaultfd needs Linux 5.18 with write protection", e))?;
+
+        // A kernel or a filter that refused every probe as invalid would pass stale memory as fresh.
+        let page = Mapping::new(1)?;
+        if uffd.probe(page.span().pages(), Duration::ZERO) != Verdict::Unwatched {
+            return Err(io::Error::other(
+                "userfaultfd cannot tell which memory it watches",
+            ));
+        }
+        Ok(uffd)
+    }
+
+    /// Asks for reports on `span`. No page is ever write-protected, so no access ever faults;
+    /// missing-page mode would make system calls on discarded pages fail.
+    pub(super) fn register(&self, span: Span) -> io::Result<()> {
+        let mode = sys::UFFDIO_REGISTER_MODE_WP.into();
+        let request = sys::uffdio_register {
+            range: range(span),
+            mode,
+            ioctls: 0,
+        };
+        // SAFETY: this is the request's argument.
+        unsafe { self.ioctl(UFFDIO_REGISTER, request) }
+    }
+
+    /// Asks about `pages` in one system call, whose cost does not depend on their number.
+    ///
+    /// `UFFDIO_CONTINUE` can never succeed on anonymous memory, but how it fails is telling. The
+    /// kernel first checks for a change whose report is unread (`EAGAIN`), then for one watched
+    /// mapping around the range (`ENOENT`), and only then for the kind of memory (`EINVAL`).
+    pub(super) fn probe(&self, pages: Span, wait: Duration) -> Verdict {
+        let mut waiting_since = None;
+        loop {
+            let request = sys::uffdio_continue {
+                range: range(pages),
+                mode: 0,
+                mapped: 0,
+            };
+            // SAFETY: this is the request's argument.
+            match unsafe { self.ioctl(UFFDIO_CONTINUE, request) }.map_err(|e| e.raw_os_error()) {
+                Err(Some(libc::EINVAL)) => return Verdict::Watched,
+                Err(Some(libc::EAGAIN)) => {}
+                _ => return Verdict::Unwatched,
+            }
+            if waiting_since.get_or_insert_with(Instant::now).elapsed() >= wait {
+                return Verdict::Unknown;
+            }
+            thread::yield_now();
+        }
+    }
+
+    /// Sleeps until there may be a report. Returns false if the descriptor was closed under us.
+    pub(super) fn wait(&self) -> bool {
+        let mut fds = [PollFd::new(&self.0, PollFlags::IN)];
+        let _ = poll(&mut fds, None);
+        !fds[0].revents().contains(PollFlags::NVAL)
+    }
+
+    /// Reads one report, which lets the thread that caused it go on, and names what it changes.
+    pub(super) fn read(&self, mut changed: impl FnMut(Span)) -> Result<(), Errno> {
+        let mut bytes = [0; size_of::<sys::uffd_msg>()];
+        rustix::io::read(&self.0, &mut bytes)?;
+        // SAFETY: the message is made of integers, for which any bytes are valid.
+        let message: sys::uffd_msg = unsafe { mem::transmute(bytes) };
+        // SAFETY: the same goes for each of the union's members.
+        let (moved, removed) = unsafe { (message.arg.remap, message.arg.remove) };
+        let span = |start, end| Span {
+            start: start as usize,
+            end: end as usize,
+        };
+        match message.event.into() {
+            sys::UFFD_EVENT_UNMAP | sys::UFFD_EVENT_REMOVE => {
+                changed(span(removed.start, removed.end));
+            }
+            // With `MREMAP_DONTUNMAP` this is the only word that the source has been emptied.
+            sys::UFFD_EVENT_REMAP => {
+                changed(span(moved.from, moved.from + moved.len));
+                changed(span(moved.to, moved.to + moved.len));
+            }
+            _ => changed(Span::ALL),
+        }
+        Ok(())
+    }
+
+    /// Safety: `T` must be the argument of `request`.
+    unsafe fn ioctl<T>(&self, request: u32, mut argument: T) -> io::Result<()> {
+        // SAFETY: the kernel touches only `argument`.
+        match unsafe { libc::ioctl(self.0.as_raw_fd(), request as _, &raw mut argument) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
+
+fn range(span: Span) -> sys::uffdio_range {
+    sys::uffdio_range {
+        start: span.start as u64,
+        len: span.len() as u64,
+    }
+}
