@@ -1,1 +1,23 @@
-//! Tag matching, eager and rendezvous protocols and flow control over any transport.
+#![doc = include_str!("../README.md")]
+
+mod buffer;
+pub mod conformance;
+mod credit;
+mod engine;
+mod envelope;
+mod error;
+mod matching;
+mod message;
+pub mod sim;
+mod transport;
+mod wire;
+
+pub use buffer::{Pack, Unpack};
+pub use engine::{Config, Counters, Engine, Event, Layer, Mode, RecvId, SendId, Sending};
+pub use envelope::{Context, Envelope, Pattern, Status, Tag};
+pub use error::Error;
+pub use message::Message;
+pub use transport::{
+    Access, Atomic, Exposure, Failure, Flow, GRAIN, Header, Memory, Peer, Refused, RemoteAddr,
+    RemoteMemory, Rendezvous, Sink, Token, Transport, Tuning,
+};

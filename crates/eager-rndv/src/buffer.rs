@@ -1,0 +1,104 @@
+//! Where payloads come from and go to.
+
+use std::ptr::NonNull;
+
+/// The bytes of a message to send, which need not be contiguous.
+pub trait Pack {
+    /// The message's length in bytes.
+    fn packed_len(&self) -> usize;
+
+    /// Fills `into` with the bytes from `offset` on. Calls come in order, and
+    /// each offset is a multiple of [`GRAIN`](crate::GRAIN).
+    fn pack(&mut self, offset: usize, into: &mut [u8]);
+
+    /// The whole message, if it lies in one piece that stays put when `self` moves.
+    fn contiguous(&self) -> Option<NonNull<[u8]>> {
+        None
+    }
+}
+
+/// The place for a received message: memory, or a computation such as a reduction.
+pub trait Unpack {
+    /// Prepares for a message of `len` bytes, and says how many of them fit.
+    fn accept(&mut self, len: usize) -> usize;
+
+    /// Takes the bytes from `offset` on, lent from the transport's buffer. Calls
+    /// come in order, and each offset is a multiple of [`GRAIN`](crate::GRAIN).
+    fn unpack(&mut self, offset: usize, from: &[u8]);
+
+    /// Memory to write the accepted bytes to in place of `unpack`, if it lies
+    /// in one piece that stays put when `self` moves.
+    fn contiguous(&mut self) -> Option<NonNull<[u8]>> {
+        None
+    }
+}
+
+impl Pack for &[u8] {
+    #[inline]
+    fn packed_len(&self) -> usize {
+        self.len()
+    }
+
+    #[inline]
+    fn pack(&mut self, offset: usize, into: &mut [u8]) {
+        into.copy_from_slice(&self[offset..][..into.len()]);
+    }
+
+    fn contiguous(&self) -> Option<NonNull<[u8]>> {
+        Some(NonNull::from(*self))
+    }
+}
+
+impl Pack for Vec<u8> {
+    #[inline]
+    fn packed_len(&self) -> usize {
+        self.len()
+    }
+
+    #[inline]
+    fn pack(&mut self, offset: usize, into: &mut [u8]) {
+        self.as_slice().pack(offset, into);
+    }
+
+    fn contiguous(&self) -> Option<NonNull<[u8]>> {
+        Some(NonNull::from(self.as_slice()))
+    }
+}
+
+/// Takes as much of the message as fits.
+impl Unpack for &mut [u8] {
+    #[inline]
+    fn accept(&mut self, len: usize) -> usize {
+        len.min(self.len())
+    }
+
+    #[inline]
+    fn unpack(&mut self, offset: usize, from: &[u8]) {
+        self[offset..][..from.len()].copy_from_slice(from);
+    }
+
+    fn contiguous(&mut self) -> Option<NonNull<[u8]>> {
+        Some(NonNull::from(&mut **self))
+    }
+}
+
+/// Takes on the message's length, or takes nothing if memory runs out.
+impl Unpack for Vec<u8> {
+    #[inline]
+    fn accept(&mut self, len: usize) -> usize {
+        let fits = self
+            .try_reserve_exact(len.saturating_sub(self.len()))
+            .is_ok();
+        self.resize(if fits { len } else { 0 }, 0);
+        self.len()
+    }
+
+    #[inline]
+    fn unpack(&mut self, offset: usize, from: &[u8]) {
+        self.as_mut_slice().unpack(offset, from);
+    }
+
+    fn contiguous(&mut self) -> Option<NonNull<[u8]>> {
+        Some(NonNull::from(self.as_mut_slice()))
+    }
+}

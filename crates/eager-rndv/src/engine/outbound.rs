@@ -1,0 +1,205 @@
+//! Handing queued work to the transport, for as long as it has room.
+
+use super::link::{Chore, Link};
+use super::send::{Phase, Stream};
+use super::{Counters, Engine, State};
+use crate::credit::cost;
+use crate::wire::{Carrier, Control};
+use crate::{Envelope, Mode, Pack, Peer, Transport, Unpack};
+
+/// The transport has no room: try again after a poll.
+pub(super) struct Busy;
+
+/// Begins an eager message. Returns its next phase, or `None` if all of it went.
+#[inline(always)]
+pub(super) fn start_eager(
+    transport: &mut impl Transport,
+    link: &mut Link,
+    counters: &mut Counters,
+    &envelope: &Envelope,
+    data: &mut impl Pack,
+) -> Option<Phase> {
+    let len = data.packed_len();
+    let header = Carrier::Eager { envelope, len }.encode();
+    let Some(mut sent) = transport.try_send(envelope.peer, header, 0..len, |to| data.pack(0, to))
+    else {
+        return Some(Phase::Queued(Mode::Standard));
+    };
+    link.account.available -= cost(len);
+    counters.eager_sends += 1;
+    if sent < len {
+        sent = stream(transport, envelope.peer, Stream::Eager, data, sent, len);
+    }
+    (sent < len).then_some(Phase::Streaming {
+        carrier: Stream::Eager,
+        sent,
+        len,
+    })
+}
+
+/// Sends bytes `sent..len` until the transport is busy. Returns how far it got.
+#[inline(never)]
+fn stream(
+    transport: &mut impl Transport,
+    to: Peer,
+    carrier: Stream,
+    data: &mut impl Pack,
+    mut sent: usize,
+    len: usize,
+) -> usize {
+    let header = match carrier {
+        Stream::Eager => Carrier::More.encode(),
+        Stream::Accepted { recv } => Carrier::Data { recv }.encode(),
+    };
+    while sent < len
+        && let Some(piece) = transport.try_send(to, header, sent..len, |to| data.pack(sent, to))
+    {
+        sent += piece;
+    }
+    sent
+}
+
+impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
+    #[inline(never)]
+    pub(super) fn flush_all(&mut self) {
+        let mut next = 0;
+        while let Some(&peer) = self.state.links.backlog.get(next) {
+            if self.drain(peer).is_ok() {
+                self.unblock(next);
+            } else {
+                next += 1;
+            }
+        }
+    }
+
+    pub(super) fn flush(&mut self, peer: Peer) {
+        // From the back, where a peer that was just added is.
+        if self.drain(peer).is_ok()
+            && let Some(position) = self.state.links.backlog.iter().rposition(|&p| p == peer)
+        {
+            self.unblock(position);
+        }
+    }
+
+    fn unblock(&mut self, position: usize) {
+        let peer = self.state.links.backlog.swap_remove(position);
+        let link = &mut self.state.links[peer];
+        link.blocked = link.failure.is_some();
+    }
+
+    fn drain(&mut self, peer: Peer) -> Result<(), Busy> {
+        while let Some(chore) = self.state.links[peer].chores.pop_front() {
+            if let Err(busy) = self.do_chore(peer, &chore) {
+                self.state.links[peer].chores.push_front(chore);
+                return Err(busy);
+            }
+            self.state.advanced = true;
+        }
+        while let Some(&send) = self.state.links[peer].sends.front() {
+            self.advance_send(peer, send)?;
+            self.state.links[peer].sends.pop_front();
+            self.state.advanced = true;
+        }
+        Ok(())
+    }
+
+    fn do_chore(&mut self, peer: Peer, chore: &Chore) -> Result<(), Busy> {
+        match *chore {
+            Chore::Tell(ref control) => self.tell(peer, control)?,
+            Chore::Fetch { recv, send, from } => self.fetch(peer, recv, send, from)?,
+            Chore::FinishRecv { recv, send } => {
+                self.tell(peer, &Control::Taken { send })?;
+                self.state.finish_recv(recv);
+            }
+            Chore::FinishSend { send, recv } => {
+                self.tell(peer, &Control::Written { recv })?;
+                self.state.finish_send(send, Ok(()));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn tell(&mut self, to: Peer, control: &Control) -> Result<(), Busy> {
+        let (header, payload) = control.encode();
+        let fill = |frame: &mut [u8]| frame.copy_from_slice(&payload);
+        self.transport
+            .try_send(to, header, 0..payload.len(), fill)
+            .map(drop)
+            .ok_or(Busy)
+    }
+
+    /// Takes the send at the front of the queue as far as it goes without the peer.
+    fn advance_send(&mut self, peer: Peer, id: u32) -> Result<(), Busy> {
+        let State {
+            links,
+            sends,
+            counters,
+            advanced,
+            ..
+        } = &mut self.state;
+        let (link, send) = (&mut links[peer], &mut sends[id]);
+        let transport = &mut self.transport;
+        let rest = match send.phase {
+            Phase::Queued(mode) if link.may_be_eager(send.data.packed_len(), mode) => {
+                start_eager(transport, link, counters, &send.envelope, &mut send.data)
+            }
+            Phase::Queued(mode) => return self.offer(id, mode),
+            Phase::Streaming {
+                carrier,
+                sent: before,
+                len,
+            } => {
+                let sent = stream(transport, peer, carrier, &mut send.data, before, len);
+                *advanced |= sent > before;
+                (sent < len).then_some(Phase::Streaming { carrier, sent, len })
+            }
+            Phase::Accepted { recv, len, into } => {
+                if self.try_write(id, recv, len, into)? {
+                    return Ok(());
+                }
+                let carrier = Stream::Accepted { recv };
+                self.state.sends[id].phase = Phase::Streaming {
+                    carrier,
+                    sent: 0,
+                    len,
+                };
+                return self.advance_send(peer, id);
+            }
+            Phase::Offered | Phase::Writing { .. } | Phase::Written => {
+                unreachable!("such a send is in no queue")
+            }
+        };
+        match rest {
+            Some(phase) => {
+                send.phase = phase;
+                Err(Busy)
+            }
+            None => {
+                self.state.finish_send(id, Ok(()));
+                Ok(())
+            }
+        }
+    }
+
+    fn offer(&mut self, id: u32, mode: Mode) -> Result<(), Busy> {
+        let send = &self.state.sends[id];
+        let (envelope, len) = (send.envelope, send.data.packed_len());
+        let short = len <= self.state.links[envelope.peer].eager_limit;
+        let starved = short && mode != Mode::Synchronous;
+        let from = if short { None } else { self.expose_send(id) };
+        self.tell(
+            envelope.peer,
+            &Control::Offer {
+                envelope,
+                len,
+                send: id,
+                from,
+                starved,
+            },
+        )?;
+        self.state.sends[id].phase = Phase::Offered;
+        self.state.counters.rendezvous_sends += 1;
+        self.state.counters.starved_sends += u64::from(starved);
+        Ok(())
+    }
+}

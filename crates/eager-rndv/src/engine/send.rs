@@ -1,0 +1,182 @@
+//! Starting, cancelling and collecting sends.
+
+use super::link::Chore;
+use super::outbound::start_eager;
+use super::{Engine, State};
+use crate::credit::cost;
+use crate::wire::Control;
+use crate::{Envelope, Error, Exposure, Pack, RemoteAddr, Transport, Unpack};
+
+/// When a send may complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// As soon as its buffer is free.
+    Standard,
+    /// Not before its receive is posted.
+    Synchronous,
+    /// The caller knows that the receive is posted. If it is wrong, the message
+    /// is still delivered, as a standard one.
+    Ready,
+}
+
+/// A send in flight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SendId(u32);
+
+/// How a send began.
+#[derive(Debug)]
+#[must_use]
+pub enum Sending<S> {
+    /// It completed at once, and here is its buffer.
+    Done(S),
+    /// Its result will come from [`Engine::poll_send`].
+    Pending(SendId),
+}
+
+pub(super) struct Send<S> {
+    pub(super) data: S,
+    pub(super) envelope: Envelope,
+    pub(super) phase: Phase,
+    pub(super) exposure: Option<Exposure>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Phase {
+    /// In its link's queue, and the peer knows nothing of it.
+    Queued(Mode),
+    /// In its link's queue, with `sent` of `len` bytes gone in frames.
+    Streaming {
+        carrier: Stream,
+        sent: usize,
+        len: usize,
+    },
+    /// Waiting for the receiver's answer.
+    Offered,
+    /// In its link's queue, to write `len` bytes to the receiver.
+    Accepted {
+        recv: u32,
+        len: usize,
+        into: RemoteAddr,
+    },
+    /// The transport has the buffer.
+    Writing { recv: u32 },
+    /// Waiting to tell the receiver.
+    Written,
+}
+
+/// Which frames the rest of a payload goes in.
+#[derive(Clone, Copy)]
+pub(super) enum Stream {
+    Eager,
+    Accepted { recv: u32 },
+}
+
+impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
+    /// Sends `data` to `envelope.peer`. Messages to one peer match in the order
+    /// in which they were sent.
+    #[inline(always)]
+    pub fn send(&mut self, envelope: Envelope, mut data: S, mode: Mode) -> Sending<S> {
+        let State {
+            links, counters, ..
+        } = &mut self.state;
+        let link = &mut links[envelope.peer];
+        let phase = if !link.blocked && link.may_be_eager(data.packed_len(), mode) {
+            start_eager(&mut self.transport, link, counters, &envelope, &mut data)
+        } else {
+            Some(Phase::Queued(mode))
+        };
+        match phase {
+            None => Sending::Done(data),
+            Some(phase) => Sending::Pending(self.queue(Send {
+                data,
+                envelope,
+                phase,
+                exposure: None,
+            })),
+        }
+    }
+
+    #[inline(never)]
+    fn queue(&mut self, send: Send<S>) -> SendId {
+        let (peer, len) = (send.envelope.peer, send.data.packed_len());
+        let link = &self.state.links[peer];
+        let first_in_line = !link.blocked;
+        if len <= link.eager_limit && link.account.available < cost(len) {
+            // A caller that only sends has not seen the credit that came back.
+            self.transport.poll(&mut self.state);
+        }
+        let id = self.state.sends.start(send);
+        match self.state.links.check(peer) {
+            Ok(()) => self.state.links.add_send(peer, id),
+            Err(error) => self.state.sends.finish(id, Err(error)),
+        }
+        if first_in_line {
+            self.flush(peer);
+        }
+        SendId(id)
+    }
+
+    /// Whether [`poll_send`](Self::poll_send) has a result.
+    #[inline]
+    pub fn is_sent(&self, id: SendId) -> bool {
+        self.state.sends.has_ended(id.0)
+    }
+
+    /// The send's buffer and result, once it has ended. That spends the ID.
+    #[inline]
+    pub fn poll_send(&mut self, id: SendId) -> Option<(S, Result<(), Error>)> {
+        self.state
+            .sends
+            .collect(id.0)
+            .map(|(send, result)| (send.data, result))
+    }
+
+    /// Lets the send run on by itself, and drops its buffer at the end. That
+    /// spends the ID.
+    pub fn detach_send(&mut self, id: SendId) {
+        self.state.sends.detach(id.0);
+    }
+
+    /// Withdraws the send unless it is too late. Either way it ends as soon as
+    /// the peer makes progress: with [`Error::Cancelled`], or delivered.
+    pub fn cancel_send(&mut self, SendId(id): SendId) {
+        let Some(&mut Send {
+            envelope, phase, ..
+        }) = self.state.sends.running(id)
+        else {
+            return;
+        };
+        match phase {
+            Phase::Queued(_) => {
+                let queue = &mut self.state.links[envelope.peer].sends;
+                let position = queue.iter().position(|&queued| queued == id);
+                queue.remove(position.expect("the send is queued"));
+                self.state.finish_send(id, Err(Error::Cancelled));
+            }
+            Phase::Offered => {
+                let revoke = Control::Revoke { envelope, send: id };
+                self.state
+                    .links
+                    .add_chore(envelope.peer, Chore::Tell(revoke));
+                self.flush(envelope.peer);
+            }
+            _ => {}
+        }
+    }
+
+    /// The envelopes of the sends that have not ended.
+    pub fn pending_sends(&self) -> impl Iterator<Item = (SendId, Envelope)> {
+        self.state
+            .sends
+            .all_running()
+            .map(|(id, send)| (SendId(id), send.envelope))
+    }
+}
+
+impl<S, D> State<S, D> {
+    pub(super) fn finish_send(&mut self, id: u32, result: Result<(), Error>) {
+        self.sends[id].exposure = None;
+        self.sends.finish(id, result);
+        self.advanced = true;
+    }
+}

@@ -1,0 +1,154 @@
+//! What the engine needs of a network, and what a network's author implements.
+
+mod remote_memory;
+
+use std::fmt;
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Instant;
+
+use bytemuck::{Pod, Zeroable};
+
+pub use remote_memory::{
+    Access, Atomic, Exposure, Memory, Refused, RemoteAddr, RemoteMemory, Token,
+};
+
+/// A process, numbered from zero across the whole job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Peer(pub u32);
+
+impl Peer {
+    /// The peer's position in a table of all peers.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The fixed part of a frame. A transport carries it without looking inside.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Header(pub [u64; 3]);
+
+/// Transports cut payloads only at multiples of this many bytes, so an element
+/// whose size divides it is never split between two frames.
+pub const GRAIN: usize = 64;
+
+/// Why a transport lost a peer. Shared, since it fails many requests at once.
+pub type Failure = Arc<dyn std::error::Error + Send + Sync>;
+
+/// How a transport would have messages sent to one peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tuning {
+    /// The longest message to send before its receive is known to be posted.
+    pub eager_limit: usize,
+    /// How longer messages move.
+    pub rendezvous: Rendezvous,
+}
+
+/// How a long message moves once it is matched. Where memory cannot be
+/// registered or is not contiguous, `Read` and `Write` fall back to `Copy`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rendezvous {
+    /// In frames, through the transport's own buffers.
+    Copy,
+    /// The receiver reads the sender's buffer.
+    Read,
+    /// The sender writes the receiver's buffer.
+    Write,
+}
+
+/// Reliable, ordered delivery of frames to each of a fixed set of peers.
+///
+/// No method blocks. The caller loops on [`poll`](Self::poll); to sleep, it
+/// calls [`arm`](Self::arm), waits until one of the
+/// [`descriptors`](Self::descriptors) is readable or the
+/// [`deadline`](Self::deadline) passes, and calls [`disarm`](Self::disarm).
+/// [`conformance`](crate::conformance) checks an implementation.
+pub trait Transport {
+    /// The protocol that suits the path to `peer`.
+    fn tuning(&self, peer: Peer) -> Tuning;
+
+    /// Sends one frame: `header`, and as many of the payload's `unsent` bytes
+    /// as suits the transport, which is all of them or a positive multiple of
+    /// [`GRAIN`]. `fill` writes that many, straight into the transport's buffer.
+    ///
+    /// Returns how many bytes went. A frame that is accepted arrives with no
+    /// further call. `None`, without a call to `fill`, means that there is no
+    /// room or no connection yet: try again after a poll.
+    fn try_send(
+        &mut self,
+        to: Peer,
+        header: Header,
+        unsent: Range<usize>,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Option<usize>;
+
+    /// Hands what has happened since the last poll to `sink`.
+    fn poll(&mut self, sink: &mut impl Sink);
+
+    /// Prepares for sleep: from now on a descriptor becomes readable when there
+    /// is something to poll, or when something refused as busy may be retried.
+    /// Returns `false` if that is so already, and the caller must not sleep.
+    ///
+    /// The default never lets the caller sleep.
+    fn arm(&mut self) -> bool {
+        false
+    }
+
+    /// Ends what [`arm`](Self::arm) began, whatever it returned.
+    fn disarm(&mut self) {}
+
+    /// What to sleep on. They stay the same for the transport's life.
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    /// When the transport must next be polled even if nothing arrives.
+    fn deadline(&self) -> Option<Instant> {
+        None
+    }
+
+    /// Begins or continues an orderly end. Call it between polls until it is
+    /// ready, and keep polling until every peer has got that far too.
+    fn poll_close(&mut self) -> Poll<()> {
+        Poll::Ready(())
+    }
+
+    /// One-sided access to `peer`'s memory, where the path has it.
+    fn remote_memory(&mut self, peer: Peer) -> Option<&mut dyn RemoteMemory> {
+        let _ = peer;
+        None
+    }
+}
+
+/// Receives what a [`Transport::poll`] finds.
+pub trait Sink {
+    /// A frame arrived. Its payload is lent from the transport's own buffer.
+    fn frame(&mut self, from: Peer, header: Header, payload: &[u8]) -> Flow;
+
+    /// A [`RemoteMemory`] operation ended, and its local buffer is free. The
+    /// value is what an atomic found, and zero for the other operations.
+    fn completed(&mut self, token: Token, result: Result<u64, Failure>);
+
+    /// `peer` is lost for good and can no longer reach our memory. Told once.
+    fn failed(&mut self, peer: Peer, failure: Failure);
+}
+
+/// Whether a sink wants more frames from this poll.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    /// It does.
+    Continue,
+    /// Further frames would only be copied aside, so they are better left with
+    /// the transport until the next poll. A hint that transports may ignore.
+    Pause,
+}

@@ -1,0 +1,237 @@
+//! The frames of the protocol, and their encoding.
+//!
+//! ```text
+//! eager       Eager → More …
+//! copy        Offer →   ← Accept   Data → …
+//! read        Offer →   (read)     ← Taken
+//! write       Offer →   ← Accept   (write)   Written →
+//! cancel      Offer →   Revoke →   ← Revoked
+//! ```
+//!
+//! A header's first word is the kind in bits 0–7, a length or flags in bits
+//! 8–31, and a tag or request number in bits 32–63. Peers share a byte order.
+
+use arrayvec::ArrayVec;
+
+use crate::error::Violation;
+use crate::{Context, Envelope, GRAIN, Header, Layer, Peer, RemoteAddr, Tag};
+
+/// The longest message whose length fits an `Eager` header.
+pub(crate) const MAX_EAGER: usize = (1 << 24) - 1;
+
+const EAGER: u8 = 1;
+const MORE: u8 = 2;
+const DATA: u8 = 3;
+const OFFER: u8 = 4;
+const ACCEPT: u8 = 5;
+const TAKEN: u8 = 6;
+const WRITTEN: u8 = 7;
+const REVOKE: u8 = 8;
+const REVOKED: u8 = 9;
+const CREDIT: u8 = 10;
+const NOTICE: u8 = 11;
+
+const STARVED: u32 = 1;
+
+/// The payload of a control frame, short enough never to be cut.
+pub(crate) type Short = ArrayVec<u8, GRAIN>;
+
+/// A frame that carries message bytes.
+#[derive(Clone, Copy)]
+pub(crate) enum Carrier {
+    /// The start of a message of `len` bytes.
+    Eager { envelope: Envelope, len: usize },
+    /// The next piece of the latest eager message.
+    More,
+    /// The next piece for an accepted offer.
+    Data { recv: u32 },
+}
+
+/// A frame that steers the protocol.
+#[derive(Clone, Debug)]
+pub(crate) enum Control {
+    /// A message that stays with its sender until it is matched. It is
+    /// `starved` if only a lack of credit kept it from going eagerly.
+    Offer {
+        envelope: Envelope,
+        len: usize,
+        send: u32,
+        from: Option<RemoteAddr>,
+        starved: bool,
+    },
+    /// Asks for the first `len` bytes of an offer.
+    Accept {
+        send: u32,
+        recv: u32,
+        len: usize,
+        into: Option<RemoteAddr>,
+    },
+    /// The receiver needs nothing more of an offer.
+    Taken { send: u32 },
+    /// The sender has written what was asked for.
+    Written { recv: u32 },
+    /// Withdraws an offer, unless it is matched.
+    Revoke { envelope: Envelope, send: u32 },
+    /// The offer is withdrawn.
+    Revoked { send: u32 },
+    /// Allows so many more bytes of eager messages.
+    Credit { bytes: usize },
+    /// For a layer above the engine.
+    Notice { layer: Layer, bytes: Short },
+}
+
+#[inline]
+fn header(kind: u8, small: u32, number: u32, rest: [u64; 2]) -> Header {
+    Header([
+        u64::from(kind) | u64::from(small) << 8 | u64::from(number) << 32,
+        rest[0],
+        rest[1],
+    ])
+}
+
+#[inline]
+fn enveloped(kind: u8, small: u32, envelope: &Envelope) -> Header {
+    header(
+        kind,
+        small,
+        envelope.tag.0,
+        [envelope.context.0, envelope.word],
+    )
+}
+
+/// A header's kind, small field and number.
+#[inline]
+fn fields(Header([first, ..]): Header) -> (u8, u32, u32) {
+    (first as u8, first as u32 >> 8, (first >> 32) as u32)
+}
+
+#[inline]
+fn envelope(peer: Peer, header: Header) -> Envelope {
+    Envelope {
+        peer,
+        context: Context(header.0[1]),
+        tag: Tag(fields(header).2),
+        word: header.0[2],
+    }
+}
+
+impl Carrier {
+    #[inline]
+    pub(crate) fn encode(self) -> Header {
+        match self {
+            Self::Eager { envelope, len } => enveloped(EAGER, len as u32, &envelope),
+            Self::More => header(MORE, 0, 0, [0; 2]),
+            Self::Data { recv } => header(DATA, 0, recv, [0; 2]),
+        }
+    }
+
+    /// `None` for a control frame.
+    #[inline]
+    pub(crate) fn decode(from: Peer, header: Header) -> Option<Self> {
+        match fields(header) {
+            (EAGER, len, _) => Some(Self::Eager {
+                envelope: envelope(from, header),
+                len: len as usize,
+            }),
+            (MORE, ..) => Some(Self::More),
+            (DATA, _, recv) => Some(Self::Data { recv }),
+            _ => None,
+        }
+    }
+}
+
+impl Control {
+    pub(crate) fn encode(&self) -> (Header, Short) {
+        let mut payload = Short::new();
+        let mut put = |words: &[u64], addr: Option<RemoteAddr>| {
+            let words = words
+                .iter()
+                .copied()
+                .chain(addr.into_iter().flat_map(|a| [a.addr, a.key]));
+            payload.extend(words.flat_map(u64::to_ne_bytes));
+        };
+        let header = match *self {
+            Self::Offer {
+                ref envelope,
+                len,
+                send,
+                from,
+                starved,
+            } => {
+                put(&[len as u64, send.into()], from);
+                enveloped(OFFER, if starved { STARVED } else { 0 }, envelope)
+            }
+            Self::Accept {
+                send,
+                recv,
+                len,
+                into,
+            } => {
+                put(&[], into);
+                header(ACCEPT, 0, send, [recv.into(), len as u64])
+            }
+            Self::Taken { send } => header(TAKEN, 0, send, [0; 2]),
+            Self::Written { recv } => header(WRITTEN, 0, recv, [0; 2]),
+            Self::Revoke { envelope, send } => enveloped(
+                REVOKE,
+                0,
+                &Envelope {
+                    word: send.into(),
+                    ..envelope
+                },
+            ),
+            Self::Revoked { send } => header(REVOKED, 0, send, [0; 2]),
+            Self::Credit { bytes } => header(CREDIT, 0, 0, [bytes as u64, 0]),
+            Self::Notice { layer, ref bytes } => {
+                return (header(NOTICE, 0, layer.0, [0; 2]), bytes.clone());
+            }
+        };
+        (header, payload)
+    }
+
+    pub(crate) fn decode(from: Peer, header: Header, payload: &[u8]) -> Result<Self, Violation> {
+        const MALFORMED: Violation = Violation("a malformed frame");
+        let addr = |bytes: &[u8]| match bytes {
+            [] => Ok(None),
+            _ => bytemuck::try_pod_read_unaligned(bytes)
+                .map(Some)
+                .map_err(|_| MALFORMED),
+        };
+        let (kind, small, number) = fields(header);
+        let [_, second, third] = header.0;
+        Ok(match kind {
+            OFFER => {
+                let (words, rest) = payload.split_at_checked(16).ok_or(MALFORMED)?;
+                let [len, send]: [u64; 2] = bytemuck::pod_read_unaligned(words);
+                Self::Offer {
+                    envelope: envelope(from, header),
+                    len: len as usize,
+                    send: send as u32,
+                    from: addr(rest)?,
+                    starved: small & STARVED != 0,
+                }
+            }
+            ACCEPT => Self::Accept {
+                send: number,
+                recv: second as u32,
+                len: third as usize,
+                into: addr(payload)?,
+            },
+            TAKEN => Self::Taken { send: number },
+            WRITTEN => Self::Written { recv: number },
+            REVOKE => Self::Revoke {
+                envelope: envelope(from, header),
+                send: third as u32,
+            },
+            REVOKED => Self::Revoked { send: number },
+            CREDIT => Self::Credit {
+                bytes: second as usize,
+            },
+            NOTICE => Self::Notice {
+                layer: Layer(number),
+                bytes: payload.try_into().map_err(|_| MALFORMED)?,
+            },
+            _ => return Err(MALFORMED),
+        })
+    }
+}
