@@ -1,0 +1,148 @@
+//! Different transports to different peers, as one.
+
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::task::Poll;
+use std::time::Instant;
+
+use eager_rndv::{Header, Peer, RemoteMemory, Sink, Transport, Tuning};
+
+use crate::Loopback;
+use crate::shm::Shm;
+
+/// Reaches this process by loopback, the members of its segment by shared
+/// memory, and everyone else by the network `N`.
+///
+/// Methods panic on a peer that none of them reaches.
+pub struct Mixed<N> {
+    me: Peer,
+    loopback: Loopback,
+    shm: Option<Shm>,
+    network: Option<N>,
+}
+
+/// The network of a [`Mixed`] that has none.
+pub type NoNetwork = Loopback;
+
+const UNREACHABLE: &str = "a transport that reaches the peer";
+
+impl<N> Mixed<N> {
+    /// The transport of the process `me`.
+    pub fn new(me: Peer, shm: Option<Shm>, network: Option<N>) -> Self {
+        Self {
+            me,
+            loopback: Loopback::default(),
+            shm,
+            network,
+        }
+    }
+
+    /// The shared-memory part.
+    pub fn shm(&self) -> Option<&Shm> {
+        self.shm.as_ref()
+    }
+
+    /// The network part.
+    pub fn network(&self) -> Option<&N> {
+        self.network.as_ref()
+    }
+}
+
+impl<N: Transport> Mixed<N> {
+    /// Out of line, so that the shared-memory path stays small enough to inline.
+    #[inline(never)]
+    fn try_send_elsewhere(
+        &mut self,
+        to: Peer,
+        header: Header,
+        unsent: Range<usize>,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Option<usize> {
+        if to == self.me {
+            return self.loopback.try_send(to, header, unsent, fill);
+        }
+        self.network
+            .as_mut()
+            .expect(UNREACHABLE)
+            .try_send(to, header, unsent, fill)
+    }
+
+    #[inline(never)]
+    fn poll_elsewhere(&mut self, sink: &mut impl Sink) {
+        self.loopback.poll(sink);
+        if let Some(network) = &mut self.network {
+            network.poll(sink);
+        }
+    }
+}
+
+impl<N: Transport> Transport for Mixed<N> {
+    fn tuning(&self, peer: Peer) -> Tuning {
+        match &self.shm {
+            Some(shm) if shm.reaches(peer) => shm.tuning(peer),
+            _ if peer == self.me => self.loopback.tuning(peer),
+            _ => self.network.as_ref().expect(UNREACHABLE).tuning(peer),
+        }
+    }
+
+    #[inline(always)]
+    fn try_send(
+        &mut self,
+        to: Peer,
+        header: Header,
+        unsent: Range<usize>,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Option<usize> {
+        match &mut self.shm {
+            Some(shm) if shm.reaches(to) => shm.try_send(to, header, unsent, fill),
+            _ => self.try_send_elsewhere(to, header, unsent, fill),
+        }
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, sink: &mut impl Sink) {
+        if self.network.is_some() || !self.loopback.is_empty() {
+            self.poll_elsewhere(sink);
+        }
+        if let Some(shm) = &mut self.shm {
+            shm.poll(sink);
+        }
+    }
+
+    fn arm(&mut self) -> bool {
+        self.loopback.arm()
+            && self.network.as_mut().is_none_or(N::arm)
+            && self.shm.as_mut().is_none_or(Shm::arm)
+    }
+
+    fn disarm(&mut self) {
+        self.network.iter_mut().for_each(N::disarm);
+        self.shm.iter_mut().for_each(Shm::disarm);
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        let network = self.network.iter().flat_map(N::descriptors);
+        network
+            .chain(self.shm.iter().flat_map(Shm::descriptors))
+            .collect()
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.network.as_ref()?.deadline()
+    }
+
+    fn poll_close(&mut self) -> Poll<()> {
+        self.network.as_mut().map_or(Poll::Ready(()), N::poll_close)
+    }
+
+    fn remote_memory(&mut self, peer: Peer) -> Option<&mut dyn RemoteMemory> {
+        if self.shm.as_ref().is_some_and(|shm| shm.reaches(peer)) {
+            self.shm.as_mut()?.remote_memory(peer)
+        } else {
+            self.network
+                .as_mut()
+                .filter(|_| peer != self.me)?
+                .remote_memory(peer)
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Frames and one-sided access over RDMA.

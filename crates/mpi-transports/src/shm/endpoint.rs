@@ -1,0 +1,77 @@
+//! How the processes of a host come to share a segment.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use bytemuck::{Pod, Zeroable};
+use eager_rndv::Peer;
+
+use super::Shm;
+use super::doorbell::{Doorbell, Name};
+use super::segment::Segment;
+use super::sync::Fences;
+
+/// A process that is about to join a segment.
+pub struct Endpoint {
+    doorbell: Doorbell,
+    fences: Fences,
+}
+
+/// What the other members need to know of an [`Endpoint`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Address {
+    pub(super) doorbell: Name,
+    has_membarrier: u8,
+}
+
+impl Endpoint {
+    /// Opens an endpoint. That is quickest while the process has one thread.
+    pub fn open() -> io::Result<Self> {
+        Ok(Self {
+            doorbell: Doorbell::open()?,
+            fences: Fences::register(),
+        })
+    }
+
+    /// Its address.
+    pub fn address(&self) -> Address {
+        let has_membarrier = (self.fences == Fences::Asymmetric).into();
+        Address {
+            doorbell: self.doorbell.name,
+            has_membarrier,
+        }
+    }
+
+    /// Joins the segment of `members`, which include this endpoint and are the
+    /// same, in the same order, for all of them. It waits for the first member only.
+    pub fn join(self, members: &[(Peer, Address)]) -> io::Result<Shm> {
+        let me = members
+            .iter()
+            .position(|(_, address)| *address == self.address());
+        let me = me.ok_or_else(|| io::Error::other("the endpoint is not among the members"))?;
+        let file = if me == 0 {
+            let file = Segment::create(members.len())?;
+            for (_, address) in &members[1..] {
+                self.doorbell.give(file.as_fd(), &address.doorbell)?;
+            }
+            file
+        } else {
+            self.doorbell.take(&members[0].1.doorbell)?.into()
+        };
+        let fences = match members
+            .iter()
+            .all(|(_, address)| address.has_membarrier != 0)
+        {
+            true => Fences::Asymmetric,
+            false => Fences::Symmetric,
+        };
+        Ok(Shm::new(
+            Segment::map(file, members.len())?,
+            self.doorbell,
+            fences,
+            members,
+            me,
+        ))
+    }
+}

@@ -1,0 +1,336 @@
+//! Frames between the processes of one host, through shared memory.
+
+mod doorbell;
+mod endpoint;
+mod mapping;
+mod memory;
+mod ring;
+mod segment;
+mod sync;
+mod wake;
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use eager_rndv::{Flow, GRAIN, Header, Peer, RemoteMemory, Rendezvous, Sink, Transport, Tuning};
+
+use self::doorbell::{Doorbell, Name};
+pub use self::endpoint::{Address, Endpoint};
+use self::memory::Heap;
+use self::ring::{Consumer, Producer};
+use self::segment::{Mailbox, Segment};
+use self::sync::Fences;
+use self::wake::{News, SleepFlag};
+
+/// Past this, the round trip of a rendezvous is lost in the time of the copy.
+const EAGER_LIMIT: usize = 256 << 10;
+
+/// The most frames to take from one ring in one poll, so that none hogs it.
+const BATCH: usize = 256;
+
+/// The size of the pieces of a payload of `len` bytes. The receiver copies one
+/// while the sender fills the next, but each costs a slot's trip between cores.
+#[inline(always)]
+fn piece_size(len: usize) -> usize {
+    (len / 8).clamp(2 << 10, 32 << 10).next_multiple_of(GRAIN)
+}
+
+/// The shared-memory transport. [`Endpoint::join`] makes one.
+pub struct Shm {
+    // The `'static` references point into `segment`, and never leave this struct.
+    /// By peer, from `first_peer` on.
+    outgoing: Vec<Option<Outgoing>>,
+    first_peer: u32,
+    /// The rings that have been opened to us.
+    incoming: Vec<Incoming>,
+    /// Where the next poll starts, so that pausing starves no ring.
+    turn: usize,
+    mailbox: Mailbox<'static>,
+    fences: Fences,
+    doorbell: Doorbell,
+    members: Vec<(Peer, Address)>,
+    me: usize,
+    /// Peers whose rings could not be reserved, to be told to the next poll.
+    failures: Vec<(Peer, io::Error)>,
+    heap: Heap,
+    counters: Counters,
+    segment: Arc<Segment>,
+}
+
+// SAFETY: it is the one producer or consumer of each of its rings on whichever thread it is.
+unsafe impl Send for Shm {}
+
+/// What a shared-memory transport has done so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    /// Frames sent.
+    pub frames: u64,
+    /// Payload bytes in them.
+    pub bytes: u64,
+    /// Times that it prepared to sleep.
+    pub sleeps: u64,
+}
+
+struct Outgoing {
+    producer: Producer<'static>,
+    state: RingState,
+    member: usize,
+    neighbour: Neighbour,
+}
+
+#[derive(PartialEq)]
+enum RingState {
+    Unopened,
+    Open,
+    Failed,
+}
+
+struct Incoming {
+    consumer: Consumer<'static>,
+    peer: Peer,
+    neighbour: Neighbour,
+}
+
+/// How to wake another member.
+struct Neighbour {
+    sleep: &'static SleepFlag,
+    doorbell: Name,
+}
+
+impl Neighbour {
+    #[inline(always)]
+    fn tell(&self, news: News, fences: Fences, doorbell: &Doorbell) {
+        if self.sleep.must_wake(news, fences) {
+            doorbell.ring(&self.doorbell);
+        }
+    }
+}
+
+/// # Safety
+/// What is borrowed from the result must be dropped no later than `segment`.
+unsafe fn unbound(segment: &Arc<Segment>) -> &'static Segment {
+    // SAFETY: the caller keeps the segment alive.
+    unsafe { &*Arc::as_ptr(segment) }
+}
+
+impl Shm {
+    fn new(
+        segment: Segment,
+        doorbell: Doorbell,
+        fences: Fences,
+        members: &[(Peer, Address)],
+        me: usize,
+    ) -> Self {
+        let segment = Arc::new(segment);
+        // SAFETY: all that is borrowed goes into the struct that holds the segment.
+        let shared = unsafe { unbound(&segment) };
+        let first_peer = members.iter().map(|(peer, _)| peer.0).min().unwrap_or(0);
+        let mut outgoing = Vec::new();
+        for (member, (peer, address)) in members.iter().enumerate().filter(|&(m, _)| m != me) {
+            let index = (peer.0 - first_peer) as usize;
+            outgoing.resize_with(outgoing.len().max(index + 1), || None);
+            outgoing[index] = Some(Outgoing {
+                // SAFETY: only the member `me` produces into the rings from `me`.
+                producer: unsafe { Producer::new(shared.ring(me, member)) },
+                state: RingState::Unopened,
+                member,
+                neighbour: Neighbour {
+                    sleep: shared.mailbox(member).sleep,
+                    doorbell: address.doorbell,
+                },
+            });
+        }
+        Self {
+            outgoing,
+            first_peer,
+            incoming: Vec::new(),
+            turn: 0,
+            mailbox: shared.mailbox(me),
+            fences,
+            doorbell,
+            members: members.to_vec(),
+            me,
+            failures: Vec::new(),
+            heap: Heap::new(segment.clone()),
+            counters: Counters::default(),
+            segment,
+        }
+    }
+
+    /// Whether `peer` is another member of the segment.
+    #[inline(always)]
+    pub fn reaches(&self, peer: Peer) -> bool {
+        self.outgoing
+            .get(self.index(peer))
+            .is_some_and(Option::is_some)
+    }
+
+    /// What it has done so far.
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+
+    #[inline(always)]
+    fn index(&self, peer: Peer) -> usize {
+        peer.0.wrapping_sub(self.first_peer) as usize
+    }
+
+    #[inline(always)]
+    fn outgoing(outgoing: &mut [Option<Outgoing>], index: usize) -> &mut Outgoing {
+        outgoing[index]
+            .as_mut()
+            .expect("the peer is another member of the segment")
+    }
+
+    /// Reserves the ring to `peer`, and has it poll that ring from now on.
+    #[cold]
+    fn open(&mut self, peer: Peer) -> bool {
+        let index = self.index(peer);
+        let outgoing = Self::outgoing(&mut self.outgoing, index);
+        if outgoing.state == RingState::Unopened {
+            match self.segment.reserve_ring(self.me, outgoing.member) {
+                Ok(()) => {
+                    self.segment.mailbox(outgoing.member).introduce(self.me);
+                    outgoing.state = RingState::Open;
+                }
+                Err(error) => {
+                    let cause = format!("cannot reserve shared memory for messages to it: {error}");
+                    self.failures
+                        .push((peer, io::Error::new(error.kind(), cause)));
+                    outgoing.state = RingState::Failed;
+                }
+            }
+        }
+        outgoing.state == RingState::Open
+    }
+
+    #[inline(always)]
+    fn has_rare_news(&self) -> bool {
+        self.mailbox.sender(self.incoming.len()).is_some()
+            || !self.heap.completions.is_empty()
+            || !self.failures.is_empty()
+    }
+
+    #[cold]
+    fn poll_rare_news(&mut self, sink: &mut impl Sink) {
+        // SAFETY: all that is borrowed goes into `self`.
+        let shared = unsafe { unbound(&self.segment) };
+        while let Some(member) = self.mailbox.sender(self.incoming.len()) {
+            let (peer, address) = self.members[member];
+            self.incoming.push(Incoming {
+                // SAFETY: a member introduces itself once, and only we read our mailbox.
+                consumer: unsafe { Consumer::new(shared.ring(member, self.me)) },
+                peer,
+                neighbour: Neighbour {
+                    sleep: shared.mailbox(member).sleep,
+                    doorbell: address.doorbell,
+                },
+            });
+        }
+        for (token, result) in self.heap.completions.drain(..) {
+            sink.completed(token, result);
+        }
+        for (peer, error) in self.failures.drain(..) {
+            sink.failed(peer, Arc::new(error));
+        }
+    }
+}
+
+impl Transport for Shm {
+    fn tuning(&self, _: Peer) -> Tuning {
+        // Even where cross-memory attach is allowed, two overlapped copies beat it.
+        Tuning {
+            eager_limit: EAGER_LIMIT,
+            rendezvous: Rendezvous::Copy,
+        }
+    }
+
+    #[inline(always)]
+    fn try_send(
+        &mut self,
+        to: Peer,
+        header: Header,
+        unsent: Range<usize>,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Option<usize> {
+        let index = self.index(to);
+        if Self::outgoing(&mut self.outgoing, index).state != RingState::Open && !self.open(to) {
+            return None;
+        }
+        let outgoing = Self::outgoing(&mut self.outgoing, index);
+        let len =
+            outgoing
+                .producer
+                .try_push(header, unsent.len().min(piece_size(unsent.end)), fill)?;
+        outgoing
+            .neighbour
+            .tell(News::Frame, self.fences, &self.doorbell);
+        self.counters.frames += 1;
+        self.counters.bytes += len as u64;
+        Some(len)
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, sink: &mut impl Sink) {
+        if self.has_rare_news() {
+            self.poll_rare_news(sink);
+        }
+        let rings = self.incoming.len();
+        for _ in 0..rings {
+            let Incoming {
+                consumer,
+                peer,
+                neighbour,
+            } = &mut self.incoming[self.turn];
+            self.turn = if self.turn + 1 == rings {
+                0
+            } else {
+                self.turn + 1
+            };
+            for _ in 0..BATCH {
+                let Some(flow) = consumer.try_pop(|header, bytes| sink.frame(*peer, header, bytes))
+                else {
+                    break;
+                };
+                if consumer.report() {
+                    neighbour.tell(News::Room, self.fences, &self.doorbell);
+                }
+                if flow == Flow::Pause {
+                    return;
+                }
+            }
+        }
+    }
+
+    fn arm(&mut self) -> bool {
+        self.counters.sleeps += 1;
+        let wants_room = self
+            .outgoing
+            .iter()
+            .flatten()
+            .any(|ring| ring.producer.wants_room());
+        self.mailbox.sleep.raise(wants_room, self.fences)
+            && !self.has_rare_news()
+            && !self.incoming.iter().any(|ring| ring.consumer.has_frame())
+            && !self
+                .outgoing
+                .iter_mut()
+                .flatten()
+                .any(|ring| ring.producer.gained_room())
+    }
+
+    fn disarm(&mut self) {
+        self.mailbox.sleep.lower();
+        self.doorbell.silence();
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.doorbell.as_fd()]
+    }
+
+    fn remote_memory(&mut self, _: Peer) -> Option<&mut dyn RemoteMemory> {
+        Some(&mut self.heap)
+    }
+}

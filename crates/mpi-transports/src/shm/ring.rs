@@ -1,0 +1,241 @@
+//! A single-producer, single-consumer ring of frames.
+//!
+//! Each frame takes one slot, a cache line that holds its header, its ready
+//! stamp and a short payload. A longer payload takes the next lines of the data
+//! area. Stamps count frames, so nothing is ever cleared, and a payload can never
+//! be mistaken for a stamp. The consumer reports what it has freed only now and
+//! then, and the producer looks only when it runs out.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use bytemuck::{Pod, Zeroable};
+use eager_rndv::{GRAIN, Header};
+
+use super::sync::{AtomicU32, AtomicU64, Plain};
+
+const INLINE: usize = 32;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub(super) struct Line([u8; GRAIN]);
+
+#[repr(C, align(64))]
+pub(super) struct Slot {
+    pub(super) content: [Plain<Content>; 1],
+    /// One more than the number of the frame in the slot.
+    pub(super) stamp: AtomicU32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed(4))]
+pub(super) struct Content {
+    inline: [u8; INLINE],
+    header: Header,
+    len: u32,
+}
+
+/// A ring's memory, which starts zeroed. Both lengths are powers of two, from 4 up.
+#[derive(Clone, Copy)]
+pub(super) struct Ring<'a> {
+    pub(super) slots: &'a [Slot],
+    pub(super) lines: &'a [Plain<Line>],
+    /// The consumer's latest reported [`Position`].
+    pub(super) freed: &'a AtomicU64,
+}
+
+/// Wrapping counts of what has gone through a ring.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Position {
+    slots: u32,
+    lines: u32,
+}
+
+impl Position {
+    fn to_bits(self) -> u64 {
+        u64::from(self.slots) << 32 | u64::from(self.lines)
+    }
+
+    fn from_bits(bits: u64) -> Self {
+        Self {
+            slots: (bits >> 32) as u32,
+            lines: bits as u32,
+        }
+    }
+
+    /// The slots and lines between `earlier` and this.
+    #[inline(always)]
+    fn since(self, earlier: Self) -> (usize, usize) {
+        let (slots, lines) = (
+            self.slots.wrapping_sub(earlier.slots),
+            self.lines.wrapping_sub(earlier.lines),
+        );
+        (slots as usize, lines as usize)
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, lines: usize) {
+        self.slots = self.slots.wrapping_add(1);
+        self.lines = self.lines.wrapping_add(lines as u32);
+    }
+}
+
+impl<'a> Ring<'a> {
+    #[inline(always)]
+    fn slot(&self, at: Position) -> &'a Slot {
+        &self.slots[at.slots as usize & (self.slots.len() - 1)]
+    }
+
+    /// The data area from `at` to its end.
+    #[inline(always)]
+    fn lines(&self, at: Position) -> &'a [Plain<Line>] {
+        &self.lines[at.lines as usize & (self.lines.len() - 1)..]
+    }
+}
+
+pub(super) struct Producer<'a> {
+    ring: Ring<'a>,
+    next: Position,
+    freed: Position,
+    /// Whether a frame was refused since `freed` last moved.
+    refused: bool,
+}
+
+impl<'a> Producer<'a> {
+    /// # Safety
+    /// `ring` must never have another producer.
+    pub(super) unsafe fn new(ring: Ring<'a>) -> Self {
+        Self {
+            ring,
+            next: Position::default(),
+            freed: Position::default(),
+            refused: false,
+        }
+    }
+
+    /// Pushes a frame with `len` bytes of payload, or fewer whole lines where
+    /// the data area ends or a quarter of it is filled. Returns how many.
+    #[inline(always)]
+    pub(super) fn try_push(
+        &mut self,
+        header: Header,
+        mut len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Option<usize> {
+        let mut lines = &self.ring.lines[..0];
+        if len > INLINE {
+            lines = self.ring.lines(self.next);
+            len = len.min(lines.len().min(self.ring.lines.len() / 4) * GRAIN);
+            lines = &lines[..len.div_ceil(GRAIN)];
+        }
+        if !self.has_room(lines.len()) && !self.find_room(lines.len()) {
+            return None;
+        }
+        let slot = self.ring.slot(self.next);
+        let label = |content: &mut Content| (content.header, content.len) = (header, len as u32);
+        // SAFETY: the consumer has freed the slot and the lines, and will not
+        // look at them again before the stamp below.
+        unsafe {
+            if len > INLINE {
+                // The slot last, as the consumer is spinning on it.
+                Plain::write(lines, |lines| {
+                    fill(&mut bytemuck::cast_slice_mut(lines)[..len])
+                });
+                Plain::write(&slot.content, |content| label(&mut content[0]));
+            } else {
+                Plain::write(&slot.content, |content| {
+                    fill(&mut content[0].inline[..len]);
+                    label(&mut content[0]);
+                });
+            }
+        }
+        self.next.advance(lines.len());
+        slot.stamp.store(self.next.slots, Release);
+        Some(len)
+    }
+
+    #[inline(always)]
+    fn has_room(&self, lines: usize) -> bool {
+        let used = self.next.since(self.freed);
+        used.0 < self.ring.slots.len() && used.1 + lines <= self.ring.lines.len()
+    }
+
+    #[inline(never)]
+    fn find_room(&mut self, lines: usize) -> bool {
+        self.freed = Position::from_bits(self.ring.freed.load(Acquire));
+        self.refused = !self.has_room(lines);
+        !self.refused
+    }
+
+    pub(super) fn wants_room(&self) -> bool {
+        self.refused
+    }
+
+    /// Whether a refused frame is now worth another try. Says so once.
+    pub(super) fn gained_room(&mut self) -> bool {
+        let gained = self.refused && self.ring.freed.load(Acquire) != self.freed.to_bits();
+        self.refused &= !gained;
+        gained
+    }
+}
+
+pub(super) struct Consumer<'a> {
+    ring: Ring<'a>,
+    next: Position,
+    reported: Position,
+}
+
+impl<'a> Consumer<'a> {
+    /// # Safety
+    /// `ring` must never have another consumer.
+    pub(super) unsafe fn new(ring: Ring<'a>) -> Self {
+        Self {
+            ring,
+            next: Position::default(),
+            reported: Position::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn has_frame(&self) -> bool {
+        self.ring.slot(self.next).stamp.load(Acquire) == self.next.slots.wrapping_add(1)
+    }
+
+    /// Lends the next frame to `take`, if there is one.
+    #[inline(always)]
+    pub(super) fn try_pop<R>(&mut self, take: impl FnOnce(Header, &[u8]) -> R) -> Option<R> {
+        if !self.has_frame() {
+            return None;
+        }
+        let (slot, lines) = (self.ring.slot(self.next), self.ring.lines(self.next));
+        let consume = |[content]: &[Content; 1]| {
+            let len = content.len as usize;
+            let lines = &lines[..if len > INLINE { len.div_ceil(GRAIN) } else { 0 }];
+            self.next.advance(lines.len());
+            let lend = |lines: &[Line]| {
+                let bytes = if len > INLINE {
+                    bytemuck::cast_slice(lines)
+                } else {
+                    &content.inline[..]
+                };
+                take(content.header, &bytes[..len])
+            };
+            // SAFETY: the stamp published these lines, and they are not reported as freed yet.
+            unsafe { Plain::read(lines, lend) }
+        };
+        // SAFETY: likewise for the slot.
+        Some(unsafe { Plain::read(&slot.content, |one| consume(one.try_into().expect("one"))) })
+    }
+
+    /// Tells the producer what is free if that is worth a cache line's trip, and
+    /// says whether it did. What it holds back is too little to starve a frame.
+    #[inline(always)]
+    pub(super) fn report(&mut self) -> bool {
+        let (slots, lines) = self.next.since(self.reported);
+        let due = slots >= self.ring.slots.len() / 4 || lines > self.ring.lines.len() / 8;
+        if due {
+            self.reported = self.next;
+            self.ring.freed.store(self.next.to_bits(), Release);
+        }
+        due
+    }
+}

@@ -1,0 +1,115 @@
+//! Waiting: spin while an answer is likely soon, then give the core away.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use eager_rndv::Transport;
+use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
+use rustix::io::Errno;
+
+/// Fruitless polls before the first yield: some tens of microseconds.
+const SPINS: u32 = 4096;
+
+/// How long to yield before sleeping. Well above the time that a sleeper takes
+/// to wake, or two peers would send each other to sleep in turn.
+const YIELDING: Duration = Duration::from_millis(2);
+
+/// Paces one wait. Make a new one whenever a poll bears fruit.
+#[derive(Debug)]
+pub struct Backoff {
+    spins_left: u32,
+    yielding_since: Option<Instant>,
+}
+
+impl Backoff {
+    /// A `crowded` process does not spin, since the peer that it waits for may
+    /// need its core. See [`Placement::is_crowded`](crate::Placement::is_crowded).
+    #[inline]
+    pub fn new(crowded: bool) -> Self {
+        Self {
+            spins_left: if crowded { 0 } else { SPINS },
+            yielding_since: None,
+        }
+    }
+
+    /// Pauses after a fruitless poll. Returns `false` once it is time to sleep.
+    #[inline]
+    pub fn snooze(&mut self) -> bool {
+        if self.spins_left == 0 {
+            return self.give_way();
+        }
+        self.spins_left -= 1;
+        true
+    }
+
+    #[inline(never)]
+    fn give_way(&mut self) -> bool {
+        std::thread::yield_now();
+        self.yielding_since
+            .get_or_insert_with(Instant::now)
+            .elapsed()
+            < YIELDING
+    }
+}
+
+/// One `epoll` over a transport's descriptors. It borrows nothing, so a thread
+/// can sleep in it while others use the transport.
+#[derive(Debug)]
+pub struct Sleeper {
+    epoll: OwnedFd,
+    alarm: OwnedFd,
+}
+
+impl Sleeper {
+    /// A sleeper for `transport`.
+    pub fn new(transport: &impl Transport) -> io::Result<Self> {
+        let sleeper = Self {
+            epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            alarm: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+        };
+        sleeper.watch(&sleeper.alarm)?;
+        transport
+            .descriptors()
+            .into_iter()
+            .try_for_each(|fd| sleeper.watch(fd))?;
+        Ok(sleeper)
+    }
+
+    /// Also ends sleep whenever `fd` is readable.
+    pub fn watch(&self, fd: impl AsFd) -> io::Result<()> {
+        Ok(epoll::add(
+            &self.epoll,
+            fd,
+            epoll::EventData::new_u64(0),
+            epoll::EventFlags::IN,
+        )?)
+    }
+
+    /// Sleeps until there is a reason to poll: call it between the transport's
+    /// `arm` and `disarm`, with its `deadline`. It may return early.
+    pub fn sleep(&self, deadline: Option<Instant>) {
+        // Whole milliseconds that fit an `int` need no `epoll_pwait2`.
+        let timeout = deadline.map(|deadline| {
+            let millis = deadline
+                .saturating_duration_since(Instant::now())
+                .as_micros()
+                .div_ceil(1000);
+            Timespec::try_from(Duration::from_millis(millis.min(60_000) as u64))
+                .expect("a minute fits")
+        });
+        match epoll::wait(&self.epoll, &mut [MaybeUninit::uninit()], timeout.as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => panic!("epoll_wait on our own descriptor failed: {error}"),
+        }
+        // Fails only if the alarm has not rung.
+        let _ = rustix::io::read(&self.alarm, &mut [0; 8]);
+    }
+
+    /// Ends the current sleep, or else the next, from another thread.
+    pub fn wake(&self) {
+        // Fails only if the alarm is ringing already.
+        let _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
+    }
+}
