@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::signature::Signature;
-use crate::{Element, Operation, Rank, Stray};
+use crate::{Buffer, Element, Operation, Rank, Stray};
 
 /// Why a collective failed.
 #[derive(Debug, thiserror::Error)]
@@ -49,6 +49,8 @@ pub enum InvalidCall {
         operation: Operation,
         element: Element,
     },
+    #[error("the collective reaches outside the {len} bytes of its {buffer:?} buffer")]
+    OutOfBounds { buffer: Buffer, len: usize },
     #[error("the data is larger than the address space")]
     TooLarge,
     #[error("cannot allocate {bytes} bytes of scratch memory")]

@@ -55,6 +55,7 @@ pub(crate) struct Plan<S, R> {
     pub(crate) scratch: Scratch,
     in_flight: Vec<Request<S, R>>,
     next_step: usize,
+    pub(crate) abandoned: bool,
     sequence: u32,
     /// The address of each [`Buffer`](crate::Buffer).
     bases: [*mut u8; 3],
@@ -75,6 +76,7 @@ impl<S, R> Plan<S, R> {
             scratch: Scratch::default(),
             in_flight: Vec::new(),
             next_step: 0,
+            abandoned: false,
             sequence: 0,
             bases: [ptr::null_mut(); 3],
             function: None,
@@ -139,6 +141,7 @@ impl<S: Copy, R: Copy> Execution<S, R> {
             plan.scratch.0.as_mut_ptr().cast(),
         ];
         plan.next_step = 0;
+        plan.abandoned = false;
         plan.sequence = sequence;
         plan.function = function;
         Self(plan)
@@ -313,7 +316,7 @@ impl<S: Copy, R: Copy> Execution<S, R> {
         // A message may be early, even for the next run of a persistent collective, but it must be
         // one that this schedule receives.
         let mut senders = vec![false; plan.group.size() as usize];
-        for (from, _) in plan.schedule.steps().iter().filter_map(Step::expected) {
+        for from in plan.schedule.steps().iter().filter_map(Step::sender) {
             senders[from.index()] = true;
         }
         for (peer, is_sender) in (0..).map(Rank).zip(senders) {
@@ -336,6 +339,7 @@ impl<S: Copy, R: Copy> Execution<S, R> {
             }
         }
         self.0.next_step = self.0.schedule.steps().len();
+        self.0.abandoned = true;
     }
 
     /// Makes the execution ready to run again on the same buffers. It keeps its sequence number,

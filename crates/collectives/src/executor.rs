@@ -3,7 +3,8 @@
 use std::mem;
 
 use crate::execution::{Execution, Plan, Scratch};
-use crate::{Buffers, Collective, CostModel, Group, InvalidCall, LogGp, Reduction};
+use crate::reduction::Function;
+use crate::{Buffers, Collective, CostModel, Group, InvalidCall, LogGp};
 
 const SLOTS: usize = 64;
 /// Scratch memory up to this size stays with its schedule; one larger buffer is shared by all.
@@ -106,10 +107,23 @@ impl<S: Copy, R: Copy> Executor<S, R> {
         collective: &Collective<'_>,
         buffers: Buffers,
     ) -> Result<Execution<S, R>, InvalidCall> {
+        let plan = self.plan(group, collective, buffers.in_place)?;
+        // SAFETY: the caller's promises.
+        Ok(unsafe { self.launch(plan, group, collective, buffers) })
+    }
+
+    /// The first half of [`Self::start`], which leaves the group unchanged.
+    #[inline(always)]
+    pub(crate) fn plan(
+        &mut self,
+        group: &Group,
+        collective: &Collective<'_>,
+        in_place: bool,
+    ) -> Result<Box<Plan<S, R>>, InvalidCall> {
         let (summary, reduction) = collective.summary();
         let key = Key([
             summary.kind as u64
-                | u64::from(buffers.in_place) << 8
+                | u64::from(in_place) << 8
                 | u64::from(reduction.is_some_and(|reduction| reduction.may_reorder())) << 9
                 | u64::from(summary.reduction) << 16
                 | u64::from(summary.root.0) << 32,
@@ -121,23 +135,30 @@ impl<S: Copy, R: Copy> Executor<S, R> {
         let slot = key.slot();
         let mut plan = match self.slots[slot].take() {
             Some(plan) if plan.key.matches(&key) && !summary.kind.has_lists() => plan,
-            other => self.build(other, key, group, collective, buffers.in_place)?,
+            other => self.build(other, key, group, collective, in_place)?,
         };
         if plan.scratch.len() < plan.schedule.scratch_len() {
             self.provide_scratch(&mut plan)?;
         }
+        Ok(plan)
+    }
+
+    /// The second half of [`Self::start`], under the same promises.
+    #[inline(always)]
+    pub(crate) unsafe fn launch(
+        &mut self,
+        plan: Box<Plan<S, R>>,
+        group: &mut Group,
+        collective: &Collective<'_>,
+        buffers: Buffers,
+    ) -> Execution<S, R> {
         self.counters.started += 1;
+        let function = collective.summary().1.map(|reduction| reduction.function());
         // SAFETY: only the lifetime changes, and the caller keeps a user's function alive.
-        let reduction = unsafe {
-            mem::transmute::<Option<Reduction<'_>>, Option<Reduction<'static>>>(reduction)
-        };
+        let function =
+            unsafe { mem::transmute::<Option<Function<'_>>, Option<Function<'static>>>(function) };
         let sequence = group.begin(plan.schedule.signature);
-        Ok(Execution::new(
-            plan,
-            sequence,
-            buffers,
-            reduction.map(|reduction| reduction.function()),
-        ))
+        Execution::new(plan, sequence, buffers, function)
     }
 
     /// Takes back an execution that was started on `group`, to reuse its schedule and memory.
@@ -147,7 +168,10 @@ impl<S: Copy, R: Copy> Executor<S, R> {
     #[inline(always)]
     pub fn finish(&mut self, group: &mut Group, execution: Execution<S, R>) {
         let mut plan = execution.into_plan();
-        group.end();
+        // Messages may be left over from an abandoned collective although their senders agreed.
+        if !plan.abandoned {
+            group.end();
+        }
         if plan.scratch.len() > SMALL_SCRATCH {
             self.reclaim_scratch(&mut plan);
         }

@@ -87,7 +87,7 @@ pub struct Group {
     rank: Rank,
     hosts: Hosts,
     started: u64,
-    unfinished: u32,
+    unfinished: u64,
     /// Every collective numbered below this has finished.
     settled: u64,
     recent: [Signature; REMEMBERED],

@@ -3,11 +3,13 @@
 mod algorithms;
 mod builder;
 mod collective;
+mod communicator;
 mod cost;
 mod error;
 mod execution;
 mod executor;
 mod group;
+mod mailbox;
 mod network;
 mod reduction;
 mod region;
@@ -17,11 +19,13 @@ mod tree;
 
 pub use algorithms::{Algorithm, Family};
 pub use collective::{Buffers, Collective, Edge, Span};
+pub use communicator::Communicator;
 pub use cost::{Candidate, CostModel, Link, LogGp, Work};
 pub use error::{Error, InvalidCall, Mismatch};
 pub use execution::Execution;
 pub use executor::{Counters, Executor};
 pub use group::{Group, Hosts, Rank};
+pub use mailbox::{Label, Letter, Mailbox};
 pub use network::{Envelope, Landing, Network, Stray};
 pub use reduction::{Element, Operation, Reducible, Reduction, UserFunction};
 pub use region::{Buffer, Region};

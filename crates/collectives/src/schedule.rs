@@ -38,14 +38,24 @@ pub enum Step {
 }
 
 impl Step {
-    /// The sender and length of the message that this step receives.
-    #[inline]
-    pub(crate) fn expected(&self) -> Option<(Rank, usize)> {
+    /// The rank that this step receives from.
+    pub(crate) fn sender(&self) -> Option<Rank> {
         match *self {
-            Self::Receive { from, out } | Self::ReceiveReduce { from, out, .. } => {
-                Some((from, out.len))
-            }
+            Self::Receive { from, .. } | Self::ReceiveReduce { from, .. } => Some(from),
             _ => None,
+        }
+    }
+
+    /// The memory that this step touches, perhaps with repeats.
+    pub(crate) fn regions(&self) -> [Region; 3] {
+        match *self {
+            Self::Send { data: region, .. } | Self::Receive { out: region, .. } => [region; 3],
+            Self::ReceiveReduce {
+                local: data, out, ..
+            }
+            | Self::Copy { data, out } => [data, out, out],
+            Self::Reduce { left, right, out } => [left, right, out],
+            Self::Wait => [Region::EMPTY; 3],
         }
     }
 }
@@ -238,7 +248,10 @@ impl Call<'_> {
         blocks: Blocks<'_>,
         total: usize,
     ) -> Result<Algorithm, InvalidCall> {
-        let input = self.own_block(self.input(len), blocks)?;
+        let input = self.own_block(self.input(len), blocks);
+        if self.builder.me() == self.root {
+            neighbors::check_own_block(input.len, blocks.len(self.root))?;
+        }
         let job = Job {
             root: self.root,
             output_blocks: blocks,
@@ -260,7 +273,10 @@ impl Call<'_> {
         blocks: Blocks<'_>,
         total: usize,
     ) -> Result<Algorithm, InvalidCall> {
-        let output = self.own_block(output(len), blocks)?;
+        let output = self.own_block(output(len), blocks);
+        if self.builder.me() == self.root {
+            neighbors::check_own_block(blocks.len(self.root), output.len)?;
+        }
         let job = Job {
             root: self.root,
             input_blocks: blocks,
@@ -270,15 +286,12 @@ impl Call<'_> {
     }
 
     /// This rank's block in a gather or scatter: `separate`, unless the root works in place.
-    fn own_block(&self, separate: Region, blocks: Blocks<'_>) -> Result<Region, InvalidCall> {
-        if self.builder.me() != self.root {
-            return Ok(separate);
+    fn own_block(&self, separate: Region, blocks: Blocks<'_>) -> Region {
+        if self.in_place && self.builder.me() == self.root {
+            blocks.get(output(0), self.root)
+        } else {
+            separate
         }
-        let among_all = blocks.get(output(0), self.root);
-        if self.in_place {
-            return Ok(among_all);
-        }
-        neighbors::check_own_block(separate.len, among_all.len).map(|()| separate)
     }
 
     fn allgather(&mut self, family: Family, blocks: Blocks<'_>, total: usize) -> Algorithm {

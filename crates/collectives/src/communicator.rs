@@ -1,0 +1,169 @@
+//! Blocking collectives on slices, with no `unsafe` on either side.
+
+use std::convert::Infallible;
+use std::task::Poll;
+
+use bytemuck::Pod;
+
+use crate::mailbox::{Posted, Sorter};
+use crate::{
+    Buffer, Buffers, Collective, CostModel, Error, Execution, Executor, Group, InvalidCall, LogGp,
+    Mailbox, Operation, Rank, Reducible, Reduction, Schedule, Step,
+};
+
+/// One rank of a group whose messages go through a [`Mailbox`].
+///
+/// After an error other than [`Error::Invalid`], the ranks are no longer in step.
+pub struct Communicator<M> {
+    group: Group,
+    executor: Executor<Infallible, Posted>,
+    network: Sorter<M>,
+}
+
+impl<M: Mailbox> Communicator<M> {
+    /// A communicator with the default cost model.
+    pub fn new(group: Group, mailbox: M) -> Self {
+        Self::with_model(group, mailbox, LogGp::default())
+    }
+
+    /// A communicator that chooses algorithms by `model`, which all ranks must share.
+    pub fn with_model(group: Group, mailbox: M, model: impl CostModel + 'static) -> Self {
+        Self {
+            group,
+            executor: Executor::new(model),
+            network: Sorter::new(mailbox),
+        }
+    }
+
+    /// This rank and its group.
+    pub fn group(&self) -> &Group {
+        &self.group
+    }
+
+    /// Returns once every rank has called it.
+    pub fn barrier(&mut self) -> Result<(), Error<M::Error>> {
+        self.run::<u8>(&Collective::Barrier, &[], &mut [])
+    }
+
+    /// Replaces `data` with the root's.
+    pub fn broadcast<T: Pod>(&mut self, root: Rank, data: &mut [T]) -> Result<(), Error<M::Error>> {
+        self.run_in_place(
+            &Collective::Broadcast {
+                root,
+                len: size_of_val(data),
+            },
+            data,
+        )
+    }
+
+    /// Replaces each element of `data` with its reduction over all ranks.
+    pub fn allreduce<T: Pod + Reducible>(
+        &mut self,
+        data: &mut [T],
+        operation: Operation,
+    ) -> Result<(), Error<M::Error>> {
+        let reduction = Reduction::of::<T>(operation)?;
+        self.run_in_place(
+            &Collective::Allreduce {
+                len: size_of_val(data),
+                reduction,
+            },
+            data,
+        )
+    }
+
+    /// Runs any collective, after checking that it stays within the slices.
+    pub fn run<T: Pod>(
+        &mut self,
+        collective: &Collective<'_>,
+        input: &[T],
+        output: &mut [T],
+    ) -> Result<(), Error<M::Error>> {
+        let lens = [size_of_val(input), size_of_val(output)];
+        let buffers = Buffers::new(input.as_ptr().cast(), output.as_mut_ptr().cast());
+        // SAFETY: the slices are borrowed for the call, and any bytes are a `T`.
+        unsafe { self.run_within(collective, buffers, lens) }
+    }
+
+    /// The same, with one slice as both input and output.
+    pub fn run_in_place<T: Pod>(
+        &mut self,
+        collective: &Collective<'_>,
+        data: &mut [T],
+    ) -> Result<(), Error<M::Error>> {
+        let lens = [size_of_val(data); 2];
+        // SAFETY: the slice is borrowed for the call, and any bytes are a `T`.
+        unsafe {
+            self.run_within(
+                collective,
+                Buffers::in_place(data.as_mut_ptr().cast()),
+                lens,
+            )
+        }
+    }
+
+    /// # Safety
+    /// The input and output are valid for `lens` bytes, and nothing else uses them.
+    unsafe fn run_within(
+        &mut self,
+        collective: &Collective<'_>,
+        buffers: Buffers,
+        lens: [usize; 2],
+    ) -> Result<(), Error<M::Error>> {
+        let plan = self
+            .executor
+            .plan(&self.group, collective, buffers.in_place)?;
+        check_bounds(&plan.schedule, lens)?;
+        self.network.clear_receives();
+        // SAFETY: every step is within the buffers, and the execution ends in this call. Spans
+        // that overlap and panics are both harmless, because the sorter touches memory only inside
+        // a call, one message at a time.
+        let mut execution = unsafe {
+            self.executor
+                .launch(plan, &mut self.group, collective, buffers)
+        };
+        let outcome = self.complete(&mut execution);
+        if outcome.is_err() {
+            execution.abandon(&mut self.network);
+        }
+        self.executor.finish(&mut self.group, execution);
+        outcome
+    }
+
+    fn complete(
+        &mut self,
+        execution: &mut Execution<Infallible, Posted>,
+    ) -> Result<(), Error<M::Error>> {
+        loop {
+            if let Poll::Ready(outcome) = execution.step(&mut self.network) {
+                return outcome;
+            }
+            let stalled = !self.network.has_matched();
+            execution.check(&mut self.network)?;
+            self.group.check(&mut self.network)?;
+            if stalled {
+                self.network.wait().map_err(Error::Network)?;
+            }
+        }
+    }
+}
+
+fn check_bounds(schedule: &Schedule, [input, output]: [usize; 2]) -> Result<(), InvalidCall> {
+    for region in schedule.steps().iter().flat_map(Step::regions) {
+        let len = match region.buffer {
+            Buffer::Input => input,
+            Buffer::Output => output,
+            Buffer::Scratch => continue,
+        };
+        let end = usize::try_from(region.offset)
+            .ok()
+            .and_then(|start| start.checked_add(region.len));
+        if region.len > 0 && end.is_none_or(|end| end > len) {
+            return Err(InvalidCall::OutOfBounds {
+                buffer: region.buffer,
+                len,
+            });
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,159 @@
+//! The safe interface, with a thread for each rank.
+
+use std::sync::mpsc::{Receiver, RecvError, Sender, channel};
+use std::thread;
+
+use collectives::{
+    Buffer, Collective, Communicator, Error, Group, Hosts, InvalidCall, Label, Letter, Mailbox,
+    Operation, Rank, Reduction, Span,
+};
+
+struct Channels {
+    me: Rank,
+    peers: Vec<Sender<Letter>>,
+    inbox: Receiver<Letter>,
+}
+
+impl Mailbox for Channels {
+    type Error = RecvError;
+
+    fn send(&mut self, to: Rank, label: Label, data: &[u8]) -> Result<(), RecvError> {
+        self.peers[to.0 as usize]
+            .send(Letter {
+                from: self.me,
+                label,
+                data: data.to_vec(),
+            })
+            .map_err(|_| RecvError)
+    }
+
+    fn receive(&mut self) -> Result<Letter, RecvError> {
+        self.inbox.recv()
+    }
+}
+
+fn on_ranks(ranks: u32, program: impl Fn(u32, &mut Communicator<Channels>) + Sync) {
+    let (peers, inboxes): (Vec<_>, Vec<_>) = (0..ranks).map(|_| channel()).unzip();
+    let connect = |(me, inbox)| {
+        Communicator::new(
+            Group::new(me, Hosts::single(ranks)),
+            Channels {
+                me,
+                peers: peers.clone(),
+                inbox,
+            },
+        )
+    };
+    let mut communicators: Vec<_> = (0..).map(Rank).zip(inboxes).map(connect).collect();
+    thread::scope(|scope| {
+        for communicator in &mut communicators {
+            scope.spawn(|| program(communicator.group().rank().0, communicator));
+        }
+    });
+}
+
+#[test]
+fn typed_collectives() {
+    on_ranks(5, |rank, communicator| {
+        for round in 0..20 {
+            let mut data = vec![rank + round; 1 + 500 * round as usize];
+            communicator.allreduce(&mut data, Operation::Sum).unwrap();
+            assert!(data.iter().all(|&sum| sum == 10 + 5 * round));
+            let mut word = [rank];
+            communicator.broadcast(Rank(round % 5), &mut word).unwrap();
+            assert_eq!(word, [round % 5]);
+        }
+        communicator.barrier().unwrap();
+    });
+}
+
+/// A cache that ignored the closure, or an algorithm that swapped operands, would show here.
+#[test]
+fn borrowed_closures_keep_rank_order_on_elements_of_any_size() {
+    on_ranks(3, |rank, communicator| {
+        for filler in [b' ', b'.'] {
+            let concatenate = |left: &[u8], right: &mut [u8]| {
+                for (left, right) in left.chunks(3).zip(right.chunks_mut(3)) {
+                    let letters: Vec<_> = left
+                        .iter()
+                        .chain(&*right)
+                        .copied()
+                        .filter(|&byte| byte != filler)
+                        .collect();
+                    right[..letters.len()].copy_from_slice(&letters);
+                }
+            };
+            let input = [b'a' + rank as u8, filler, filler].repeat(10_000);
+            let mut output = vec![0; input.len()];
+            let reduction = Reduction::user(3, false, &concatenate);
+            communicator
+                .run(
+                    &Collective::Allreduce {
+                        len: input.len(),
+                        reduction,
+                    },
+                    &input,
+                    &mut output,
+                )
+                .unwrap();
+            assert_eq!(output, b"abc".repeat(10_000));
+        }
+    });
+}
+
+/// Only bytes count, so ranks may describe the same data with different types.
+#[test]
+fn different_types_of_the_same_size_agree() {
+    on_ranks(4, |rank, communicator| match rank {
+        0 => communicator
+            .broadcast(Rank(0), &mut vec![u64::MAX; 50_000])
+            .unwrap(),
+        _ => {
+            let mut bytes = vec![0_u8; 400_000];
+            communicator.broadcast(Rank(0), &mut bytes).unwrap();
+            assert_eq!(bytes, [0xff; 400_000]);
+        }
+    });
+}
+
+#[test]
+fn a_call_outside_its_slices_is_refused_and_can_be_retried() {
+    on_ranks(2, |rank, communicator| {
+        let mut output = [0_u32; 2];
+        for offset in [5, -4, isize::MAX].into_iter().filter(|_| rank == 0) {
+            let spans = &[Span { offset: 0, len: 4 }, Span { offset, len: 4 }];
+            let refused = communicator.run(&Collective::Allgatherv { spans }, &[rank], &mut output);
+            assert!(matches!(
+                refused,
+                Err(Error::Invalid(InvalidCall::OutOfBounds {
+                    buffer: Buffer::Output,
+                    len: 8
+                }))
+            ));
+        }
+        communicator
+            .run(
+                &Collective::Allgather { block: 4 },
+                &[rank + 1],
+                &mut output,
+            )
+            .unwrap();
+        assert_eq!(output, [1, 2]);
+    });
+}
+
+#[test]
+fn a_longer_message_is_an_error_and_overruns_nothing() {
+    on_ranks(2, |rank, communicator| {
+        let mut data = [1_u64; 4];
+        let outcome = communicator.allreduce(&mut data[..1 + 2 * rank as usize], Operation::Sum);
+        let Err(Error::Mismatch(mismatch)) = outcome else {
+            panic!("{outcome:?}")
+        };
+        assert_eq!(
+            (mismatch.peer(), mismatch.truncated()),
+            (Rank(1 - rank), rank == 0)
+        );
+        assert_eq!(data[1..], [1; 3]);
+    });
+}

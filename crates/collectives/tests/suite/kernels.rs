@@ -1,0 +1,129 @@
+//! The built-in operations against plain scalar arithmetic.
+
+use bytemuck::{Pod, cast_slice};
+use collectives::Operation::{self, *};
+use collectives::{Element, Reduction};
+use fastrand::Rng;
+
+/// Compares bit for bit, at lengths around the vector widths and at odd addresses.
+#[track_caller]
+fn check<T: Pod>(
+    element: Element,
+    operation: Operation,
+    random: impl Fn(&mut Rng) -> T,
+    expected: impl Fn(T, T) -> T,
+) {
+    let reduction = Reduction::builtin(element, operation).unwrap();
+    assert_eq!(reduction.element_size(), size_of::<T>());
+    let rng = &mut Rng::with_seed(11);
+    for count in [0, 1, 3, 4, 15, 16, 17, 64, 203] {
+        let [left, right] = [(); 2].map(|()| (0..count).map(|_| random(rng)).collect::<Vec<_>>());
+        let wanted: Vec<_> = left
+            .iter()
+            .zip(&right)
+            .map(|(&left, &right)| expected(left, right))
+            .collect();
+        let [left, mut right] = [left, right].map(|values| [&[0_u8], cast_slice(&values)].concat());
+        reduction.apply(&left[1..], &mut right[1..]);
+        assert_eq!(
+            &right[1..],
+            cast_slice::<_, u8>(&wanted),
+            "{operation} on {count} of {element}"
+        );
+    }
+}
+
+#[test]
+fn integers() {
+    macro_rules! check_each {
+        ($($element:ident: $type:ty),+) => {$(
+            let operations: [(Operation, fn($type, $type) -> $type); 10] = [
+                (Sum, <$type>::wrapping_add),
+                (Product, <$type>::wrapping_mul),
+                (Min, Ord::min),
+                (Max, Ord::max),
+                (LogicalAnd, |a, b| (a != 0 && b != 0).into()),
+                (LogicalOr, |a, b| (a != 0 || b != 0).into()),
+                (LogicalXor, |a, b| ((a != 0) != (b != 0)).into()),
+                (BitAnd, |a, b| a & b),
+                (BitOr, |a, b| a | b),
+                (BitXor, |a, b| a ^ b),
+            ];
+            for (operation, expected) in operations {
+                check(Element::$element, operation, |rng| (rng.u64(..) * rng.u64(..2)) as $type, expected);
+            }
+        )+};
+    }
+    check_each!(I8: i8, I16: i16, I32: i32, I64: i64, U8: u8, U16: u16, U32: u32, U64: u64);
+}
+
+#[test]
+fn booleans() {
+    check(Element::Bool, LogicalAnd, |rng| rng.u8(..2), |a, b| a & b);
+    check(Element::Bool, LogicalOr, |rng| rng.u8(..2), |a, b| a | b);
+    check(Element::Bool, LogicalXor, |rng| rng.u8(..2), |a, b| a ^ b);
+}
+
+#[test]
+fn reals_and_complex_numbers_with_every_kind_of_nan() {
+    macro_rules! check_each {
+        ($($real:ident, $complex:ident: $type:ty),+) => {$(
+            let random = |rng: &mut Rng| -> $type {
+                let nan = <$type>::from_bits(<$type>::NAN.to_bits() | <$type>::to_bits(rng.f64() as $type));
+                [nan, -nan, 0.0, -0.0, <$type>::INFINITY].get(rng.usize(..12)).copied().unwrap_or(rng.f64() as $type - 0.5)
+            };
+            let tidy = |x: $type| if x.is_nan() { <$type>::NAN } else { x };
+            check(Element::$real, Sum, random, |a, b| tidy(a + b));
+            check(Element::$real, Product, random, |a, b| tidy(a * b));
+            check(Element::$real, Min, random, |a, b| if b < a { b } else { a });
+            check(Element::$real, Max, random, |a, b| if b > a { b } else { a });
+            let complex = |rng: &mut Rng| [random(rng), random(rng)];
+            check(Element::$complex, Sum, complex, |[a, b], [c, d]| [a + c, b + d].map(tidy));
+            check(Element::$complex, Product, complex, |[a, b], [c, d]| [a * c - b * d, a * d + b * c].map(tidy));
+        )+};
+    }
+    check_each!(F32, ComplexF32: f32, F64, ComplexF64: f64);
+}
+
+#[test]
+fn pairs_break_ties_by_the_lower_index() {
+    macro_rules! check_each {
+        ($($element:ident: $value:ty, $index:ty),+) => {$({
+            #[repr(C)]
+            struct Pair($value, $index);
+            // The two small numbers are kept in the bytes where C would put them.
+            let encode = |(value, index): (i8, i8)| {
+                let mut bytes = [0; size_of::<Pair>()];
+                let Pair(value, index) = Pair(value.into(), index.into());
+                bytes[..size_of::<$value>()].copy_from_slice(&value.to_ne_bytes());
+                bytes[std::mem::offset_of!(Pair, 1)..][..size_of::<$index>()].copy_from_slice(&index.to_ne_bytes());
+                bytes
+            };
+            let all = || (-2..2).flat_map(|value| (0..4).map(move |index| (value, index)));
+            let decode = |bytes| all().find(|&pair| encode(pair) == bytes).unwrap();
+            let random = |rng: &mut Rng| encode((rng.i8(-2..2), rng.i8(0..4)));
+            for (operation, sign) in [(MinLoc, 1), (MaxLoc, -1)] {
+                let key = |bytes: &_| (sign * decode(*bytes).0, decode(*bytes).1);
+                check(Element::$element, operation, random, |a, b| std::cmp::min_by_key(a, b, key));
+            }
+        })+};
+    }
+    check_each!(I16I32: i16, i32, I32I32: i32, i32, I64I32: i64, i32, F32I32: f32, i32, F64I32: f64, i32, F32F32: f32, f32, F64F64: f64, f64);
+}
+
+#[test]
+fn nothing_else_is_defined() {
+    let defined = |&element| {
+        Operation::ALL
+            .iter()
+            .filter(move |&&operation| Reduction::builtin(element, operation).is_ok())
+    };
+    assert_eq!(
+        Element::ALL.iter().flat_map(defined).count(),
+        8 * 10 + 3 + 2 * 6 + 7 * 2
+    );
+    assert_eq!(
+        Reduction::of::<f32>(BitXor).unwrap_err().to_string(),
+        "bitwise xor is not defined on f32"
+    );
+}

@@ -1,0 +1,18 @@
+//! Tests of the public interface.
+
+#[path = "../support/case.rs"]
+mod case;
+#[path = "../support/concrete.rs"]
+mod concrete;
+#[path = "../support/random.rs"]
+mod random;
+#[path = "../support/symbolic.rs"]
+mod symbolic;
+#[path = "../support/world.rs"]
+mod world;
+
+mod communicator;
+mod execution;
+mod kernels;
+mod mismatches;
+mod schedules;

@@ -1,0 +1,159 @@
+//! Ranks that disagree.
+
+use collectives::{Algorithm, Error, Executor, LogGp, Operation};
+use fastrand::Rng;
+
+use crate::case::{Case, Form, Prefer};
+use crate::concrete::{F64, Job};
+use crate::random;
+use crate::world::Unreachable;
+
+fn case(form: Form, root: usize, elements: usize) -> Case {
+    Case {
+        root,
+        in_place: 0,
+        ..Case::new(form, 2, F64, elements, &mut Rng::with_seed(10))
+    }
+}
+
+/// Everything that the ranks report, during their calls and after them.
+fn reports(mut job: Job) -> String {
+    job.settle();
+    let during: Vec<_> = job
+        .finish()
+        .into_iter()
+        .flatten()
+        .filter_map(Result::err)
+        .collect();
+    let text = |error: Error<Unreachable>| match error {
+        Error::Mismatch(mismatch) => format!("{mismatch}\n"),
+        other => panic!("{other:?}"),
+    };
+    during
+        .into_iter()
+        .chain(job.leftovers())
+        .map(text)
+        .collect()
+}
+
+/// Under every timing, one of the ranks says all of `phrases`.
+#[track_caller]
+fn assert_reported(calls: [(Case, Operation); 2], phrases: &[&str]) {
+    for seed in 0..20 {
+        let mut job = Job::new(
+            &Case {
+                seed,
+                ..calls[0].0.clone()
+            },
+            LogGp::default(),
+            None,
+        );
+        for (rank, (case, operation)) in calls.iter().enumerate() {
+            job.start(rank, case, *operation);
+        }
+        let reports = reports(job);
+        assert!(
+            reports
+                .lines()
+                .any(|line| phrases.iter().all(|phrase| line.contains(phrase))),
+            "{reports}"
+        );
+    }
+}
+
+fn summing(cases: [Case; 2]) -> [(Case, Operation); 2] {
+    cases.map(|case| (case, Operation::Sum))
+}
+
+#[test]
+fn different_collectives() {
+    assert_reported(
+        summing([case(Form::Barrier, 0, 0), case(Form::Allgather, 0, 2)]),
+        &[
+            "rank 0 called barrier",
+            "rank 1 called allgather of 16 bytes per rank",
+        ],
+    );
+}
+
+#[test]
+fn different_sizes_even_if_they_choose_different_algorithms() {
+    for elements in [0, 2, 10_000] {
+        let theirs = format!(
+            "rank 1 called allreduce (sum on f64) of {} bytes",
+            elements * F64
+        );
+        assert_reported(
+            summing([
+                case(Form::Allreduce, 0, 1),
+                case(Form::Allreduce, 0, elements),
+            ]),
+            &["rank 0 called allreduce (sum on f64) of 8 bytes", &theirs],
+        );
+    }
+}
+
+#[test]
+fn different_operations() {
+    assert_reported(
+        [Operation::Min, Operation::Max].map(|operation| (case(Form::Reduce, 1, 1), operation)),
+        &[
+            "rank 0 called reduce (min on f64)",
+            "rank 1 called reduce (max on f64)",
+        ],
+    );
+}
+
+#[test]
+fn two_roots_that_only_send() {
+    assert_reported(
+        summing([case(Form::Broadcast, 0, 1), case(Form::Broadcast, 1, 1)]),
+        &[
+            "rank 0 called broadcast of 8 bytes with root 0",
+            "rank 1 called broadcast of 8 bytes with root 1",
+        ],
+    );
+}
+
+#[test]
+fn different_sizes_for_one_pair() {
+    assert_reported(
+        summing([case(Form::Gatherv, 0, 0), case(Form::Gatherv, 0, 100)]),
+        &[
+            "in gatherv with root 0, rank 1 sent",
+            "where rank 0 expected 0",
+        ],
+    );
+    assert_reported(
+        summing([case(Form::Alltoallv, 0, 0), case(Form::Alltoallv, 0, 100)]),
+        &["in alltoallv, rank 1 sent", "where rank 0 expected 0"],
+    );
+}
+
+#[test]
+fn different_cost_models() {
+    let case = case(Form::Allreduce, 0, 4);
+    let mut job = Job::new(&case, Prefer(Algorithm::RecursiveDoubling), None);
+    job.executors[1] = Executor::new(Prefer(Algorithm::Rabenseifner));
+    job.start_all(&case);
+    assert!(reports(job).contains("chose different algorithms for allreduce"));
+}
+
+#[test]
+fn when_no_message_is_sent_each_rank_says_what_it_waits_for() {
+    let mut job = Job::new(&case(Form::Broadcast, 0, 1), LogGp::default(), None);
+    (0..2).for_each(|rank| job.start(rank, &case(Form::Broadcast, 1 - rank, 1), Operation::Sum));
+    job.settle();
+    assert_eq!(
+        job.calls[0].execution.to_string(),
+        "broadcast of 8 bytes with root 1 (the group's collective number 0), waiting for rank 1"
+    );
+    assert_eq!(reports(job), "");
+}
+
+#[test]
+fn random_mistakes_name_the_odd_rank_out() {
+    for seed in 0..600 {
+        random::erroneous_program(2 + seed as usize % 6, seed);
+    }
+}
