@@ -112,6 +112,25 @@ impl<'a, D: Device> UdConfig<'a, D> {
             capacity: QpCapacity::default(),
         }
     }
+
+    /// What a datagram QP has in common with a reliable one, and the key to give the device.
+    pub(crate) fn split(&self) -> (RcConfig<'a, D>, u32) {
+        let Self {
+            send_cq,
+            recv_cq,
+            qkey,
+            capacity,
+        } = *self;
+        (
+            RcConfig {
+                send_cq,
+                recv_cq,
+                srq: None,
+                capacity,
+            },
+            qkey & (u32::MAX >> 1),
+        )
+    }
 }
 
 /// How long a reliable connection keeps trying.
@@ -141,5 +160,70 @@ impl Default for Retries {
             not_ready_delay: Duration::from_micros(640),
             not_ready_resends: None,
         }
+    }
+}
+
+/// The encodings of the InfiniBand specification, and the times that they stand for.
+impl Retries {
+    /// The largest count that no device takes for "for ever".
+    const MOST: u8 = 6;
+
+    pub(crate) fn ack_timeout(&self) -> (u8, Duration) {
+        round_up(self.ack_timeout, 31, |code| {
+            Duration::from_nanos(4096 << code)
+        })
+    }
+
+    pub(crate) fn not_ready_delay(&self) -> (u8, Duration) {
+        // In tens of microseconds: 1, 2, 3, 4, 6, 8, 12, … The 32nd step has code 0.
+        let (step, delay) = round_up(self.not_ready_delay, 32, |step| {
+            let tens = if step % 2 == 0 {
+                1 << (step / 2)
+            } else {
+                (3 << (step / 2)) / 2
+            };
+            Duration::from_micros(10 * tens)
+        });
+        (step % 32, delay)
+    }
+
+    pub(crate) fn resends(&self) -> u8 {
+        self.resends.min(Self::MOST)
+    }
+
+    pub(crate) fn not_ready_resends(&self) -> Option<u8> {
+        self.not_ready_resends.map(|count| count.min(Self::MOST))
+    }
+}
+
+/// The first of the steps from 1 to `last` that lasts as long as `wanted`, or else the last.
+fn round_up(wanted: Duration, last: u8, length: impl Fn(u8) -> Duration) -> (u8, Duration) {
+    let step = (1..last)
+        .find(|&step| length(step) >= wanted)
+        .unwrap_or(last);
+    (step, length(step))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_take_the_codes_of_the_specification() {
+        let codes = |micros| {
+            let time = Duration::from_micros(micros);
+            let retries = Retries {
+                ack_timeout: time,
+                not_ready_delay: time,
+                ..Retries::default()
+            };
+            (retries.ack_timeout().0, retries.not_ready_delay().0)
+        };
+        assert_eq!(codes(0), (1, 1));
+        assert_eq!(codes(30), (3, 3));
+        assert_eq!(codes(640), (8, 12));
+        assert_eq!(codes(67_000), (14, 26));
+        assert_eq!(codes(491_520), (17, 31));
+        assert_eq!(codes(u64::MAX), (31, 0));
     }
 }

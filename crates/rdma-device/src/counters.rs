@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::SendFlags;
+
 /// A handle on a device's counters, which can be read after the device and its objects are gone.
 #[derive(Clone, Debug, Default)]
 pub struct Counters(Arc<[AtomicU64; Count::Registrations as usize + 1]>);
@@ -47,6 +49,44 @@ impl Counters {
             receives: get(Count::Receives),
             registrations: get(Count::Registrations),
         }
+    }
+
+    #[inline]
+    pub(crate) fn add(&self, count: Count, amount: usize) {
+        if amount > 0 {
+            self.0[count as usize].fetch_add(amount as u64, Relaxed);
+        }
+    }
+
+    /// Counts one list of requests that a send queue took.
+    #[inline]
+    pub(crate) fn add_sends(&self, flags: impl ExactSizeIterator<Item = SendFlags> + Clone) {
+        let with = |flag| flags.clone().filter(|flags| flags.contains(flag)).count();
+        self.add(Count::WorkRequests, flags.len());
+        self.add(Count::Doorbells, flags.len().min(1));
+        self.add(Count::Signaled, with(SendFlags::SIGNALED));
+        self.add(Count::Inlined, with(SendFlags::INLINE));
+    }
+
+    pub(crate) fn track(&self, kind: Count) -> Tracked {
+        self.add(kind, 1);
+        Tracked {
+            counters: self.clone(),
+            kind,
+        }
+    }
+}
+
+/// Counts one object as live until it is dropped.
+#[derive(Debug)]
+pub(crate) struct Tracked {
+    counters: Counters,
+    kind: Count,
+}
+
+impl Drop for Tracked {
+    fn drop(&mut self) {
+        self.counters.0[self.kind as usize].fetch_sub(1, Relaxed);
     }
 }
 

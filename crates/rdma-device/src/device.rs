@@ -229,3 +229,11 @@ pub trait UdQueuePair: QueuePair {
     /// must live for as long as the request holds its slot.
     unsafe fn post_send(&mut self, datagrams: &[Datagram<'_, Self::Ah>]) -> Result<(), PostError>;
 }
+
+/// Marks a backend's queue pair as an [`RcQueuePair`].
+#[derive(Debug)]
+pub enum Reliable {}
+
+/// Marks a backend's queue pair as a [`UdQueuePair`].
+#[derive(Debug)]
+pub enum Unreliable {}

@@ -10,6 +10,8 @@ mod error;
 mod event;
 mod memory;
 mod request;
+mod rules;
+pub mod sim;
 
 pub use address::{Endpoint, Gid, Mtu, PortAddress, Psn, QpNum};
 pub use buffer::Buffer;
@@ -18,7 +20,7 @@ pub use config::{Atomics, Limits, QpCapacity, RcConfig, Retries, UdConfig};
 pub use counters::{Counters, Live, Stats};
 pub use device::{
     CompletionChannel, CompletionQueue, Device, MemoryRegion, Notify, QpState, QueuePair,
-    RcQueuePair, ReceiveQueue, SharedReceiveQueue, UdQueuePair,
+    RcQueuePair, ReceiveQueue, Reliable, SharedReceiveQueue, UdQueuePair, Unreliable,
 };
 pub use error::{Error, PostError, Result};
 pub use event::Event;
