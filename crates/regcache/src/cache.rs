@@ -62,7 +62,7 @@ impl<R: Registrar> Cache<R> {
     ///
     /// No thread may be unmapping or discarding the range during this call. The device and the
     /// peers that learn the key may touch memory only where and when its owner allows.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn lease(
         &self,
         addr: *const u8,
@@ -74,17 +74,13 @@ impl<R: Registrar> Cache<R> {
             start,
             end: start.wrapping_add(len),
         };
+        let suits = |region: &Region<_>| {
+            region.serves(span, access)
+                && region.watch.as_ref().is_none_or(|watch| cache.is_fresh(region, watch, span))
+        };
         if span.start < span.end
-            && let Some((lease, pin)) = Lease::hinted(cache, start)
-            && let region = lease.region()
-            && region.serves(span, access)
-            && region
-                .watch
-                .as_ref()
-                .is_none_or(|watch| cache.is_fresh(region, watch, span))
+            && let Some(lease) = Lease::hinted(cache, start, suits)
         {
-            region.touch(cache.clock.load(Relaxed));
-            pin.count_hit();
             return Ok(lease);
         }
         // SAFETY: the caller's promise is the same.

@@ -34,6 +34,12 @@ pub(crate) struct Pin {
 
 impl Pin {
     #[inline]
+    fn claim(&self, target: *mut ()) -> Option<&Self> {
+        let claimed = self.target.compare_exchange(ptr::null_mut(), target, SeqCst, Relaxed);
+        claimed.is_ok().then_some(self)
+    }
+
+    #[inline]
     pub(crate) fn count_hit(&self) {
         self.hits.store(self.hits.load(Relaxed) + 1, Relaxed);
     }
@@ -48,6 +54,14 @@ impl Pin {
 #[derive(Default)]
 #[repr(align(128))]
 struct Lane([Pin; 8]);
+
+impl Lane {
+    #[inline(never)]
+    fn claim_any(&self, target: *mut ()) -> Option<&Pin> {
+        let mut free = self.0.iter().filter(|pin| pin.target.load(Relaxed).is_null());
+        free.find_map(|pin| pin.claim(target))
+    }
+}
 
 #[inline]
 fn lane_of_this_thread() -> usize {
@@ -84,18 +98,12 @@ impl Hints {
     }
 
     /// Pins whatever was last offered for `addr`, if this thread has a pin to spare.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pin(&self, addr: usize) -> Option<(&Pin, NonNull<()>)> {
         let hint = self.hint(addr >> GRAIN_BITS);
         let seen = NonNull::new(hint.load(Relaxed))?.as_ptr();
-        let pin = self.lanes[lane_of_this_thread()].0.iter().find(|pin| {
-            let free = ptr::null_mut();
-            pin.target.load(Relaxed) == free
-                && pin
-                    .target
-                    .compare_exchange(free, seen, SeqCst, Relaxed)
-                    .is_ok()
-        })?;
+        let lane = &self.lanes[lane_of_this_thread()];
+        let pin = lane.0[0].claim(seen).or_else(|| lane.claim_any(seen))?;
         // Return the second reading: the first may be of an earlier region at the same address.
         let target = hint.load(SeqCst);
         if target != seen {

@@ -35,28 +35,39 @@ impl<'cache, R: Registrar> Lease<'cache, R> {
         Self { region, pin: None }
     }
 
-    /// Leases the region that is hinted for `addr`, which may not be the right one.
-    #[inline]
-    pub(crate) fn hinted(cache: &'cache Shared<R>, addr: usize) -> Option<(Self, &'cache Pin)> {
-        // A cache offers only its own regions, and its index holds them while they are pinned.
+    /// Leases the region that is hinted for `addr`, if it `suits`. If not, the caller must sweep.
+    ///
+    /// The lease is made last: one that a failed check could drop would be built in memory and then
+    /// copied, which stalls the CPU for longer than all the rest of a hit takes.
+    #[inline(always)]
+    pub(crate) fn hinted(
+        cache: &'cache Shared<R>,
+        addr: usize,
+        suits: impl FnOnce(&Region<R::Registration>) -> bool,
+    ) -> Option<Self> {
         let (pin, region) = cache.hints.pin(addr)?;
-        Some((
-            Self {
-                region: region.cast(),
-                pin: Some((pin, cache)),
-            },
-            pin,
-        ))
+        let region = region.cast();
+        // SAFETY: a cache offers only its own regions, and holds them while they are pinned.
+        let pinned = unsafe { region.as_ref() };
+        if !suits(pinned) {
+            pin.release();
+            return None;
+        }
+        pinned.touch(cache.clock.load(Relaxed));
+        pin.count_hit();
+        let pin = Some((pin, cache));
+        Some(Self { region, pin })
     }
 
     #[inline]
-    pub(crate) fn region(&self) -> &Region<R::Registration> {
+    fn region(&self) -> &Region<R::Registration> {
         // SAFETY: the pin or the strong count keeps it alive.
         unsafe { self.region.as_ref() }
     }
 
     /// Frees the lease from the cache's lifetime, so that it can be stored beside the cache or
     /// outlive it. This costs a reference count, which threads that use the registration share.
+    #[inline]
     pub fn into_owned<'any>(self) -> Lease<'any, R> {
         let region = self.region;
         if self.pin.is_some() {
@@ -79,7 +90,7 @@ impl<R: Registrar> Deref for Lease<'_, R> {
 }
 
 impl<R: Registrar> Drop for Lease<'_, R> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let Some((pin, cache)) = self.pin else {
             // SAFETY: the pointer is an `Arc`'s, and this lease owns one count.
