@@ -1,1 +1,40 @@
-//! A bounded pool of RDMA queue pairs, connected on demand.
+//! A bounded pool of RDMA queue pairs, connected on demand. Start at [`Pool`].
+
+mod buffers;
+mod channel;
+mod config;
+mod connections;
+mod credits;
+mod error;
+mod event;
+mod link;
+mod op;
+mod pool;
+mod stats;
+mod stream;
+mod ud;
+pub mod wire;
+
+use std::fmt;
+
+pub use channel::SideChannel;
+pub use config::{Config, Sizes};
+pub use error::{Cause, Error, OpError, Operation, PeerError, SendError};
+pub use event::Event;
+pub use op::{Op, Span};
+pub use pool::Pool;
+pub use rdma_device;
+pub use stats::Stats;
+pub use ud::{Address, UdChannel};
+
+/// Names one pool among those that talk to each other.
+///
+/// The numbers need not be dense. A process that restarts must take a new one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PeerId(pub u32);
+
+impl fmt::Display for PeerId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "peer {}", self.0)
+    }
+}

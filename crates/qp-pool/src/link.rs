@@ -1,0 +1,216 @@
+//! One queue pair while it serves one peer: what is posted on it, and how that is recognised.
+
+use std::slice;
+
+use arrayvec::ArrayVec;
+use rdma_device::{Device, Op, Psn, RcQueuePair, RemoteAddr, Result, SendFlags, SendRequest, Sge};
+
+use crate::buffers::SendBuffers;
+use crate::connections::Slot;
+use crate::credits::Window;
+use crate::stream::{Stream, Work};
+use crate::wire::{Header, Kind};
+use crate::{Operation, PeerId};
+
+/// Requests in one list, and so for one doorbell.
+const LIST: usize = 16;
+
+/// Why a request on a send queue was posted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// An entry of the backlog.
+    Work = 1,
+    Credits,
+    Probe,
+    Notice,
+    /// Posted after the QP is stopped; its flush shows that the send queue is empty.
+    Marker,
+}
+
+/// What a send-queue request's ID says, since a failed completion has nothing else. The IDs of
+/// receives are buffer indices, which leave the top byte zero.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RequestId {
+    pub(crate) purpose: Purpose,
+    pub(crate) slot: u16,
+    pub(crate) generation: u8,
+    /// How many backlog entries were posted on the connection up to and including this request.
+    pub(crate) posted: u32,
+}
+
+impl RequestId {
+    #[inline]
+    fn encode(self) -> u64 {
+        (self.purpose as u64) << 56
+            | u64::from(self.generation) << 48
+            | u64::from(self.slot) << 32
+            | u64::from(self.posted)
+    }
+
+    /// `None` for a receive.
+    #[inline]
+    pub(crate) fn decode(id: u64) -> Option<Self> {
+        use Purpose::{Credits, Marker, Notice, Probe, Work};
+        let index = ((id >> 56) as usize).checked_sub(1)?;
+        Some(Self {
+            purpose: [Work, Credits, Probe, Notice, Marker][index],
+            slot: (id >> 32) as u16,
+            generation: (id >> 48) as u8,
+            posted: id as u32,
+        })
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Link<D: Device> {
+    /// `None` if the device refused to make one.
+    pub(crate) qp: Option<D::Rc>,
+    pub(crate) slot: Slot,
+    /// Tells this use of the slot from the last, whose destroyed QP may have left completions.
+    pub(crate) generation: u8,
+    pub(crate) peer: PeerId,
+    pub(crate) psn: Psn,
+    pub(crate) max_inline: u32,
+    pub(crate) depth: usize,
+    pub(crate) mailbox: RemoteAddr,
+    pub(crate) stream: Stream,
+    pub(crate) window: Window,
+    /// Messages that the peer has room for.
+    pub(crate) credits: usize,
+    /// How many entries at the front of the backlog are on the send queue.
+    pub(crate) in_flight: usize,
+    /// Entries acknowledged on this connection, wrapping.
+    pub(crate) acknowledged: u32,
+    /// Requests posted since the last signaled one.
+    pub(crate) unsignaled: usize,
+    pub(crate) credits_in_flight: bool,
+    pub(crate) probe_in_flight: bool,
+    /// Whether it is on the pool's list of links to post on.
+    pub(crate) listed: bool,
+    pub(crate) connected: bool,
+    pub(crate) opened: bool,
+    /// The two signs that a stopped queue pair has no more completions to come.
+    pub(crate) receives_ended: bool,
+    pub(crate) sends_ended: bool,
+}
+
+impl<D: Device> Link<D> {
+    /// Entries that are accepted and not yet posted.
+    #[inline]
+    pub(crate) fn waiting(&self) -> usize {
+        self.stream.backlog().len() - self.in_flight
+    }
+
+    /// Whether the queue pair may be reset.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.receives_ended && self.sends_ended
+    }
+
+    /// What a request did, for an error message.
+    pub(crate) fn operation(&self, id: RequestId) -> Operation {
+        let index = id.posted.wrapping_sub(self.acknowledged).wrapping_sub(1);
+        match self.stream.backlog().get(index as usize) {
+            Some(entry) if id.purpose == Purpose::Work => entry.operation(),
+            _ => Operation::Control,
+        }
+    }
+
+    /// Posts as much of the backlog as credits and the send queue allow.
+    #[inline]
+    pub(crate) fn post_backlog(&mut self, buffers: &mut SendBuffers<D>) -> Result<()> {
+        while let Some(first) = self.next_request(buffers) {
+            if self.waiting() == 0 {
+                return self.post(&[first.as_request()]);
+            }
+            let mut list = ArrayVec::<_, LIST>::new();
+            list.push(first);
+            list.extend(std::iter::from_fn(|| self.next_request(buffers)).take(LIST - 1));
+            let requests: ArrayVec<_, LIST> = list.iter().map(Request::as_request).collect();
+            self.post(&requests)?;
+        }
+        Ok(())
+    }
+
+    /// Posts one of the pool's own requests. Only one for each purpose may be in flight.
+    pub(crate) fn post_control(&mut self, purpose: Purpose, op: Op, local: Sge) -> Result<()> {
+        let request = self.request(purpose, op, local, true);
+        self.post(&[request.as_request()])
+    }
+
+    #[inline]
+    fn next_request(&mut self, buffers: &mut SendBuffers<D>) -> Option<Request> {
+        let entry = self.stream.backlog().get(self.in_flight)?;
+        if self.in_flight == self.depth {
+            return None;
+        }
+        let (op, urgent) = match (entry.work, &entry.cell) {
+            (Work::Message { sequence }, Some(cell)) => {
+                self.credits = self.credits.checked_sub(1)?;
+                let (kind, credits) = (Kind::Message { sequence }, self.window.grant());
+                buffers.set_header(cell, Header { kind, credits });
+                (Op::Send { imm: None }, buffers.is_scarce(cell))
+            }
+            (Work::Remote(op), _) => (op, entry.token.is_some()),
+            _ => (Op::Read { from: self.mailbox }, true),
+        };
+        let local = entry.local;
+        self.in_flight += 1;
+        let signaled = urgent || self.unsignaled + 1 >= LIST.min(self.depth.div_ceil(2));
+        Some(self.request(Purpose::Work, op, local, signaled))
+    }
+
+    #[inline]
+    fn request(&mut self, purpose: Purpose, op: Op, local: Sge, signaled: bool) -> Request {
+        self.unsignaled = if signaled { 0 } else { self.unsignaled + 1 };
+        let is_outbound = matches!(op, Op::Send { .. } | Op::Write { .. });
+        let mut flags = SendFlags::empty();
+        flags.set(SendFlags::SIGNALED, signaled);
+        flags.set(
+            SendFlags::INLINE,
+            is_outbound && local.len <= self.max_inline,
+        );
+        let id = RequestId {
+            purpose,
+            slot: self.slot as u16,
+            generation: self.generation,
+            posted: self.acknowledged.wrapping_add(self.in_flight as u32),
+        };
+        Request {
+            id: id.encode(),
+            op,
+            local,
+            flags,
+        }
+    }
+
+    #[inline]
+    fn post(&mut self, requests: &[SendRequest<'_>]) -> Result<()> {
+        let Some(qp) = &mut self.qp else {
+            return Ok(());
+        };
+        // SAFETY: a request's memory is a scratch word, a send buffer or memory that the caller
+        // of `try_post` vouched for. Each is let go only after the request's completion, or a
+        // later one, or once the QP is reset or dropped; the pool drops its QPs first.
+        unsafe { qp.post_send(requests) }.map_err(|refused| refused.cause)
+    }
+}
+
+/// A [`SendRequest`] that owns its one piece.
+struct Request {
+    id: u64,
+    op: Op,
+    local: Sge,
+    flags: SendFlags,
+}
+
+impl Request {
+    #[inline]
+    fn as_request(&self) -> SendRequest<'_> {
+        SendRequest {
+            id: self.id,
+            op: self.op,
+            local: slice::from_ref(&self.local),
+            flags: self.flags,
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! Feeding the connection protocol, and doing what it asks.
+
+use std::time::Duration;
+
+use rdma_device::{Device, Endpoint, Event as DeviceEvent, Op as Verb, QueuePair, RcQueuePair};
+
+use super::{Pool, link};
+use crate::buffers::{Mailboxes, Scratch};
+use crate::connections::{Action, Slot};
+use crate::link::Purpose;
+use crate::wire::{Handshake, Offer, Step};
+use crate::{Cause, Error, PeerId, SideChannel};
+
+/// The most handshakes that one poll takes, so that a flood of them cannot hold it for ever.
+const HANDSHAKES_PER_POLL: usize = 1024;
+
+impl<D: Device, C: SideChannel> Pool<D, C> {
+    /// Takes an event that the caller read from the device: see
+    /// [`Config::read_device_events`](crate::Config::read_device_events). Poll afterwards.
+    ///
+    /// Without these events the pool destroys queue pairs instead of reusing them, and cannot say
+    /// that a link is down.
+    pub fn handle_device_event(&mut self, event: DeviceEvent) {
+        match event {
+            DeviceEvent::LastReceiveReached(qp) => {
+                if let Some(&slot) = self.slot_by_qp.get(&qp) {
+                    link(&mut self.links, slot).receives_ended = true;
+                }
+            }
+            DeviceEvent::PortDown => self.link_down = true,
+            DeviceEvent::PortUp => self.link_down = false,
+            DeviceEvent::DeviceFailed => self.fatal = Some(Error::Fatal(event)),
+            _ => {}
+        }
+    }
+
+    /// Returns whether there were any.
+    pub(super) fn read_device_events(&mut self) -> Result<bool, Error> {
+        let mut any = false;
+        while self.config.read_device_events
+            && let Some(event) = self.device.poll_event()?
+        {
+            self.handle_device_event(event);
+            any = true;
+        }
+        Ok(any)
+    }
+
+    /// Returns whether there were any.
+    #[inline]
+    pub(super) fn receive_handshakes(&mut self) -> Result<bool, Error> {
+        for taken in 0..HANDSHAKES_PER_POLL {
+            match self.channel.receive()? {
+                Some(handshake) => self.handle_handshake(&handshake),
+                None => return Ok(taken > 0),
+            }
+        }
+        Ok(true)
+    }
+
+    #[cold]
+    fn handle_handshake(&mut self, handshake: &Handshake) {
+        let peer = handshake.from;
+        if handshake.to != self.me || peer == self.me {
+            return;
+        }
+        let ours = self.sizes.max_message;
+        if let Step::Request(offer) | Step::Accept(offer) = handshake.step
+            && offer.max_message != ours
+        {
+            let theirs = offer.max_message;
+            (self.connections).handle_failure(peer, Cause::Mismatch { ours, theirs });
+        }
+        self.connections.handle_handshake(handshake);
+        self.confirm(peer, handshake.received);
+        self.perform_actions();
+    }
+
+    /// Retires queue pairs and probes connections. The completion queue has been emptied since `now`.
+    #[cold]
+    pub(super) fn handle_time(&mut self, now: Duration) -> bool {
+        let progress = self.perform_actions() | self.finish_retirements(now);
+        if self.next_keepalive.is_some_and(|due| due <= now) {
+            self.next_keepalive = None;
+            for slot in 0..self.links.len() {
+                if self.connections.is_open(slot) {
+                    self.probe(slot);
+                }
+            }
+        }
+        progress
+    }
+
+    /// Brings the protocol up to date. Returns whether it did more than repeat handshakes.
+    #[cold]
+    pub(super) fn run_actions(&mut self) -> bool {
+        let mut progress = false;
+        loop {
+            progress |= self.perform_actions();
+            self.connections.advance(self.device.now());
+            if !self.connections.has_actions() {
+                return progress;
+            }
+        }
+    }
+
+    fn perform_actions(&mut self) -> bool {
+        let mut progress = false;
+        while let Some(action) = self.connections.poll_action() {
+            progress |= !matches!(action, Action::Send(..));
+            match action {
+                Action::Send(peer, connection, step) => self.send_step(peer, connection, step),
+                Action::Attach(slot, peer) => self.attach(slot, peer),
+                Action::Connect(slot, offer) => self.connect_qp(slot, &offer),
+                Action::Confirm(slot) if link(&mut self.links, slot).connected => {
+                    self.post_credits(slot);
+                }
+                Action::Confirm(_) => {}
+                Action::Open(slot) => self.open(slot),
+                Action::Drain(slot) => self.post_notice(slot),
+                Action::Retire(slot) => self.retire(slot),
+                Action::Fail(peer, cause) => self.report_failure(peer, cause),
+            }
+        }
+        self.may_retry |= progress && self.refused;
+        progress
+    }
+
+    fn send_step(&mut self, to: PeerId, connection: u64, step: Step<Slot>) {
+        let Some(step) = step.try_map(|slot| self.offer(slot)) else {
+            return;
+        };
+        let handshake = Handshake {
+            from: self.me,
+            to,
+            connection,
+            received: self.stream(to).received,
+            step,
+        };
+        self.stats.handshakes += 1;
+        if let Err(error) = self.channel.send(&handshake) {
+            self.fatal.get_or_insert(error);
+        }
+    }
+
+    fn offer(&mut self, slot: Slot) -> Option<Offer> {
+        let link = link(&mut self.links, slot);
+        Some(Offer {
+            endpoint: Endpoint {
+                port: self.device.address(),
+                qp: link.qp.as_ref()?.number(),
+                psn: link.psn,
+            },
+            mailbox: self.mailboxes.remote(slot),
+            credits: link.window.granted(),
+            max_message: self.sizes.max_message,
+        })
+    }
+
+    fn connect_qp(&mut self, slot: Slot, offer: &Offer) {
+        let link = link(&mut self.links, slot);
+        (link.mailbox, link.credits) = (offer.mailbox, offer.credits.into());
+        let Some(qp) = &mut link.qp else { return };
+        match qp.connect(link.psn, &offer.endpoint, &self.config.retries) {
+            Ok(()) => link.connected = true,
+            Err(error) => self.handle_break(slot, Cause::Device(error)),
+        }
+    }
+
+    fn open(&mut self, slot: Slot) {
+        let link = link(&mut self.links, slot);
+        link.opened = true;
+        self.stats.connections += 1;
+        if link.waiting() > 0 && self.connections.is_open(slot) {
+            self.connections.handle_use(slot, true);
+        }
+        self.list(slot);
+        self.post_listed();
+        self.schedule_keepalive();
+    }
+
+    fn post_notice(&mut self, slot: Slot) {
+        let link = link(&mut self.links, slot);
+        let (to, notice) = (link.mailbox, Mailboxes::<D>::notice(link.stream.received));
+        let local = self.send_buffers.scratch(slot, Scratch::Notice, notice);
+        self.post_control(slot, Purpose::Notice, Verb::Write { to, imm: None }, local);
+    }
+
+    fn probe(&mut self, slot: Slot) {
+        self.schedule_keepalive();
+        let link = link(&mut self.links, slot);
+        if !std::mem::replace(&mut link.probe_in_flight, true) {
+            let from = link.mailbox;
+            let local = self.send_buffers.scratch(slot, Scratch::Probe, [0; 8]);
+            self.post_control(slot, Purpose::Probe, Verb::Read { from }, local);
+        }
+    }
+
+    fn schedule_keepalive(&mut self) {
+        if let (None, Some(interval)) = (self.next_keepalive, self.config.keepalive) {
+            self.next_keepalive = Some(self.device.now() + interval);
+        }
+    }
+}

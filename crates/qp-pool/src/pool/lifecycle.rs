@@ -1,0 +1,193 @@
+//! Giving a queue pair to a peer, taking it back safely, and settling what it left unfinished.
+
+use std::time::Duration;
+
+use rdma_device::{Device, Op as Verb, Psn, QpCapacity, QueuePair, RcConfig, RcQueuePair};
+
+use super::{Pool, link};
+use crate::buffers::Scratch;
+use crate::config::CONTROL_SLOTS;
+use crate::connections::Slot;
+use crate::link::{Link, Purpose};
+use crate::stream::{Entry, Stream};
+use crate::{Cause, Event, OpError, Operation, PeerError, PeerId, SideChannel};
+
+/// How long a stopped queue pair may take to show that it is empty. Some drivers never say that
+/// it has taken its last receive, and another reader of the device's events may get the word.
+const RETIREMENT: Duration = Duration::from_millis(20);
+/// Room for a header and a small message; more would enlarge every slot of the send queue.
+const MAX_INLINE: u32 = 128;
+
+impl<D: Device, C: SideChannel> Pool<D, C> {
+    pub(super) fn attach(&mut self, slot: Slot, peer: PeerId) {
+        let qp = match self.idle_qps.pop().map_or_else(|| self.create_qp(), Ok) {
+            Ok(qp) => {
+                self.slot_by_qp.insert(qp.number(), slot);
+                Some(qp)
+            }
+            Err(error) => {
+                self.connections.handle_refused(slot, Cause::Device(error));
+                None
+            }
+        };
+        self.mailboxes.clear(slot);
+        self.generations[slot] = self.generations[slot].wrapping_add(1);
+        let depth = self.sizes.send_depth as usize;
+        let mut stream = self.parked.remove(&peer).unwrap_or_default();
+        stream.set_capacity(depth);
+        self.links[slot] = Some(Box::new(Link {
+            max_inline: qp.as_ref().map_or(0, |qp| qp.capacity().max_inline),
+            qp,
+            slot,
+            generation: self.generations[slot],
+            peer,
+            psn: Psn::new(self.rng.u32(..)),
+            depth,
+            mailbox: Default::default(),
+            stream,
+            window: self.budget.open(),
+            credits: 0,
+            in_flight: 0,
+            acknowledged: 0,
+            unsignaled: 0,
+            credits_in_flight: false,
+            probe_in_flight: false,
+            listed: false,
+            connected: false,
+            opened: false,
+            receives_ended: false,
+            sends_ended: false,
+        }));
+    }
+
+    fn create_qp(&mut self) -> rdma_device::Result<D::Rc> {
+        let qp = self.device.create_rc(&RcConfig {
+            send_cq: &self.cq,
+            recv_cq: &self.cq,
+            srq: Some(&self.srq),
+            capacity: QpCapacity {
+                send_depth: self.sizes.send_depth + CONTROL_SLOTS,
+                recv_depth: 0,
+                max_sge: 1,
+                max_inline: MAX_INLINE,
+            },
+        })?;
+        self.stats.qps_created += 1;
+        Ok(qp)
+    }
+
+    /// Stops a queue pair. Its last completions are still to be polled.
+    pub(super) fn retire(&mut self, slot: Slot) {
+        let link = link(&mut self.links, slot);
+        let mut deadline = self.device.now();
+        match &mut link.qp {
+            Some(qp) if link.connected => {
+                // If either call fails, the deadline passes and the queue pair is destroyed.
+                deadline += RETIREMENT;
+                if qp.set_error().is_ok() {
+                    let local = self.send_buffers.unread_scratch(slot, Scratch::Probe);
+                    let _ = link.post_control(Purpose::Marker, Verb::Send { imm: None }, local);
+                }
+            }
+            // It has neither sent nor received.
+            _ => (link.receives_ended, link.sends_ended) = (true, true),
+        }
+        self.retiring.push((slot, deadline));
+    }
+
+    /// Frees the slots whose queue pairs were empty, or out of time, at `now`.
+    pub(super) fn finish_retirements(&mut self, now: Duration) -> bool {
+        let links = &mut self.links;
+        let is_over =
+            |&mut (slot, deadline): &mut _| link(links, slot).is_empty() || deadline <= now;
+        let over: Vec<_> = self.retiring.extract_if(.., is_over).collect();
+        for &(slot, _) in &over {
+            self.detach(slot);
+        }
+        !over.is_empty()
+    }
+
+    fn detach(&mut self, slot: Slot) {
+        let mut link = self.links[slot].take().expect("the slot is attached");
+        if let Some(mut qp) = link.qp.take() {
+            self.slot_by_qp.remove(&qp.number());
+            if link.is_empty() && qp.reset().is_ok() {
+                self.stats.qps_recycled += 1;
+                self.idle_qps.push(qp);
+            }
+        }
+        // The device has now let go of every request.
+        self.listed.retain(|&listed| listed != slot);
+        self.budget.close(&link.window);
+        let Link {
+            peer, mut stream, ..
+        } = *link;
+        self.stats.interrupted += link.in_flight as u64;
+        let atomics = stream.take_among(link.in_flight, |what| what == Operation::Atomic);
+        if let Some(received) = self.mailboxes.read(slot) {
+            stream.confirm(received);
+        }
+        let confirmed = stream.take_confirmed();
+        stream.set_capacity(0);
+        let backlog = !stream.backlog().is_empty();
+        let fruitful = link.acknowledged > 0 || !confirmed.is_empty() || (link.opened && !backlog);
+        self.parked.insert(peer, stream);
+        self.report(peer, confirmed, Ok(()));
+        self.connections.handle_retired(slot, backlog, fruitful);
+        // The peer's failure, if this is one, comes before the errors that follow from it.
+        self.run_actions();
+        self.report(peer, atomics, Err(OpError::OutcomeUnknown));
+    }
+
+    pub(super) fn stream(&mut self, peer: PeerId) -> &mut Stream {
+        match self.connections.slot_of(peer) {
+            Some(slot) => &mut link(&mut self.links, slot).stream,
+            None => self.parked.entry(peer).or_default(),
+        }
+    }
+
+    /// Takes the peer's word for how many messages it has received.
+    pub(super) fn confirm(&mut self, peer: PeerId, received: u32) {
+        self.stream(peer).confirm(received);
+        // What is on a send queue is settled by its completion, or when the queue is retired.
+        if (self.connections.slot_of(peer)).is_some_and(|slot| link(&mut self.links, slot).opened) {
+            return;
+        }
+        let stream = self.stream(peer);
+        let confirmed = stream.take_confirmed();
+        if !confirmed.is_empty() && stream.backlog().is_empty() {
+            self.connections.handle_backlog_cleared(peer);
+        }
+        self.report(peer, confirmed, Ok(()));
+    }
+
+    pub(super) fn report_failure(&mut self, peer: PeerId, mut cause: Cause) {
+        if let Err(error) = self.read_device_events() {
+            self.fatal.get_or_insert(error);
+        }
+        if let Cause::Unreachable { link_down, .. } = &mut cause {
+            *link_down = self.link_down;
+        }
+        let stream = self.stream(peer);
+        let entries = stream.take_among(stream.backlog().len(), |_| true);
+        stream.set_capacity(0);
+        let is_whole = |entry: &&Entry| entry.cell.is_some() || entry.token.is_some();
+        let flushed = entries.iter().filter(is_whole).count();
+        self.stats.flushed += flushed as u64;
+        self.reports.push_back(Event::Failed(PeerError {
+            local: self.me,
+            peer,
+            device: self.device.name().into(),
+            cause,
+            flushed,
+        }));
+        self.report(peer, entries, Err(OpError::Flushed));
+    }
+
+    fn report(&mut self, peer: PeerId, entries: Vec<Entry>, outcome: Result<(), OpError>) {
+        for entry in entries {
+            let event = self.finish(peer, entry, outcome);
+            self.reports.extend(event);
+        }
+    }
+}

@@ -1,0 +1,312 @@
+//! The pool: the protocols, joined to a device.
+
+mod completions;
+mod control;
+mod lifecycle;
+mod send;
+mod sleep;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use rdma_device::{Completion, Device, QpNum};
+use rustc_hash::FxHashMap;
+
+use crate::buffers::{Mailboxes, ReceiveBuffers, SendBuffers};
+use crate::connections::{Connections, Slot};
+use crate::credits::Budget;
+use crate::link::Link;
+use crate::stream::Stream;
+use crate::{Address, Cause, Config, Error, Event, PeerId, SideChannel, Sizes, Stats, UdChannel};
+
+/// Completions taken from the device at a time.
+const BATCH: usize = 32;
+/// With no handshake under way, one poll in this many reads the clock.
+const POLLS_PER_CLOCK: u32 = 64;
+
+/// Ordered, exactly-once messages and one-sided operations to any number of peers, over a bounded
+/// number of queue pairs.
+///
+/// 1. Make one with [`new`](Self::new), publish its [`address`](Self::address), and
+///    [`add_peer`](Self::add_peer) those to be contacted.
+/// 2. [`try_send`](Self::try_send) and [`try_post`](Self::try_post), and [`poll`](Self::poll).
+///    After [`Busy`](crate::SendError::Busy), try again once a poll has returned `true`.
+/// 3. To sleep: if [`arm`](Self::arm) returns `true`, wait for [`descriptor`](Self::descriptor)
+///    for at most [`timeout`](Self::timeout). Then poll.
+/// 4. [`shutdown`](Self::shutdown), and poll until [`is_shut_down`](Self::is_shut_down).
+///
+/// Dropping a pool frees everything at once and waits for nobody; peers that are still connected
+/// will find it dead.
+#[derive(Debug)]
+pub struct Pool<D: Device, C: SideChannel = UdChannel<D>> {
+    // The queues come first, so that they are dropped before the memory that they use.
+    /// By slot. Boxed, so that a slot that is never used costs a word.
+    links: Vec<Option<Box<Link<D>>>>,
+    /// Queue pairs that were reset and await a connection.
+    idle_qps: Vec<D::Rc>,
+    srq: D::Srq,
+    cq: D::Cq,
+    notifications: D::Channel,
+    receive_buffers: ReceiveBuffers<D>,
+    send_buffers: SendBuffers<D>,
+    mailboxes: Mailboxes<D>,
+    channel: C,
+    device: D,
+
+    me: PeerId,
+    config: Config,
+    sizes: Sizes,
+    connections: Connections,
+    budget: Budget,
+    /// The streams of peers that have no link.
+    parked: FxHashMap<PeerId, Stream>,
+    slot_by_qp: FxHashMap<QpNum, Slot>,
+    generations: Vec<u8>,
+    /// Links that may have something to post.
+    listed: Vec<Slot>,
+    /// Stopped links, and when to destroy their queue pairs if they are not known to be empty.
+    retiring: Vec<(Slot, Duration)>,
+    completions: [Completion; BATCH],
+    /// The part of `completions` that is not yet handled.
+    unhandled: Range<usize>,
+    /// Events that arose where there was no sink.
+    reports: VecDeque<Event<'static>>,
+    /// An error that arose where it could not be returned.
+    fatal: Option<Error>,
+    next_keepalive: Option<Duration>,
+    polls_until_clock: u32,
+    batching: bool,
+    /// Whether the caller has been told "busy", and whether anything has happened since.
+    refused: bool,
+    may_retry: bool,
+    link_down: bool,
+    epoll: OnceLock<OwnedFd>,
+    rng: fastrand::Rng,
+    stats: Stats,
+}
+
+impl<D: Device> Pool<D> {
+    /// Makes a pool named `me` that connects over a [`UdChannel`] of its own.
+    pub fn new(device: &D, me: PeerId, config: &Config) -> Result<Self, Error> {
+        let (memory, channel) = shrink_to_fit(device, config, |sizes| {
+            let depth = (sizes.receive_buffers * 2 / 3).clamp(16, 256);
+            Ok((Memory::new(device, sizes)?, UdChannel::new(device, depth)?))
+        })?;
+        Self::assemble(device, me, config, memory, channel)
+    }
+
+    /// What to publish, so that peers can connect.
+    pub fn address(&self) -> Address {
+        self.channel.address()
+    }
+
+    /// Says where a peer is. Nothing is sent until there is something for it.
+    pub fn add_peer(&mut self, peer: PeerId, address: Address) {
+        self.channel.add_peer(peer, address);
+    }
+}
+
+impl<D: Device, C: SideChannel> Pool<D, C> {
+    /// Makes a pool named `me` that connects over the caller's side channel.
+    pub fn with_channel(
+        device: &D,
+        me: PeerId,
+        config: &Config,
+        channel: C,
+    ) -> Result<Self, Error> {
+        let memory = shrink_to_fit(device, config, |sizes| Memory::new(device, sizes))?;
+        Self::assemble(device, me, config, memory, channel)
+    }
+
+    fn assemble(
+        device: &D,
+        me: PeerId,
+        config: &Config,
+        memory: Memory<D>,
+        channel: C,
+    ) -> Result<Self, Error> {
+        let sizes = memory.sizes;
+        let slots = sizes.max_qps as usize;
+        let mut pool = Self {
+            links: (0..slots).map(|_| None).collect(),
+            idle_qps: Vec::new(),
+            srq: memory.srq,
+            cq: memory.cq,
+            notifications: memory.notifications,
+            receive_buffers: memory.receive_buffers,
+            send_buffers: memory.send_buffers,
+            mailboxes: memory.mailboxes,
+            channel,
+            device: device.clone(),
+            me,
+            config: config.clone(),
+            sizes,
+            connections: Connections::new(me, slots, config),
+            budget: Budget::new(&sizes),
+            parked: FxHashMap::default(),
+            slot_by_qp: FxHashMap::default(),
+            generations: vec![0; slots],
+            listed: Vec::with_capacity(slots),
+            retiring: Vec::new(),
+            completions: [Completion::EMPTY; BATCH],
+            unhandled: 0..0,
+            reports: VecDeque::new(),
+            fatal: None,
+            next_keepalive: None,
+            polls_until_clock: 0,
+            batching: false,
+            refused: false,
+            may_retry: false,
+            link_down: false,
+            epoll: OnceLock::new(),
+            rng: (config.seed).map_or_else(fastrand::Rng::new, |seed| {
+                fastrand::Rng::with_seed(seed ^ u64::from(me.0) << 32)
+            }),
+            stats: Stats::default(),
+        };
+        pool.post_receives()?;
+        Ok(pool)
+    }
+
+    /// Makes progress without waiting, and hands `sink` what has happened.
+    ///
+    /// Returns whether anything did, in which case a refused send is worth another try. After
+    /// an error the pool is of no more use.
+    #[inline]
+    pub fn poll(&mut self, mut sink: impl FnMut(Event<'_>)) -> Result<bool, Error> {
+        // Both before the completion queue is emptied, which retiring a queue pair relies on.
+        let now = self.time_if_needed();
+        if !self.retiring.is_empty() {
+            self.read_device_events()?;
+        }
+        let mut progress = self.handle_completions(&mut sink)?;
+        self.post_receives()?;
+        progress |= self.receive_handshakes()?;
+        if let Some(now) = now {
+            progress |= self.handle_time(now);
+        }
+        self.post_listed();
+        if self.connections.needs_time() {
+            progress |= self.run_actions();
+        }
+        while let Some(event) = self.reports.pop_front() {
+            progress = true;
+            sink(event);
+        }
+        self.may_retry |= progress && self.refused;
+        self.check_fatal().map(|()| progress)
+    }
+
+    /// Starts closing every connection, once what was accepted on it is acknowledged.
+    ///
+    /// Connections that were only asked for by a refused send are given up. The pool still works
+    /// for as long as it is polled: peers may connect, and sends are accepted. But each connection
+    /// is now closed as soon as it has been used.
+    pub fn shutdown(&mut self) {
+        self.connections.handle_shutdown();
+        self.run_actions();
+    }
+
+    /// Whether, after [`shutdown`](Self::shutdown), everything accepted has been acknowledged or
+    /// reported as failed, and no connection is left. A peer that connects makes it false again.
+    pub fn is_shut_down(&self) -> bool {
+        self.connections.is_shut_down() && self.reports.is_empty()
+    }
+
+    /// Fails a peer now, on evidence that the pool lacks: "killed by signal 9", say.
+    pub fn declare_dead(&mut self, peer: PeerId, evidence: impl Into<String>) {
+        (self.connections).handle_failure(peer, Cause::Dead(evidence.into()));
+        self.run_actions();
+    }
+
+    /// The sizes in force, which may be less than was asked for.
+    pub fn sizes(&self) -> Sizes {
+        self.sizes
+    }
+
+    /// The counters.
+    pub fn stats(&self) -> Stats {
+        Stats {
+            evictions: self.connections.evictions,
+            unanswered_evictions: self.connections.unanswered_evictions,
+            ..self.stats
+        }
+    }
+
+    /// The side channel.
+    pub fn channel_mut(&mut self) -> &mut C {
+        &mut self.channel
+    }
+
+    #[inline]
+    fn check_fatal(&self) -> Result<(), Error> {
+        self.fatal.clone().map_or(Ok(()), Err)
+    }
+
+    #[inline]
+    fn time_if_needed(&mut self) -> Option<Duration> {
+        if self.polls_until_clock > 0 && self.retiring.is_empty() {
+            self.polls_until_clock -= 1;
+            return None;
+        }
+        self.polls_until_clock = POLLS_PER_CLOCK - 1;
+        Some(self.device.now())
+    }
+
+    #[inline]
+    fn post_receives(&mut self) -> Result<(), Error> {
+        let slack = self.sizes.receive_slack();
+        // SAFETY: the shared queue, and the QPs that keep it alive, are dropped before the buffers.
+        Ok(unsafe { self.receive_buffers.post(&mut self.srq, slack) }?)
+    }
+}
+
+/// The link in a slot that is in use. Not a method, so that other fields stay borrowable.
+#[inline]
+fn link<D: Device>(links: &mut [Option<Box<Link<D>>>], slot: Slot) -> &mut Link<D> {
+    links[slot].as_mut().expect("the slot is attached")
+}
+
+/// Everything that counts against the locked-memory limit from the start.
+struct Memory<D: Device> {
+    sizes: Sizes,
+    srq: D::Srq,
+    cq: D::Cq,
+    notifications: D::Channel,
+    receive_buffers: ReceiveBuffers<D>,
+    send_buffers: SendBuffers<D>,
+    mailboxes: Mailboxes<D>,
+}
+
+impl<D: Device> Memory<D> {
+    fn new(device: &D, sizes: Sizes) -> Result<Self, Error> {
+        let notifications = device.create_channel()?;
+        Ok(Self {
+            sizes,
+            receive_buffers: ReceiveBuffers::for_messages(device, &sizes)?,
+            send_buffers: SendBuffers::new(device, &sizes)?,
+            mailboxes: Mailboxes::new(device, &sizes)?,
+            srq: device.create_srq(sizes.receive_buffers, 1)?,
+            cq: device.create_cq(sizes.completions(), Some(&notifications))?,
+            notifications,
+        })
+    }
+}
+
+/// Calls `make` with ever smaller sizes, for as long as the device has no room.
+fn shrink_to_fit<T>(
+    device: &impl Device,
+    config: &Config,
+    make: impl Fn(Sizes) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let mut sizes = Sizes::new(config, device.limits())?;
+    loop {
+        match (make(sizes), sizes.halved()) {
+            (Err(Error::Device(error)), Some(smaller)) if error.is_exhaustion() => sizes = smaller,
+            (result, _) => return result,
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Accepting messages and operations, and posting them.
+
+use rdma_device::{Device, Op as Verb, Sge};
+
+use super::{Pool, link};
+use crate::buffers::Scratch;
+use crate::connections::Slot;
+use crate::link::Purpose;
+use crate::stream::{Entry, Work};
+use crate::wire::{Header, Kind};
+use crate::{Cause, Op, PeerId, SendError, SideChannel, Span};
+
+impl<D: Device, C: SideChannel> Pool<D, C> {
+    /// Sends a message of `len` bytes, which `fill` writes straight into the send buffer.
+    ///
+    /// On `Ok` the message has been posted, and the peer has a buffer for it: unless the
+    /// connection breaks, it arrives with no further call. Otherwise `fill` was not called.
+    /// The buffer is aligned to 8 bytes and holds old messages, so `fill` should write all of it.
+    #[inline]
+    pub fn try_send(
+        &mut self,
+        peer: PeerId,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), SendError> {
+        let max = self.sizes.max_message as usize;
+        if len > max {
+            return Err(SendError::TooLong { len, max });
+        }
+        let slot = self.slot_with_room(peer)?;
+        let link = link(&mut self.links, slot);
+        if link.credits <= link.waiting() {
+            return Err(self.busy());
+        }
+        let held = link.stream.large_buffers();
+        // SAFETY: the length was checked above.
+        let Some(cell) = (unsafe { self.send_buffers.take(len, held, fill) }) else {
+            return Err(self.busy());
+        };
+        let sequence = link.stream.sent;
+        link.stream.sent = sequence.wrapping_add(1);
+        link.stream.push(Entry {
+            work: Work::Message { sequence },
+            local: self.send_buffers.sge(&cell, len),
+            cell: Some(cell),
+            token: None,
+        });
+        self.stats.sent += 1;
+        self.submit(slot, false);
+        Ok(())
+    }
+
+    /// Starts a one-sided operation. On `Ok`, exactly one
+    /// [`Event::Completed`](crate::Event::Completed) will carry `token`.
+    ///
+    /// # Safety
+    ///
+    /// Until that event, or until the pool is dropped, the operation's local memory must stay
+    /// allocated and registered, and must not be written; that of a read must not be read either.
+    /// The remote bytes must be ones that their owner has opened to this access.
+    pub unsafe fn try_post(&mut self, peer: PeerId, op: Op, token: u64) -> Result<(), SendError> {
+        let slot = self.slot_with_room(peer)?;
+        match op {
+            Op::Read { local, from } if local.len > 0 => {
+                self.push_transfer(slot, local, token, |offset| Verb::Read {
+                    from: from.offset(offset),
+                });
+            }
+            Op::Write { local, to } if local.len > 0 => {
+                self.push_transfer(slot, local, token, |offset| Verb::Write {
+                    to: to.offset(offset),
+                    imm: None,
+                });
+            }
+            Op::FetchAdd { at, add } => {
+                self.push_word(slot, Work::Remote(Verb::FetchAdd { at, add }), token)?;
+            }
+            Op::CompareSwap { at, expected, new } => {
+                let verb = Verb::CompareSwap { at, expected, new };
+                self.push_word(slot, Work::Remote(verb), token)?;
+            }
+            // Devices differ on empty transfers, and a flush does all that one could.
+            Op::Flush | Op::Read { .. } | Op::Write { .. } => {
+                self.push_word(slot, Work::Flush, token)?;
+            }
+        }
+        self.stats.operations += 1;
+        self.submit(slot, true);
+        Ok(())
+    }
+
+    /// Runs `work`, and posts what it sends only when it returns, in lists: one doorbell for up
+    /// to 16 requests to a peer.
+    pub fn batch<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        /// Ends the batch even if `work` panics.
+        struct Batch<'a, D: Device, C: SideChannel>(&'a mut Pool<D, C>);
+        impl<D: Device, C: SideChannel> Drop for Batch<'_, D, C> {
+            fn drop(&mut self) {
+                self.0.batching = false;
+                self.0.post_listed();
+            }
+        }
+        self.batching = true;
+        let batch = Batch(self);
+        work(batch.0)
+    }
+
+    /// The peer's slot, if its connection is open and its backlog not full.
+    #[inline]
+    fn slot_with_room(&mut self, peer: PeerId) -> Result<Slot, SendError> {
+        match self.connections.slot_of(peer) {
+            Some(slot) if self.connections.is_open(slot) && self.mailboxes.read(slot).is_none() => {
+                let link = link(&mut self.links, slot);
+                match link.stream.backlog().len() < link.depth {
+                    true => Ok(slot),
+                    false => Err(self.busy()),
+                }
+            }
+            slot => Err(self.connect(peer, slot)),
+        }
+    }
+
+    #[cold]
+    fn connect(&mut self, peer: PeerId, slot: Option<Slot>) -> SendError {
+        if self.connections.has_failed(peer) && self.reports.is_empty() {
+            return SendError::Failed;
+        }
+        if peer == self.me || !self.channel.reaches(peer) {
+            return SendError::UnknownPeer;
+        }
+        if let Some(slot) = slot {
+            self.connections.handle_notice(slot);
+        }
+        self.connections.handle_want(peer);
+        self.run_actions();
+        self.busy()
+    }
+
+    fn busy(&mut self) -> SendError {
+        self.refused = true;
+        SendError::Busy
+    }
+
+    fn push_transfer(&mut self, slot: Slot, local: Span, token: u64, verb: impl Fn(u64) -> Verb) {
+        let stream = &mut link(&mut self.links, slot).stream;
+        for (offset, piece) in local.pieces(self.device.limits().max_message) {
+            stream.push(Entry {
+                work: Work::Remote(verb(offset)),
+                local: piece,
+                cell: None,
+                token: (offset + u64::from(piece.len) == local.len).then_some(token),
+            });
+        }
+    }
+
+    /// Adds a request whose reply is one word, which goes to a send buffer.
+    fn push_word(&mut self, slot: Slot, work: Work, token: u64) -> Result<(), SendError> {
+        let stream = &mut link(&mut self.links, slot).stream;
+        // SAFETY: no message is shorter.
+        let Some(cell) = (unsafe { self.send_buffers.take(0, stream.large_buffers(), |_| ()) })
+        else {
+            return Err(self.busy());
+        };
+        stream.push(Entry {
+            work,
+            local: self.send_buffers.sge(&cell, 0),
+            cell: Some(cell),
+            token: Some(token),
+        });
+        Ok(())
+    }
+
+    #[inline]
+    fn submit(&mut self, slot: Slot, one_sided: bool) {
+        self.connections.handle_use(slot, one_sided);
+        if self.batching {
+            self.list(slot);
+        } else {
+            self.post_backlog(slot);
+        }
+    }
+
+    /// Has the next `post_listed` look at this link.
+    #[inline]
+    pub(super) fn list(&mut self, slot: Slot) {
+        if !std::mem::replace(&mut link(&mut self.links, slot).listed, true) {
+            self.listed.push(slot);
+        }
+    }
+
+    /// Posts the waiting work of the listed links, and the credits that it did not carry.
+    #[inline]
+    pub(super) fn post_listed(&mut self) {
+        while let Some(slot) = self.listed.pop() {
+            link(&mut self.links, slot).listed = false;
+            if !self.connections.is_open(slot) {
+                continue;
+            }
+            self.post_backlog(slot);
+            let link = link(&mut self.links, slot);
+            if link.window.is_low() && !link.credits_in_flight {
+                self.stats.credit_messages += 1;
+                self.post_credits(slot);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn post_backlog(&mut self, slot: Slot) {
+        let posted = link(&mut self.links, slot).post_backlog(&mut self.send_buffers);
+        self.fail_if_refused(slot, posted);
+    }
+
+    pub(super) fn post_credits(&mut self, slot: Slot) {
+        let link = link(&mut self.links, slot);
+        link.credits_in_flight = true;
+        let header = Header {
+            kind: Kind::Credits,
+            credits: match link.opened {
+                true => self.budget.refill(&mut link.window),
+                false => 0,
+            },
+        };
+        let local = (self.send_buffers).scratch(slot, Scratch::Credits, header.to_bytes());
+        self.post_control(slot, Purpose::Credits, Verb::Send { imm: None }, local);
+    }
+
+    pub(super) fn post_control(&mut self, slot: Slot, purpose: Purpose, verb: Verb, local: Sge) {
+        let posted = link(&mut self.links, slot).post_control(purpose, verb, local);
+        self.fail_if_refused(slot, posted);
+    }
+
+    #[inline]
+    fn fail_if_refused(&mut self, slot: Slot, posted: rdma_device::Result<()>) {
+        if let Err(error) = posted {
+            let peer = link(&mut self.links, slot).peer;
+            self.connections.handle_failure(peer, Cause::Device(error));
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Counts of what a pool has done.
+
+/// A pool's counters. The device counts work requests, doorbells and registrations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Messages accepted.
+    pub sent: u64,
+    /// Messages delivered.
+    pub received: u64,
+    /// Reads, writes, atomics and flushes accepted.
+    pub operations: u64,
+    /// Messages sent only to return credits.
+    pub credit_messages: u64,
+    /// Handshakes given to the side channel, repeats included.
+    pub handshakes: u64,
+    /// Connections opened.
+    pub connections: u64,
+    /// Connections that this side began to close, for room or at shutdown.
+    pub evictions: u64,
+    /// Those that were closed without the peer's answer.
+    pub unanswered_evictions: u64,
+    /// Connections that broke.
+    pub breaks: u64,
+    /// Requests that were unacknowledged when their connection ended, and were kept for the next.
+    pub interrupted: u64,
+    /// Messages and operations dropped because their peer had failed.
+    pub flushed: u64,
+    /// Reliable queue pairs created.
+    pub qps_created: u64,
+    /// Times that one was reset for another connection.
+    pub qps_recycled: u64,
+}
