@@ -152,6 +152,29 @@ impl<'a> Collective<'a> {
             reduction,
         )
     }
+    /// Replaces `words` with the arguments that the summary leaves out.
+    pub(crate) fn write_lists(&self, words: &mut Vec<usize>) {
+        let of_span = |span: &Span| [span.offset as usize, span.len];
+        let of_edge = |edge: &Edge| [edge.peer.index(), edge.span.offset as usize, edge.span.len];
+        words.clear();
+        match *self {
+            Self::ReduceScatter { lens, .. } => words.extend(lens),
+            Self::Allgatherv { spans } => words.extend(spans.iter().flat_map(of_span)),
+            Self::Gatherv { len, spans, .. } | Self::Scatterv { len, spans, .. } => {
+                words.push(len);
+                words.extend(spans.iter().flat_map(of_span));
+            }
+            Self::Alltoallv { sends, receives } => {
+                words.push(sends.len());
+                words.extend(sends.iter().chain(receives).flat_map(of_span));
+            }
+            Self::Neighbors { sends, receives } => {
+                words.push(sends.len());
+                words.extend(sends.iter().chain(receives).flat_map(of_edge));
+            }
+            _ => {}
+        }
+    }
 }
 
 /// Saturates, so that an overflow is refused as too large.

@@ -22,7 +22,7 @@ pub(crate) struct Scratch(Vec<Line>);
 impl Scratch {
     #[inline]
     pub(crate) fn len(&self) -> usize {
-        size_of_val(self.0.as_slice())
+        self.0.len() * size_of::<Line>()
     }
 
     /// Makes room for `bytes`, without keeping the contents.
@@ -48,6 +48,7 @@ enum Request<S, R> {
 /// A schedule with all that running it needs. Boxed, so that starting and finishing move a pointer.
 pub(crate) struct Plan<S, R> {
     pub(crate) key: Key,
+    pub(crate) lists: Vec<usize>,
     pub(crate) slot: usize,
     /// Names this rank in errors, and keeps the hosts in the key from being replaced by others.
     pub(crate) group: Group,
@@ -59,7 +60,8 @@ pub(crate) struct Plan<S, R> {
     sequence: u32,
     /// The address of each [`Buffer`](crate::Buffer).
     bases: [*mut u8; 3],
-    function: Option<Function<'static>>,
+    /// A user's function dangles between executions, so it is kept as a pointer.
+    pub(crate) function: Option<Function>,
 }
 
 // SAFETY: the pointers and the function are used only by `step`, and the caller of
@@ -70,6 +72,7 @@ impl<S, R> Plan<S, R> {
     pub(crate) fn new(group: &Group) -> Self {
         Self {
             key: Key::default(),
+            lists: Vec::new(),
             slot: 0,
             group: Group::new(group.rank(), group.hosts().clone()),
             schedule: Schedule::default(),
@@ -114,9 +117,33 @@ impl<S, R> Plan<S, R> {
         .into()
     }
 
+    /// Ready when the request is over.
     #[inline(always)]
-    fn expects(&self, len: usize, envelope: Envelope) -> bool {
-        envelope.len == len && envelope.signature == self.schedule.signature.0
+    fn test<N: Network<Send = S, Receive = R>>(
+        &self,
+        request: Request<S, R>,
+        network: &mut N,
+    ) -> Poll<Result<(), Error<N::Error>>> {
+        match request {
+            Request::Send { handle, .. } => {
+                match network.test_send(handle).map_err(Error::Network)? {
+                    false => Poll::Pending,
+                    true => Poll::Ready(Ok(())),
+                }
+            }
+            Request::Receive { handle, from, len } => {
+                match network.test_receive(handle).map_err(Error::Network)? {
+                    None => Poll::Pending,
+                    Some(envelope)
+                        if envelope.len == len
+                            && envelope.signature == self.schedule.signature.0 =>
+                    {
+                        Poll::Ready(Ok(()))
+                    }
+                    Some(envelope) => Poll::Ready(Err(self.mismatch(Some(len), from, envelope))),
+                }
+            }
+        }
     }
 }
 
@@ -129,12 +156,7 @@ pub struct Execution<S, R>(Box<Plan<S, R>>);
 
 impl<S: Copy, R: Copy> Execution<S, R> {
     #[inline(always)]
-    pub(crate) fn new(
-        mut plan: Box<Plan<S, R>>,
-        sequence: u32,
-        buffers: Buffers,
-        function: Option<Function<'static>>,
-    ) -> Self {
+    pub(crate) fn new(mut plan: Box<Plan<S, R>>, sequence: u32, buffers: Buffers) -> Self {
         plan.bases = [
             buffers.input.cast_mut(),
             buffers.output,
@@ -143,7 +165,6 @@ impl<S: Copy, R: Copy> Execution<S, R> {
         plan.next_step = 0;
         plan.abandoned = false;
         plan.sequence = sequence;
-        plan.function = function;
         Self(plan)
     }
 
@@ -181,41 +202,18 @@ impl<S: Copy, R: Copy> Execution<S, R> {
     ) -> Result<bool, Error<N::Error>> {
         loop {
             // One unfinished request holds up the round, so a fruitless call tests only one.
-            while let Some(last) = self.0.in_flight.len().checked_sub(1) {
-                if !self.retire(last, network)? {
+            while let Some(&request) = self.0.in_flight.last() {
+                let Poll::Ready(outcome) = self.0.test(request, network) else {
                     return Ok(false);
-                }
+                };
+                self.0.in_flight.pop();
+                outcome?;
             }
             if self.0.next_step == self.0.schedule.steps().len() {
                 return Ok(true);
             }
             self.post_round(network).map_err(Error::Network)?;
         }
-    }
-
-    /// Tests a request, and removes it if it is over.
-    #[inline(always)]
-    fn retire<N: Network<Send = S, Receive = R>>(
-        &mut self,
-        index: usize,
-        network: &mut N,
-    ) -> Result<bool, Error<N::Error>> {
-        let plan = &mut *self.0;
-        let outcome = match plan.in_flight[index] {
-            Request::Send { handle, .. } => match network.test_send(handle) {
-                Ok(false) => return Ok(false),
-                Ok(true) => Ok(true),
-                Err(error) => Err(Error::Network(error)),
-            },
-            Request::Receive { handle, from, len } => match network.test_receive(handle) {
-                Ok(None) => return Ok(false),
-                Ok(Some(envelope)) if plan.expects(len, envelope) => Ok(true),
-                Ok(Some(envelope)) => Err(plan.mismatch(Some(len), from, envelope)),
-                Err(error) => Err(Error::Network(error)),
-            },
-        };
-        plan.in_flight.swap_remove(index);
-        outcome
     }
 
     #[inline(always)]
@@ -301,11 +299,22 @@ impl<S: Copy, R: Copy> Execution<S, R> {
         &mut self,
         network: &mut N,
     ) -> Result<(), Error<N::Error>> {
-        (0..self.0.in_flight.len())
-            .rev()
-            .try_for_each(|index| self.retire(index, network).map(drop))
+        self.test_all(network)
             .and_then(|()| self.check_strays(network))
             .inspect_err(|_| self.abandon(network))
+    }
+
+    fn test_all<N: Network<Send = S, Receive = R>>(
+        &mut self,
+        network: &mut N,
+    ) -> Result<(), Error<N::Error>> {
+        for index in (0..self.0.in_flight.len()).rev() {
+            if let Poll::Ready(outcome) = self.0.test(self.0.in_flight[index], network) {
+                self.0.in_flight.swap_remove(index);
+                outcome?;
+            }
+        }
+        Ok(())
     }
 
     fn check_strays<N: Network>(&self, network: &mut N) -> Result<(), Error<N::Error>> {

@@ -14,7 +14,7 @@ const RETAINED_SCRATCH: usize = 64 << 20;
 
 type Slot<S, R> = Option<Box<Plan<S, R>>>;
 
-/// Everything that a schedule without lists depends on. All zeros matches no call.
+/// Everything but lists that a schedule depends on. All zeros matches no call.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Key([u64; 5]);
 
@@ -60,6 +60,8 @@ pub struct Executor<S, R> {
     slots: Box<[Slot<S, R>; SLOTS]>,
     /// Plans whose slot was taken when they finished.
     spares: Vec<Slot<S, R>>,
+    /// The lists of the call being looked up.
+    lists: Vec<usize>,
     large_scratch: Scratch,
     counters: Counters,
 }
@@ -77,6 +79,7 @@ impl<S: Copy, R: Copy> Executor<S, R> {
             model: Box::new(model),
             slots: Box::new([const { None }; SLOTS]),
             spares: Vec::new(),
+            lists: Vec::new(),
             large_scratch: Scratch::default(),
             counters: Counters::default(),
         }
@@ -135,7 +138,7 @@ impl<S: Copy, R: Copy> Executor<S, R> {
         let slot = key.slot();
         let mut plan = match self.slots[slot].take() {
             Some(plan) if plan.key.matches(&key) && !summary.kind.has_lists() => plan,
-            other => self.build(other, key, group, collective, in_place)?,
+            other => self.find_or_build(other, key, group, collective, in_place)?,
         };
         if plan.scratch.len() < plan.schedule.scratch_len() {
             self.provide_scratch(&mut plan)?;
@@ -147,18 +150,20 @@ impl<S: Copy, R: Copy> Executor<S, R> {
     #[inline(always)]
     pub(crate) unsafe fn launch(
         &mut self,
-        plan: Box<Plan<S, R>>,
+        mut plan: Box<Plan<S, R>>,
         group: &mut Group,
         collective: &Collective<'_>,
         buffers: Buffers,
     ) -> Execution<S, R> {
         self.counters.started += 1;
-        let function = collective.summary().1.map(|reduction| reduction.function());
-        // SAFETY: only the lifetime changes, and the caller keeps a user's function alive.
-        let function =
-            unsafe { mem::transmute::<Option<Function<'_>>, Option<Function<'static>>>(function) };
+        // A kernel is part of the key, and so is in the plan already.
+        if let Some(function @ Function::User(_)) =
+            collective.summary().1.map(|reduction| reduction.function())
+        {
+            plan.function = Some(function);
+        }
         let sequence = group.begin(plan.schedule.signature);
-        Execution::new(plan, sequence, buffers, function)
+        Execution::new(plan, sequence, buffers)
     }
 
     /// Takes back an execution that was started on `group`, to reuse its schedule and memory.
@@ -180,24 +185,47 @@ impl<S: Copy, R: Copy> Executor<S, R> {
         }
     }
 
+    /// Looks further than `first`, the plan from the key's own slot, and builds if it must.
     #[inline(never)]
-    fn build(
+    fn find_or_build(
         &mut self,
-        reusable: Slot<S, R>,
+        first: Slot<S, R>,
         key: Key,
         group: &Group,
         collective: &Collective<'_>,
         in_place: bool,
     ) -> Result<Box<Plan<S, R>>, InvalidCall> {
+        collective.write_lists(&mut self.lists);
+        let fits = |plan: &mut Box<Plan<S, R>>| plan.key.matches(&key) && plan.lists == self.lists;
+        let (home, neighbor) = (key.slot(), key.slot() ^ 1);
+        // A slot and its neighbour form a set, so two calls that alternate never evict each other.
+        let reusable = match first {
+            Some(mut first) => {
+                if fits(&mut first) {
+                    return Ok(first);
+                }
+                first.slot = neighbor;
+                self.slots[neighbor].replace(first)
+            }
+            None => self.slots[neighbor].take_if(fits),
+        };
         let mut plan = reusable
             .or_else(|| self.spares.pop().flatten())
             .unwrap_or_else(|| Box::new(Plan::new(group)));
-        plan.schedule
-            .rebuild(group, collective, in_place, &*self.model)?;
-        plan.key = key;
-        plan.slot = key.slot();
-        plan.group = Group::new(group.rank(), group.hosts().clone());
-        self.counters.schedules_built += 1;
+        plan.slot = home;
+        if !fits(&mut plan) {
+            plan.schedule
+                .rebuild(group, collective, in_place, &*self.model)?;
+            plan.key = key;
+            let kernel = collective
+                .summary()
+                .1
+                .and_then(|reduction| reduction.kernel());
+            plan.function = kernel.map(Function::Kernel);
+            plan.lists.clone_from(&self.lists);
+            plan.group = Group::new(group.rank(), group.hosts().clone());
+            self.counters.schedules_built += 1;
+        }
         Ok(plan)
     }
 

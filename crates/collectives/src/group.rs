@@ -87,7 +87,7 @@ pub struct Group {
     rank: Rank,
     hosts: Hosts,
     started: u64,
-    unfinished: u64,
+    finished: u64,
     /// Every collective numbered below this has finished.
     settled: u64,
     recent: [Signature; REMEMBERED],
@@ -109,7 +109,7 @@ impl Group {
             rank,
             hosts,
             started: 0,
-            unfinished: 0,
+            finished: 0,
             settled: 0,
             recent: Default::default(),
         }
@@ -169,14 +169,13 @@ impl Group {
         let number = self.started;
         self.recent[number as usize % REMEMBERED] = signature;
         self.started += 1;
-        self.unfinished += 1;
         number as u32
     }
 
     #[inline]
     pub(crate) fn end(&mut self) {
-        self.unfinished -= 1;
-        if self.unfinished == 0 {
+        self.finished += 1;
+        if self.finished == self.started {
             self.settled = self.started;
         }
     }

@@ -1,4 +1,4 @@
-//! Collective algorithms as schedules, with their executor and reduction kernels.
+#![doc = include_str!("../README.md")]
 
 mod algorithms;
 mod builder;

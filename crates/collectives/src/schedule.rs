@@ -13,6 +13,7 @@ use crate::{
 /// The regions of one step are equal or do not overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "each variant explains its fields")]
+#[repr(u8)] // A plain tag is quicker to dispatch on than a niche.
 pub enum Step {
     /// Posts a send of `data`.
     Send { to: Rank, data: Region },

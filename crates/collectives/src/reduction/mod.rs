@@ -3,7 +3,9 @@
 mod builtin;
 mod kernel;
 
-use std::{fmt, ptr, slice};
+use std::marker::PhantomData;
+use std::ptr::{self, NonNull};
+use std::{fmt, mem, slice};
 
 pub use builtin::{Element, Operation, Reducible};
 pub(crate) use kernel::Kernel;
@@ -15,16 +17,17 @@ use crate::InvalidCall;
 pub type UserFunction<'a> = dyn Fn(&[u8], &mut [u8]) + 'a;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Function<'a> {
+pub(crate) enum Function {
     Kernel(Kernel),
-    User(&'a UserFunction<'a>),
+    User(NonNull<UserFunction<'static>>),
 }
 
-impl Function<'_> {
+impl Function {
     /// `out = left · right` on `len` bytes.
     ///
     /// # Safety
-    /// As for a [`Kernel`]. For a user's function `out` is `right` and `left` is apart from it.
+    /// As for a [`Kernel`]. A user's function is alive, and for it `out` is `right` and `left` is
+    /// apart from it.
     #[inline]
     pub(crate) unsafe fn apply(self, left: *const u8, right: *const u8, out: *mut u8, len: usize) {
         match self {
@@ -39,7 +42,8 @@ impl Function<'_> {
                         slice::from_raw_parts_mut(out, len),
                     )
                 };
-                function(left, out);
+                // SAFETY: the caller's promise.
+                unsafe { function.as_ref()(left, out) };
             }
         }
     }
@@ -72,7 +76,8 @@ pub(crate) fn describe(code: u16, f: &mut fmt::Formatter<'_>) -> fmt::Result {
 /// the result depend only on the inputs, the number of ranks and their hosts.
 #[derive(Clone, Copy)]
 pub struct Reduction<'a> {
-    function: Function<'a>,
+    function: Function,
+    borrow: PhantomData<&'a UserFunction<'a>>,
     element_size: usize,
     code: u16,
     may_reorder: bool,
@@ -88,6 +93,7 @@ impl Reduction<'static> {
         };
         Ok(Self {
             function: Function::Kernel(kernel),
+            borrow: PhantomData,
             element_size: element.size(),
             code: (element as u16) << OPERATION_BITS | (operation as u16 + 1),
             may_reorder: element.is_exact(),
@@ -109,8 +115,13 @@ impl<'a> Reduction<'a> {
         } else {
             USER_ORDERED
         };
+        // SAFETY: only a pointer's lifetime bound changes, and `borrow` keeps the real one.
+        let function = unsafe {
+            mem::transmute::<&UserFunction<'a>, NonNull<UserFunction<'static>>>(function)
+        };
         Self {
             function: Function::User(function),
+            borrow: PhantomData,
             element_size,
             code,
             may_reorder: false,
@@ -142,12 +153,13 @@ impl<'a> Reduction<'a> {
             "operands must be equally many whole elements"
         );
         let out = right.as_mut_ptr();
-        // SAFETY: the slices are valid, apart and equally long, and `out` is `right`.
+        // SAFETY: the slices are valid, apart and equally long, `out` is `right`, and the function
+        // is borrowed.
         unsafe { self.function.apply(left.as_ptr(), out, out, left.len()) }
     }
 
     #[inline]
-    pub(crate) fn function(&self) -> Function<'a> {
+    pub(crate) fn function(&self) -> Function {
         self.function
     }
 

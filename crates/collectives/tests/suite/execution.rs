@@ -62,6 +62,27 @@ fn persistent_collectives_restart_in_different_orders() {
 }
 
 #[test]
+fn calls_that_alternate_stay_cached_and_lists_are_part_of_the_key() {
+    let rng = &mut Rng::with_seed(12);
+    for _ in 0..10 {
+        for &(form, _) in FORMS {
+            // Equal but for the lists, where the form has any.
+            let first = Case::new(form, 3, F64, 2, rng);
+            let second = Case {
+                seed: rng.u64(..),
+                ..first.clone()
+            };
+            let mut job = Job::new(&first, LogGp::default(), None);
+            for case in [&first, &second].repeat(3) {
+                job.start_all(case);
+                job.complete();
+            }
+            assert!(job.executors[0].counters().schedules_built <= 2);
+        }
+    }
+}
+
+#[test]
 fn large_scratch_memory_is_shared_between_schedules() {
     let rng = &mut Rng::with_seed(8);
     let case = |elements, rng: &mut Rng| Case {
