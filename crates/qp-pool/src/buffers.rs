@@ -167,6 +167,10 @@ impl<D: Device> SendBuffers<D> {
         }
     }
 
+    pub(crate) fn held(&self) -> usize {
+        self.large_count * (SMALL_PER_LARGE + 1) - self.small.len() - self.large.len()
+    }
+
     /// Whether a send should be signaled so that its buffer comes back soon. Unsignaled sends
     /// can thus hold only half of the small buffers, however many connections fall idle.
     #[inline]

@@ -65,6 +65,11 @@ impl Budget {
         }
     }
 
+    /// How many buffers are set aside for connections.
+    pub(crate) fn promised(&self) -> u32 {
+        self.connections * u32::from(self.floor + 1) + self.surplus - self.spare
+    }
+
     /// The window of a new connection, all granted.
     pub(crate) fn open(&mut self) -> Window {
         self.set_connections(self.connections + 1);

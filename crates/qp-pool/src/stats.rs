@@ -30,4 +30,8 @@ pub struct Stats {
     pub qps_created: u64,
     /// Times that one was reset for another connection.
     pub qps_recycled: u64,
+    /// Send buffers now in use.
+    pub send_buffers_held: u64,
+    /// Receive buffers now set aside for connections.
+    pub receive_buffers_promised: u64,
 }

@@ -232,6 +232,8 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         Stats {
             evictions: self.connections.evictions,
             unanswered_evictions: self.connections.unanswered_evictions,
+            send_buffers_held: self.send_buffers.held() as u64,
+            receive_buffers_promised: self.budget.promised().into(),
             ..self.stats
         }
     }

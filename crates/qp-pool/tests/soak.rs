@@ -1,0 +1,73 @@
+//! The simulations that need a release build. With `--nocapture` they print their figures.
+
+#[path = "common/chaos.rs"]
+mod chaos;
+#[path = "common/cluster.rs"]
+mod cluster;
+#[path = "common/node.rs"]
+mod node;
+#[path = "common/seeds.rs"]
+mod seeds;
+
+use std::time::Duration;
+
+use cluster::Cluster;
+use node::Workload;
+use qp_pool::{Config, Stats};
+use rdma_device::sim::SimConfig;
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+fn print_totals(stats: &[Stats]) {
+    let total = |field: fn(&Stats) -> u64| stats.iter().map(field).sum::<u64>();
+    println!(
+        "{} messages, {} operations, {} handshakes, {} connection ends, {} evictions \
+         ({} unanswered), {} breaks, {} requests interrupted, {} flushed",
+        total(|stats| stats.received),
+        total(|stats| stats.operations),
+        total(|stats| stats.handshakes),
+        total(|stats| stats.connections),
+        total(|stats| stats.evictions),
+        total(|stats| stats.unanswered_evictions),
+        total(|stats| stats.breaks),
+        total(|stats| stats.interrupted),
+        total(|stats| stats.flushed),
+    );
+}
+
+#[test]
+fn ten_thousand_seeds_lose_repeat_and_leak_nothing() {
+    print_totals(&seeds::run(10_000));
+}
+
+#[test]
+fn all_to_all_among_1024_with_64_qps_each() {
+    // Each node has four descriptors.
+    let mut descriptors = getrlimit(Resource::Nofile);
+    descriptors.current = descriptors.maximum;
+    setrlimit(Resource::Nofile, descriptors).unwrap();
+
+    let workload = Workload {
+        seed: 1,
+        nodes: 1024,
+        rounds: 1,
+        max_len: 64,
+        one_sided: false,
+    };
+    // Short buffers, since one process holds those of all nodes.
+    let config = Config {
+        max_qps: 64,
+        max_message: workload.max_len,
+        ..Config::default()
+    };
+    let mut cluster = Cluster::new(workload, &config, &SimConfig::default());
+    cluster.grain = Duration::from_micros(20);
+    for node in &mut cluster.nodes {
+        node.queue_for_all(1);
+    }
+    let stats = cluster.finish();
+    print_totals(&stats);
+    for stats in stats {
+        assert_eq!(stats.received, 1023);
+        assert!(stats.qps_created <= 64);
+    }
+}
