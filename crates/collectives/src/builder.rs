@@ -5,6 +5,7 @@ use std::mem;
 
 use smallvec::SmallVec;
 
+use crate::signature::Signature;
 use crate::{Buffer, CostModel, Rank, Reduction, Region, Step};
 
 /// The ranks that an algorithm runs on, numbered from zero in reduction order.
@@ -25,6 +26,8 @@ pub(crate) struct Builder<'a> {
     pub(crate) reduction: Option<Reduction<'a>>,
     /// Leave out empty messages. Otherwise they are sent, and expose a peer that expects more.
     pub(crate) sparse: bool,
+    /// What the messages of the current algorithm carry.
+    pub(crate) signature: Signature,
     steps: &'a mut Vec<Step>,
     scratch_len: &'a mut usize,
     /// Reductions (left, right, out) that could not be fused with their receives.
@@ -39,6 +42,7 @@ impl<'a> Builder<'a> {
         team: Team<'a>,
         model: &'a dyn CostModel,
         reduction: Option<Reduction<'a>>,
+        signature: Signature,
         steps: &'a mut Vec<Step>,
         scratch_len: &'a mut usize,
     ) -> Self {
@@ -47,6 +51,7 @@ impl<'a> Builder<'a> {
             model,
             reduction,
             sparse: false,
+            signature,
             steps,
             scratch_len,
             after_wait: SmallVec::new(),
@@ -61,6 +66,7 @@ impl<'a> Builder<'a> {
             team,
             self.model,
             self.reduction,
+            self.signature,
             self.steps,
             self.scratch_len,
         )
@@ -127,6 +133,7 @@ impl<'a> Builder<'a> {
             data.len,
             Step::Send {
                 to: self.rank(to),
+                signature: self.signature.0,
                 data,
             },
         );
@@ -137,6 +144,7 @@ impl<'a> Builder<'a> {
             out.len,
             Step::Receive {
                 from: self.rank(from),
+                signature: self.signature.0,
                 out,
             },
         );
@@ -163,6 +171,7 @@ impl<'a> Builder<'a> {
                 out.len,
                 Step::ReceiveReduce {
                     from,
+                    signature: self.signature.0,
                     local,
                     out,
                     incoming_is_left,

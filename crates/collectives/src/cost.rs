@@ -80,7 +80,8 @@ pub struct Candidate {
     pub work: Work,
 }
 
-/// Prices algorithms; the cheapest runs. Every rank of a group must give the same answers.
+/// Prices algorithms; the cheapest runs. The ranks involved must all give the same answers, or they
+/// get a [`Mismatch`](crate::Mismatch).
 ///
 /// No model can change a result: only algorithms that keep the reduction order are offered.
 /// A closure from [`Candidate`] to cost is a model.
@@ -144,10 +145,10 @@ impl Default for LogGp {
 
 impl LogGp {
     /// The default for hosts with more ranks than cores, where every round waits for the scheduler.
+    /// It changes only `local`, so each host may choose it for itself.
     pub fn oversubscribed() -> Self {
         let mut model = Self::default();
         model.local.latency = 5000.0;
-        model.remote.latency += model.local.latency;
         model
     }
 }

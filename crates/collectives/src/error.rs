@@ -131,7 +131,7 @@ impl fmt::Display for Mismatch {
                 envelope.len,
                 self.expected_len.unwrap_or(0)
             ),
-            Some(ours) if ours.differs_only_in_algorithm(theirs) => write!(
+            Some(ours) if ours.same_call(theirs) => write!(
                 f,
                 "{rank} and {peer} chose different algorithms for {call}; \
                  give every rank the same cost model, hosts and reduction"

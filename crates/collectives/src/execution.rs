@@ -1,48 +1,30 @@
 //! Running a schedule over a network, without ever blocking.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ptr::{self, NonNull};
 use std::task::Poll;
 
 use crate::executor::Key;
 use crate::reduction::Function;
+use crate::scratch::Scratch;
+use crate::signature::Signature;
 use crate::{
-    Buffers, Envelope, Error, Group, InvalidCall, Landing, Mismatch, Network, Rank, Region,
-    Schedule, Step, Stray,
+    Buffers, Envelope, Error, Group, Landing, Mismatch, Network, Rank, Region, Schedule, Step,
+    Stray,
 };
 
 #[derive(Clone, Copy)]
-#[repr(C, align(64))]
-struct Line([u8; 64]);
-
-/// Temporary memory, aligned for any element.
-#[derive(Default)]
-pub(crate) struct Scratch(Vec<Line>);
-
-impl Scratch {
-    #[inline]
-    pub(crate) fn len(&self) -> usize {
-        self.0.len() * size_of::<Line>()
-    }
-
-    /// Makes room for `bytes`, without keeping the contents.
-    pub(crate) fn grow(&mut self, bytes: usize) -> Result<(), InvalidCall> {
-        if self.len() < bytes {
-            let lines = bytes.div_ceil(size_of::<Line>());
-            self.0 = Vec::new();
-            self.0
-                .try_reserve_exact(lines)
-                .map_err(|_| InvalidCall::OutOfMemory { bytes })?;
-            self.0.resize(lines, Line([0; 64]));
-        }
-        Ok(())
-    }
-}
-
-#[derive(Clone, Copy)]
 enum Request<S, R> {
-    Send { handle: S, to: Rank },
-    Receive { handle: R, from: Rank, len: usize },
+    Send {
+        handle: S,
+        to: Rank,
+    },
+    Receive {
+        handle: R,
+        from: Rank,
+        expected: Envelope,
+    },
 }
 
 /// A schedule with all that running it needs. Boxed, so that starting and finishing move a pointer.
@@ -101,7 +83,13 @@ impl<S, R> Plan<S, R> {
     }
 
     #[cold]
-    fn mismatch<E>(&self, expected_len: Option<usize>, from: Rank, envelope: Envelope) -> Error<E> {
+    fn mismatch<E>(
+        &self,
+        ours: u64,
+        expected_len: Option<usize>,
+        from: Rank,
+        envelope: Envelope,
+    ) -> Error<E> {
         let message = Stray {
             from,
             sequence: self.sequence,
@@ -110,7 +98,7 @@ impl<S, R> Plan<S, R> {
         Mismatch::new(
             self.group.rank(),
             self.group.size(),
-            Some(self.schedule.signature),
+            Some(Signature(ours)),
             expected_len,
             message,
         )
@@ -131,18 +119,20 @@ impl<S, R> Plan<S, R> {
                     true => Poll::Ready(Ok(())),
                 }
             }
-            Request::Receive { handle, from, len } => {
-                match network.test_receive(handle).map_err(Error::Network)? {
-                    None => Poll::Pending,
-                    Some(envelope)
-                        if envelope.len == len
-                            && envelope.signature == self.schedule.signature.0 =>
-                    {
-                        Poll::Ready(Ok(()))
-                    }
-                    Some(envelope) => Poll::Ready(Err(self.mismatch(Some(len), from, envelope))),
-                }
-            }
+            Request::Receive {
+                handle,
+                from,
+                expected,
+            } => match network.test_receive(handle).map_err(Error::Network)? {
+                None => Poll::Pending,
+                Some(envelope) if envelope == expected => Poll::Ready(Ok(())),
+                Some(envelope) => Poll::Ready(Err(self.mismatch(
+                    expected.signature,
+                    Some(expected.len),
+                    from,
+                    envelope,
+                ))),
+            },
         }
     }
 }
@@ -160,7 +150,7 @@ impl<S: Copy, R: Copy> Execution<S, R> {
         plan.bases = [
             buffers.input.cast_mut(),
             buffers.output,
-            plan.scratch.0.as_mut_ptr().cast(),
+            plan.scratch.as_mut_ptr(),
         ];
         plan.next_step = 0;
         plan.abandoned = false;
@@ -224,10 +214,13 @@ impl<S: Copy, R: Copy> Execution<S, R> {
         let plan = &mut *self.0;
         while let Some(step) = plan.schedule.steps().get(plan.next_step) {
             plan.next_step += 1;
-            let (from, landing) = match *step {
+            let (from, signature, landing) = match *step {
                 Step::Wait => break,
-                Step::Send { to, data } => {
-                    let signature = plan.schedule.signature.0;
+                Step::Send {
+                    to,
+                    signature,
+                    data,
+                } => {
                     // SAFETY: `start`'s caller keeps the buffers valid, and a schedule writes no
                     // region in the round that sends it.
                     let sent =
@@ -237,9 +230,14 @@ impl<S: Copy, R: Copy> Execution<S, R> {
                     }
                     continue;
                 }
-                Step::Receive { from, out } => (from, Landing::plain(plan.bytes(out))),
+                Step::Receive {
+                    from,
+                    signature,
+                    out,
+                } => (from, signature, Landing::plain(plan.bytes(out))),
                 Step::ReceiveReduce {
                     from,
+                    signature,
                     local,
                     out,
                     incoming_is_left,
@@ -249,6 +247,7 @@ impl<S: Copy, R: Copy> Execution<S, R> {
                     };
                     (
                         from,
+                        signature,
                         Landing::reducing(
                             plan.bytes(out),
                             plan.address(local),
@@ -284,7 +283,10 @@ impl<S: Copy, R: Copy> Execution<S, R> {
             plan.in_flight.push(Request::Receive {
                 handle,
                 from,
-                len: landing.capacity(),
+                expected: Envelope {
+                    len: landing.capacity(),
+                    signature,
+                },
             });
         }
         Ok(())
@@ -324,15 +326,17 @@ impl<S: Copy, R: Copy> Execution<S, R> {
         }
         // A message may be early, even for the next run of a persistent collective, but it must be
         // one that this schedule receives.
-        let mut senders = vec![false; plan.group.size() as usize];
-        for from in plan.schedule.steps().iter().filter_map(Step::sender) {
-            senders[from.index()] = true;
-        }
-        for (peer, is_sender) in (0..).map(Rank).zip(senders) {
+        let expected: BTreeSet<_> = plan
+            .schedule
+            .steps()
+            .iter()
+            .filter_map(Step::expected)
+            .collect();
+        for peer in (0..plan.group.size()).map(Rank) {
             if let Some(Stray { envelope, .. }) = network.peek(Some(peer), Some(plan.sequence))
-                && (!is_sender || envelope.signature != plan.schedule.signature.0)
+                && !expected.contains(&(peer, envelope.signature))
             {
-                return Err(plan.mismatch(None, peer, envelope));
+                return Err(plan.mismatch(plan.schedule.signature.0, None, peer, envelope));
             }
         }
         Ok(())

@@ -2,8 +2,9 @@
 
 use std::mem;
 
-use crate::execution::{Execution, Plan, Scratch};
+use crate::execution::{Execution, Plan};
 use crate::reduction::Function;
+use crate::scratch::Scratch;
 use crate::{Buffers, Collective, CostModel, Group, InvalidCall, LogGp};
 
 const SLOTS: usize = 64;

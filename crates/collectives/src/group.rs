@@ -155,8 +155,8 @@ impl Group {
             };
             let ours =
                 (age <= REMEMBERED as u64).then(|| self.recent[number as usize % REMEMBERED]);
-            if number < self.settled || ours.is_some_and(|ours| ours.0 != stray.envelope.signature)
-            {
+            let theirs = Signature(stray.envelope.signature);
+            if number < self.settled || ours.is_some_and(|ours| !ours.same_call(theirs)) {
                 return Err(Mismatch::new(self.rank, self.size(), ours, None, stray).into());
             }
         }

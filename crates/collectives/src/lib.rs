@@ -2,6 +2,7 @@
 
 mod algorithms;
 mod builder;
+mod call;
 mod collective;
 mod communicator;
 mod cost;
@@ -14,6 +15,7 @@ mod network;
 mod reduction;
 mod region;
 mod schedule;
+mod scratch;
 mod signature;
 mod tree;
 

@@ -70,13 +70,18 @@ pub(crate) struct Summary {
 }
 
 /// From the lowest bit: kind, reduction, algorithm, the root in as few bits as the group needs, and
-/// the length in all the rest, saturating (at 64 GiB for 1,024 ranks).
+/// the length in all the rest, saturating (at 32 GiB for 1,024 ranks).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Signature(pub(crate) u64);
 
 const REDUCTION: u32 = 5;
 const ALGORITHM: u32 = REDUCTION + reduction::CODE_BITS;
-const ROOT: u32 = ALGORITHM + 4;
+const TWO_LEVEL: u32 = ALGORITHM + 4;
+const ROOT: u32 = TWO_LEVEL + 1;
+
+fn mask(from: u32, to: u32) -> u64 {
+    (1 << to) - (1 << from)
+}
 
 /// Where the length starts in a group of `ranks`.
 fn len_shift(ranks: u32) -> u32 {
@@ -84,24 +89,33 @@ fn len_shift(ranks: u32) -> u32 {
 }
 
 impl Signature {
-    pub(crate) fn new(summary: Summary, algorithm: Algorithm, ranks: u32) -> Self {
+    /// The signature of a call, with no algorithm yet.
+    pub(crate) fn new(summary: Summary, ranks: u32) -> Self {
         let shift = len_shift(ranks);
         Self(
             summary.kind as u64
                 | u64::from(summary.reduction) << REDUCTION
-                | (algorithm as u64) << ALGORITHM
                 | u64::from(summary.root.0) << ROOT
                 | (summary.len as u64).min(u64::MAX >> shift) << shift,
         )
     }
 
-    fn bits(self, from: u32, to: u32) -> u64 {
-        self.0 >> from & ((1 << (to - from)) - 1)
+    /// The signature of the messages of `algorithm`. A mark of two levels stays under the
+    /// algorithms of those levels.
+    pub(crate) fn by(self, algorithm: Algorithm) -> Self {
+        match algorithm {
+            Algorithm::TwoLevel => Self(self.0 | 1 << TWO_LEVEL),
+            _ => Self(self.0 & !mask(ALGORITHM, TWO_LEVEL) | (algorithm as u64) << ALGORITHM),
+        }
     }
 
-    pub(crate) fn differs_only_in_algorithm(self, other: Self) -> bool {
-        let difference = Self(self.0 ^ other.0);
-        difference.0 != 0 && difference.0 == difference.bits(ALGORITHM, ROOT) << ALGORITHM
+    /// Whether both come from the same call, whatever the algorithm.
+    pub(crate) fn same_call(self, other: Self) -> bool {
+        (self.0 ^ other.0) & !mask(ALGORITHM, ROOT) == 0
+    }
+
+    fn bits(self, from: u32, to: u32) -> u64 {
+        (self.0 & mask(from, to)) >> from
     }
 
     /// The call in words. Any bits are accepted, since they come from a peer.

@@ -194,6 +194,7 @@ pub(crate) fn solve(b: &mut Builder<'_>, family: Family, job: &Job<'_>) -> Algor
         [first, rest @ ..] if rest.is_empty() || b.size() == 1 => first,
         methods => cheapest(b, family, job.bytes, methods),
     };
+    b.signature = b.signature.by(method.algorithm);
     (method.build)(b, job);
     method.algorithm
 }

@@ -7,7 +7,7 @@
 //!
 //! Cost: the sum of the levels' costs.
 
-use super::{Family, Job};
+use super::{Algorithm, Family, Job};
 use crate::builder::{Builder, Team};
 use crate::region::{Blocks, packed};
 use crate::{Rank, Region};
@@ -16,21 +16,22 @@ pub(crate) fn applies(b: &Builder<'_>, hosts: &[Vec<Rank>], family: Family, job:
     if hosts.len() == b.size() {
         return false;
     }
-    let consecutive = || hosts.iter().flatten().is_sorted();
     let wanted = || b.model.two_level(family, job.bytes);
     match (family, b.reduction) {
         (Family::Barrier | Family::Broadcast, _) => wanted(),
-        (Family::Allgather, _) => consecutive() && wanted(),
+        (Family::Allgather, _) => is_consecutive(hosts) && wanted(),
         (Family::Reduce | Family::Allreduce | Family::ReduceScatter, Some(reduction)) => {
-            // A reduce-scatter through one rank is slow, and worth it only to keep the tree.
-            if reduction.may_reorder() {
-                family != Family::ReduceScatter && wanted()
-            } else {
-                reduction.is_commutative() || consecutive()
+            match reduction.may_reorder() {
+                true => wanted(),
+                false => reduction.is_commutative() || is_consecutive(hosts),
             }
         }
         _ => false,
     }
+}
+
+fn is_consecutive(hosts: &[Vec<Rank>]) -> bool {
+    hosts.iter().flatten().is_sorted()
 }
 
 /// This rank's two teams.
@@ -113,35 +114,66 @@ impl<'a> Levels<'a> {
         partial
     }
 
-    /// Reduces everything at the root: into `output`, or else into scratch memory.
-    fn reduce(&self, b: &mut Builder<'_>, input: Region, output: Option<Region>) -> Region {
-        let stores = self.leads() && (self.host.size > 1 || self.host_number == self.root_host);
-        let result = output.unwrap_or_else(|| b.scratch(if stores { input.len } else { 0 }));
-        let held = self.reduce_within(b, input, result);
+    /// Scratch memory that only a leader needs.
+    fn leader_scratch(&self, b: &mut Builder<'_>, len: usize) -> Region {
+        b.scratch(if self.leads() { len } else { 0 })
+    }
+
+    fn reduce(&self, b: &mut Builder<'_>, job: &Job<'_>) {
+        let result = if b.me() == job.root {
+            job.output
+        } else {
+            self.leader_scratch(b, job.bytes)
+        };
+        let held = self.reduce_within(b, job.input, result);
         self.between(b, Family::Reduce, Job::vector(held, result));
-        result
+    }
+
+    fn reduce_scatter(&self, b: &mut Builder<'_>, hosts: &[Vec<Rank>], job: &Job<'_>) {
+        let block_len = |rank: &Rank| job.input_blocks.len(rank.index());
+        let partial = self.leader_scratch(b, job.bytes);
+        let mut held = self.reduce_within(b, job.input, partial);
+        if self.leads() && !is_consecutive(hosts) {
+            let by_host = b.scratch(job.bytes);
+            for (rank, &span) in hosts
+                .iter()
+                .flatten()
+                .zip(&packed(hosts.iter().flatten().map(block_len)))
+            {
+                b.copy(job.input_blocks.get(held, rank.index()), by_host.at(span));
+            }
+            held = by_host;
+        }
+        let of_hosts = packed(hosts.iter().map(|ranks| ranks.iter().map(block_len).sum()));
+        let of_ranks = packed(hosts[self.host_number].iter().map(block_len));
+        let share = self.leader_scratch(b, of_hosts[self.host_number].len);
+        self.between(
+            b,
+            Family::ReduceScatter,
+            Job {
+                input_blocks: Blocks::Spans(&of_hosts),
+                ..Job::vector(held, share)
+            },
+        );
+        self.within(
+            b,
+            Family::Scatterv,
+            Job {
+                input: share,
+                input_blocks: Blocks::Spans(&of_ranks),
+                bytes: 0,
+                ..*job
+            },
+        );
     }
 }
 
 pub(crate) fn solve(b: &mut Builder<'_>, hosts: &[Vec<Rank>], family: Family, job: &Job<'_>) {
     let levels = Levels::new(hosts, b.me(), job.root);
+    b.signature = b.signature.by(Algorithm::TwoLevel);
     match family {
-        Family::Reduce => {
-            levels.reduce(b, job.input, (b.me() == job.root).then_some(job.output));
-            return;
-        }
-        Family::ReduceScatter => {
-            let reduced = levels.reduce(b, job.input, None);
-            super::solve(
-                b,
-                Family::Scatterv,
-                &Job {
-                    input: reduced,
-                    ..*job
-                },
-            );
-            return;
-        }
+        Family::Reduce => return levels.reduce(b, job),
+        Family::ReduceScatter => return levels.reduce_scatter(b, hosts, job),
         Family::Barrier => {
             levels.within(
                 b,

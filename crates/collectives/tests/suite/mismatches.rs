@@ -140,6 +140,22 @@ fn different_cost_models() {
 }
 
 #[test]
+fn hosts_may_differ_in_their_own_level_but_not_between_leaders() {
+    let case = Case {
+        host_of: [[0; 6], [1; 6]].concat(),
+        ..case(Form::Allreduce, 0, 4)
+    };
+    let mut job = Job::new(&case, LogGp::default(), None);
+    job.executors[6..].fill_with(|| Executor::new(LogGp::oversubscribed()));
+    job.start_all(&case);
+    job.complete();
+
+    job.executors[6..].fill_with(|| Executor::new(Prefer(Algorithm::Star)));
+    job.start_all(&case);
+    assert!(reports(job).contains("chose different algorithms for allreduce"));
+}
+
+#[test]
 fn when_no_message_is_sent_each_rank_says_what_it_waits_for() {
     let mut job = Job::new(&case(Form::Broadcast, 0, 1), LogGp::default(), None);
     (0..2).for_each(|rank| job.start(rank, &case(Form::Broadcast, 1 - rank, 1), Operation::Sum));

@@ -165,12 +165,12 @@ impl Machine {
                     process.heard[1] = process.heard[0].clone();
                     receiving = false;
                 }
-                Step::Send { to, data } => {
+                Step::Send { to, data, .. } => {
                     assert!(!receiving, "a send follows a receive in its round");
                     process.claim_to_read(data);
                     self.post(rank, rank, to.0 as usize);
                 }
-                Step::Receive { from, out } => {
+                Step::Receive { from, out, .. } => {
                     receiving = true;
                     process.claim_to_write(out, &[]);
                     self.post(rank, from.0 as usize, rank);
@@ -229,7 +229,12 @@ impl Machine {
 
     fn transfer(&mut self, from: usize, send: usize, to: usize, receive: usize) {
         let [sender, receiver] = self.processes.get_disjoint_mut([from, to]).unwrap();
-        let Step::Send { data, .. } = sender.schedule.steps()[send] else {
+        let Step::Send {
+            data,
+            signature: sent,
+            ..
+        } = sender.schedule.steps()[send]
+        else {
             unreachable!()
         };
         let message = &sender.memory[sender.bytes(data)];
@@ -238,7 +243,7 @@ impl Machine {
             .zip(&sender.heard[1])
             .for_each(|(ours, theirs)| *ours |= theirs);
         match receiver.schedule.steps()[receive] {
-            Step::Receive { out, .. } => {
+            Step::Receive { out, signature, .. } if signature == sent => {
                 let out = receiver.bytes(out);
                 receiver.memory[out].copy_from_slice(message);
             }
@@ -246,8 +251,9 @@ impl Machine {
                 local,
                 out,
                 incoming_is_left,
+                signature,
                 ..
-            } => {
+            } if signature == sent => {
                 assert_eq!(out.len, message.len());
                 for ((out, local), &incoming) in
                     receiver.bytes(out).zip(receiver.bytes(local)).zip(message)
@@ -261,7 +267,7 @@ impl Machine {
                     receiver.memory[out] = (self.combine)(left, right);
                 }
             }
-            _ => unreachable!(),
+            _ => panic!("a legal program would be flagged"),
         }
     }
 }
