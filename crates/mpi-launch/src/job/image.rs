@@ -152,16 +152,17 @@ impl RankSetup {
         cpus: Option<CpuSet>,
         file_limit: Rlimit,
     ) -> io::Result<Self> {
+        let (fd, inode) = (socket.as_raw_fd(), rustix::fs::fstat(&socket)?.st_ino);
         let values = [
-            rank.into(),
-            rank.into(),
-            socket.as_raw_fd() as u64,
-            rustix::fs::fstat(&socket)?.st_ino,
+            rank.to_string(),
+            rank.to_string(),
+            fd.to_string(),
+            format!("{fd}:{inode}"),
         ];
         let variables = RANK_VARIABLES
             .iter()
             .zip(values)
-            .map(|(name, value)| setting(name, value.to_string()));
+            .map(|(name, value)| setting(name, value));
         let variables = variables.collect::<io::Result<_>>()?;
         Ok(Self {
             rank,

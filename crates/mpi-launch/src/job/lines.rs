@@ -10,7 +10,9 @@ const HOLD: Duration = Duration::from_millis(50);
 /// How long whole lines wait for the floor before the open line is broken with a newline.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// A rank with this much waiting is not read from, and an unfinished line this long is shown.
-const BACKLOG: usize = 64 * 1024;
+const BACKLOG: usize = 1 << 20;
+/// Buffered streams write multiples of this, cut anywhere. Prompts and progress bars do not.
+const BLOCK: usize = 4096;
 
 pub(super) struct Merger {
     sources: Vec<Source>,
@@ -25,7 +27,9 @@ pub(super) struct Merger {
 #[derive(Default)]
 struct Source {
     waiting: Vec<u8>,
-    /// When `waiting` is to be shown, even if it ends in an unfinished line.
+    /// How much of `waiting` is whole lines.
+    whole: usize,
+    /// When the unfinished line after them is to be shown anyway.
     due: Option<Instant>,
     closed: bool,
 }
@@ -33,12 +37,12 @@ struct Source {
 impl Source {
     /// How many bytes are ready to be shown.
     fn ready(&self, now: Instant) -> usize {
-        match self.waiting.iter().rposition(|&byte| byte == b'\n') {
-            Some(last) => last + 1,
-            None if self.closed || self.waiting.len() >= BACKLOG || self.due <= Some(now) => {
-                self.waiting.len()
-            }
-            None => 0,
+        let is_due =
+            self.closed || self.waiting.len() >= BACKLOG || self.due.is_some_and(|due| due <= now);
+        if self.whole == 0 && is_due {
+            self.waiting.len()
+        } else {
+            self.whole
         }
     }
 }
@@ -59,11 +63,20 @@ impl Merger {
         self.sources[rank].waiting.len() < BACKLOG
     }
 
+    pub(super) fn is_mid_line(&self) -> bool {
+        self.floor.is_some()
+    }
+
     /// Takes bytes from `rank`. An empty slice means the end of its output.
     pub(super) fn handle_input(&mut self, rank: usize, bytes: &[u8], now: Instant) {
         let source = &mut self.sources[rank];
+        if let Some(last) = bytes.iter().rposition(|&byte| byte == b'\n') {
+            source.whole = source.waiting.len() + last + 1;
+            source.due = None;
+        }
         source.waiting.extend_from_slice(bytes);
-        source.due.get_or_insert(now + HOLD);
+        let is_prompt = !bytes.ends_with(b"\n") && !bytes.len().is_multiple_of(BLOCK);
+        source.due = is_prompt.then(|| source.due.unwrap_or(now + HOLD));
         source.closed = bytes.is_empty();
     }
 
@@ -77,7 +90,7 @@ impl Merger {
                 .split_inclusive(|&byte| byte == b'\n')
                 .next()
                 .unwrap_or_default();
-            self.show(rank, line.len(), now);
+            self.show(rank, line.len());
             first = rank + 1;
         }
         // Taking turns, so that a rank with endless long lines does not starve the others.
@@ -85,7 +98,7 @@ impl Merger {
             while let length @ 1.. = self.sources[rank].ready(now)
                 && self.take_floor(rank, now)
             {
-                self.show(rank, length, now);
+                self.show(rank, length);
             }
         }
         &self.output
@@ -93,13 +106,10 @@ impl Merger {
 
     /// When `poll_output` may have more to give without new input.
     pub(super) fn deadline(&self) -> Option<Instant> {
-        let held = self
-            .sources
-            .iter()
-            .filter(|source| !source.waiting.is_empty());
+        let due = self.sources.iter().filter_map(|source| source.due);
         self.contested
             .map(|since| since + PATIENCE)
-            .or_else(|| held.filter_map(|source| source.due).min())
+            .or_else(|| due.min())
     }
 
     fn take_floor(&mut self, rank: usize, now: Instant) -> bool {
@@ -113,7 +123,7 @@ impl Merger {
         true
     }
 
-    fn show(&mut self, rank: usize, length: usize, now: Instant) {
+    fn show(&mut self, rank: usize, length: usize) {
         let source = &mut self.sources[rank];
         for line in source.waiting[..length].split_inclusive(|&byte| byte == b'\n') {
             if self.label && self.floor.is_none() {
@@ -122,9 +132,14 @@ impl Merger {
             }
             self.output.extend_from_slice(line);
             self.floor = (!line.ends_with(b"\n")).then_some(rank);
-            self.contested = self.floor.and(self.contested);
+            // A long line that is still streaming keeps the floor.
+            self.contested = self
+                .floor
+                .and(self.contested)
+                .filter(|_| line.len() < BLOCK);
         }
         source.waiting.drain(..length);
-        source.due = (!source.waiting.is_empty()).then(|| now + HOLD);
+        source.whole = source.whole.saturating_sub(length);
+        source.due = source.due.filter(|_| !source.waiting.is_empty());
     }
 }

@@ -17,6 +17,7 @@ mod supervisor;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -172,12 +173,17 @@ impl Job {
             let outcome = supervisor::supervise(self, keeper, sockets, &signals);
             // The job is gone. If its output is stuck behind a reader, signals can now end us.
             drop((signals, end_job));
-            let mut relayed = threads
+            let relayed = threads
                 .into_iter()
                 .map(|thread| thread.join().expect("relays do not panic"));
-            relayed
-                .try_for_each(|result| result.map_err(Failure::Output))
-                .and(outcome)
+            let mid_line: Vec<bool> = relayed
+                .collect::<io::Result<_>>()
+                .map_err(Failure::Output)?;
+            if outcome.is_err() && mid_line.last() == Some(&true) {
+                // The caller is about to tell of the failure on stderr.
+                let _ = io::stderr().write_all(b"\n");
+            }
+            outcome
         })
     }
 

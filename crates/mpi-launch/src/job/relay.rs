@@ -49,15 +49,16 @@ impl Relay {
     }
 
     /// Relays until every pipe has closed, or is empty after `job_over` has closed.
-    pub(super) fn run(mut self, job_over: &PipeReader) -> io::Result<()> {
+    /// Returns whether the output stops in the middle of a line.
+    pub(super) fn run(mut self, job_over: &PipeReader) -> io::Result<bool> {
         match self.relay(job_over) {
             // As in any pipeline: the pipes close, and ranks that go on printing get SIGPIPE.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
             outcome => outcome,
         }
     }
 
-    fn relay(&mut self, job_over: &PipeReader) -> io::Result<()> {
+    fn relay(&mut self, job_over: &PipeReader) -> io::Result<bool> {
         let mut merger = Merger::new(self.pipes.len(), self.label);
         let mut buffer = vec![0; 64 * 1024];
         while self.pipes.iter().any(Option::is_some) {
@@ -90,7 +91,7 @@ impl Relay {
             }
             self.write(merger.poll_output(now))?;
         }
-        Ok(())
+        Ok(merger.is_mid_line())
     }
 
     /// The sink is inherited, and may be non-blocking.

@@ -1,19 +1,17 @@
 //! A rank's end of PMI.
 
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
-use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
-use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{RecvFlags, SendFlags};
+use rustix::io::Errno;
+use rustix::net::RecvFlags;
 
-use super::discover::{self, LAUNCHER};
-use super::wire::{self, Decoder, Message};
+use super::discover;
+use super::launcher::Launcher;
+use super::wire::{Decoder, Message};
 use super::{Error, Server, mapping};
-use crate::failure::failing_status;
 use crate::wait::{input, wait};
 
 /// Slurm takes a request in one read of this many bytes, whatever limits it announces.
@@ -40,7 +38,7 @@ pub struct Client {
 
 #[derive(Debug)]
 enum Link {
-    Socket(&'static UnixStream),
+    Socket(&'static Launcher),
     /// A singleton is its own server.
     Local(Box<Server>),
 }
@@ -52,7 +50,7 @@ impl Client {
     /// a rank started. A launched process can connect only once.
     pub fn from_env() -> Result<Self, Error> {
         let (link, rank, size) = match discover::claim()? {
-            Some(launcher) => (Link::Socket(&launcher.socket), launcher.rank, launcher.size),
+            Some(launcher) => (Link::Socket(launcher), launcher.rank, launcher.size),
             None => (Link::Local(Box::new(Server::new([1]))), 0, 1),
         };
         let mut client = Self {
@@ -184,7 +182,7 @@ impl Client {
     /// none, and never has to wait.
     pub fn fd(&self) -> Option<BorrowedFd<'static>> {
         match self.link {
-            Link::Socket(socket) => Some(socket.as_fd()),
+            Link::Socket(launcher) => Some(launcher.socket.as_fd()),
             Link::Local(_) => None,
         }
     }
@@ -238,7 +236,7 @@ impl Client {
 
     fn send(&mut self, request: &str) -> Result<(), Error> {
         match &mut self.link {
-            Link::Socket(socket) => send(socket, request)?,
+            Link::Socket(launcher) => launcher.send(request)?,
             Link::Local(server) => {
                 let outcome = server.handle_input(0, format!("cmd={request}\n").as_bytes());
                 outcome.map_err(|failure| Error::Reply(failure.to_string()))?;
@@ -289,50 +287,4 @@ fn field<T: std::str::FromStr>(reply: &Message, name: &str) -> Result<T, Error> 
     reply
         .parsed(name)
         .ok_or_else(|| Error::Reply(format!("no valid {name} in {}", reply.quoted())))
-}
-
-/// A dead launcher gives an error, where a plain write would kill a C program with SIGPIPE.
-fn send(socket: &UnixStream, request: &str) -> io::Result<()> {
-    let line = format!("cmd={request}\n");
-    let mut rest = line.as_bytes();
-    while !rest.is_empty() {
-        rest = &rest[retry_on_intr(|| rustix::net::send(socket, rest, SendFlags::NOSIGNAL))?..];
-    }
-    Ok(())
-}
-
-/// Ends the whole job with exit status `code`, and has `reason` printed once, with this rank.
-///
-/// Any thread may call it at any time. It runs no destructor or exit handler, so flush buffered
-/// output first. A `code` whose low byte is 0 becomes 1.
-pub fn abort(code: i32, reason: &str) -> ! {
-    let status = i32::from(failing_status(code));
-    let launcher = LAUNCHER.get();
-    let reported = launcher.is_some_and(|launcher| {
-        let request = format!("abort exitcode={code} message={}", wire::one_line(reason));
-        launcher.is_ours && send(&launcher.socket, &request).is_ok()
-    });
-    if !reported {
-        let cause = crate::Cause::Abort {
-            code,
-            reason: reason.into(),
-        };
-        let line = format!(
-            "{}\n",
-            cause.of(launcher.map_or(0, |launcher| launcher.rank))
-        );
-        // There is nobody left to tell of a failure here.
-        let _ = io::stderr().write_all(line.as_bytes());
-        if let Some(launcher) = launcher
-            && send(&launcher.socket, &format!("abort exitcode={status}")).is_ok()
-        {
-            // Other launchers report a crash if they see the exit before the request.
-            let _ = wait(
-                &mut [input(&launcher.socket)],
-                Some(Instant::now() + Duration::from_secs(1)),
-            );
-        }
-    }
-    // SAFETY: `_exit` has no preconditions.
-    unsafe { libc::_exit(status) }
 }

@@ -4,27 +4,14 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
 use std::str::FromStr;
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
 use std::{env, fs, io};
 
 use rustix::io::{FdFlags, fcntl_getfd, fcntl_setfd};
-use rustix::net::{SocketAddrUnix, SocketType, getpeername, getsockname, sockopt};
+use rustix::net::{SocketType, sockopt};
 
+use super::launcher::{LAUNCHER, Launcher};
 use super::{Error, INODE_VARIABLE};
-
-/// This process's place in a job.
-#[derive(Debug)]
-pub(super) struct Launcher {
-    pub(super) socket: UnixStream,
-    pub(super) rank: u32,
-    pub(super) size: u32,
-    /// Whether the launcher is ours, which reports the reason for an abort.
-    pub(super) is_ours: bool,
-}
-
-/// Never closed, so that the number in `PMI_FD` cannot come to mean something else, and so that
-/// any thread can abort.
-pub(super) static LAUNCHER: OnceLock<Launcher> = OnceLock::new();
 
 /// Takes over the launcher's socket. `None` means that this process is a job of its own.
 pub(super) fn claim() -> Result<Option<&'static Launcher>, Error> {
@@ -39,7 +26,11 @@ pub(super) fn claim() -> Result<Option<&'static Launcher>, Error> {
     let fd = variable("PMI_FD", |&fd: &RawFd| fd >= 0)?;
     let size = variable("PMI_SIZE", |&size: &u32| size > 0)?;
     let rank = variable("PMI_RANK", |&rank: &u32| rank < size)?;
-    let inode = variable(INODE_VARIABLE, |_| true).ok();
+    // It names another descriptor if another launcher was started from one of our jobs.
+    let identity = env::var(INODE_VARIABLE).unwrap_or_default();
+    let inode = identity
+        .strip_prefix(&format!("{fd}:"))
+        .and_then(|inode| inode.parse().ok());
 
     // SAFETY: the number is only queried, which is harmless whether it is closed or another's.
     if !is_launchers_socket(unsafe { BorrowedFd::borrow_raw(fd) }, inode).unwrap_or(false) {
@@ -83,11 +74,8 @@ fn is_launchers_socket(fd: BorrowedFd<'_>, inode: Option<u64>) -> io::Result<boo
     if let Some(inode) = inode {
         return Ok(rustix::fs::fstat(fd)?.st_ino == inode);
     }
-    let is_unnamed =
-        |address| SocketAddrUnix::try_from(address).is_ok_and(|unix| unix.is_unnamed());
-    Ok(is_unnamed(getsockname(fd)?)
-        && getpeername(fd)?.is_some_and(is_unnamed)
-        && !is_made_here(fd))
+    let socket = UnixStream::from(fd.try_clone_to_owned()?);
+    Ok(socket.local_addr()?.is_unnamed() && socket.peer_addr()?.is_unnamed() && !is_made_here(fd))
 }
 
 /// Uses libc because a maker outside our PID namespace reads as 0, which rustix's `Pid` cannot hold.

@@ -3,13 +3,15 @@
 mod client;
 mod discover;
 mod error;
+mod launcher;
 mod mapping;
 mod server;
 mod wire;
 
-pub use client::{Client, abort};
+pub use client::Client;
 pub use error::Error;
+pub use launcher::abort;
 pub use server::Server;
 
-/// The variable in which our launcher gives the inode of the socket behind `PMI_FD`.
+/// The variable in which our launcher identifies the socket behind `PMI_FD`, as `descriptor:inode`.
 pub(crate) const INODE_VARIABLE: &str = "PMI_FD_INODE";

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use mpi_launch::{Binding, Job, Program};
 
@@ -75,7 +76,7 @@ pub(crate) fn parse(args: impl Iterator<Item = OsString>) -> Result<Job, clap::E
     let mut rest = &args[..];
     let mut sections = Vec::new();
     loop {
-        let mut words = take_options(&mut rest);
+        let mut words = take_options(&mut rest)?;
         let mut halves = rest.splitn(2, |word| word == ":");
         words.extend_from_slice(halves.next().unwrap_or_default());
         sections.push(Section::try_parse_from(words)?);
@@ -87,7 +88,7 @@ pub(crate) fn parse(args: impl Iterator<Item = OsString>) -> Result<Job, clap::E
 }
 
 /// Takes the options before the program, and spells them for clap: `-np` becomes `--np`.
-fn take_options(rest: &mut &[OsString]) -> Vec<OsString> {
+fn take_options(rest: &mut &[OsString]) -> Result<Vec<OsString>, clap::Error> {
     let mut command = Section::command();
     command.build();
     let mut options = Vec::new();
@@ -108,8 +109,15 @@ fn take_options(rest: &mut &[OsString]) -> Vec<OsString> {
                     .get_short()
                     .is_some_and(|short| name.chars().eq([short]))
         });
-        // Otherwise clap would read an unknown `-hosts` as `-h`, print its help and exit with 0.
+
         let is_long = name.len() > 1 && name.chars().all(|c| c.is_ascii_lowercase() || c == '-');
+        if is_long && option.is_none() {
+            // Left to clap, `-hosts` would read as `-h`, which prints the help and exits with 0.
+            return Err(command.error(
+                ErrorKind::UnknownArgument,
+                format!("unknown option '{text}'"),
+            ));
+        }
         let dash = if is_long && !text.starts_with("--") {
             "-"
         } else {
@@ -126,7 +134,7 @@ fn take_options(rest: &mut &[OsString]) -> Vec<OsString> {
         options.extend_from_slice(&rest[1..end]);
         *rest = &rest[end..];
     }
-    options
+    Ok(options)
 }
 
 fn job(sections: &[Section]) -> Job {

@@ -1,0 +1,152 @@
+//! The flags of `mpiexec`.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::support::{job, mpiexec, run, script, this_program};
+
+crate::tests![
+    every_spelling_of_the_rank_count_works,
+    arguments_arrive_unchanged,
+    variables_have_their_scope,
+    programs_are_numbered_in_order,
+    a_program_is_found_in_its_working_directory,
+    ranks_stay_inside_the_inherited_mask,
+    bad_flags_are_refused,
+    ranks_get_no_descriptor_but_their_own,
+];
+
+fn every_spelling_of_the_rank_count_works() {
+    for count in [
+        "-n 2",
+        "-np 2",
+        "--np 2",
+        "--n 2",
+        "-np=2",
+        "-n2",
+        "-oversubscribe -n 2 --",
+    ] {
+        run(&mut script(count, "echo $PMI_RANK/$PMI_SIZE")).prints_in_any_order(&["0/2", "1/2"]);
+    }
+}
+
+fn arguments_arrive_unchanged() {
+    let args = [
+        &b"-np"[..],
+        b"--",
+        b"--help",
+        b"",
+        b"a b",
+        b"$HOME;`x`",
+        b"\xff",
+        b"a:b",
+    ];
+    let output = mpiexec("printf [%s]")
+        .args(args.map(OsStr::from_bytes))
+        .output()
+        .unwrap();
+    assert_eq!(
+        output.stdout,
+        b"[-np][--][--help][][a b][$HOME;`x`][\xff][a:b]"
+    );
+}
+
+fn variables_have_their_scope() {
+    let show = ["sh", "-c", "echo $PMI_RANK $A $B $C $D"];
+    let mut command = mpiexec("-env A -np -genv B : -x D");
+    command
+        .args(show)
+        .args([":", "-x", "C=c=d", "-env", "B", "own"])
+        .args(show)
+        .env("D", "inherited");
+    run(&mut command).prints_in_any_order(&["0 -np : c=d inherited", "1 own c=d inherited"]);
+}
+
+fn programs_are_numbered_in_order() {
+    run(job("-n 2", "describe :")
+        .arg(this_program())
+        .args(["--rank", "describe"]))
+    .prints_in_any_order(&[
+        "launched 0/3 app 0 hosts [0, 0, 0]",
+        "launched 1/3 app 0 hosts [0, 0, 0]",
+        "launched 2/3 app 1 hosts [0, 0, 0]",
+    ]);
+}
+
+fn a_program_is_found_in_its_working_directory() {
+    let directory = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink("/bin/sh", directory.path().join("solver")).unwrap();
+    run(mpiexec("-wdir")
+        .arg(directory.path())
+        .args(["solver", "-c", "ls"]))
+    .prints_in_any_order(&["solver"]);
+}
+
+fn ranks_stay_inside_the_inherited_mask() {
+    let masks = |options: &str| {
+        let out = run(&mut mpiexec(&format!(
+            "{options} grep Cpus_allowed_list /proc/self/status"
+        )))
+        .succeeds();
+        out.lines()
+            .map(|line| line.split('\t').nth(1).unwrap().to_owned())
+            .collect::<Vec<_>>()
+    };
+    let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
+    assert!(
+        masks("-n 2")
+            .iter()
+            .all(|mask| status.contains(&format!("Cpus_allowed_list:\t{mask}\n")))
+    );
+
+    // Bound ranks share a mask only if all of our CPUs are threads of one core.
+    let allowed = sched_getaffinity(None).unwrap();
+    let cpus: Vec<_> = (0..CpuSet::MAX_CPU)
+        .filter(|&cpu| allowed.is_set(cpu))
+        .collect();
+    let core = |cpu| {
+        std::fs::read(format!(
+            "/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"
+        ))
+        .ok()
+    };
+    let one_core = cpus[1..]
+        .iter()
+        .all(|cpu| core(cpu).is_some() && core(cpu) == core(&cpus[0]));
+    let bound = masks("-n 2 -bind-to core");
+    assert_eq!(bound[0] == bound[1], one_core, "{bound:?}");
+
+    let (last, mut only_last) = (cpus[cpus.len() - 1], CpuSet::new());
+    only_last.set(last);
+    sched_setaffinity(None, &only_last).unwrap();
+    let confined = masks("-n 2 -bind-to core");
+    sched_setaffinity(None, &allowed).unwrap();
+    assert_eq!(confined, [last.to_string(), last.to_string()]);
+}
+
+fn bad_flags_are_refused() {
+    for (words, complaint) in [
+        ("-hosts a,b true", "unknown option '-hosts'"),
+        ("-n 0 true", "invalid value '0'"),
+        ("-n two true", "invalid value 'two'"),
+        ("-timeout nan true", "a positive number of seconds"),
+        ("-bind-to socket true", "possible values: none, core"),
+        ("-n 2", "<PROGRAM>"),
+        ("true :", "<PROGRAM>"),
+        ("-env A", "2 values required"),
+    ] {
+        run(&mut mpiexec(words)).complains(2, complaint);
+    }
+}
+
+fn ranks_get_no_descriptor_but_their_own() {
+    let count = |ranks: &str| {
+        let out = run(&mut script(ranks, "ls /proc/self/fd | wc -l")).succeeds();
+        out.lines()
+            .map(|line| line.trim().parse::<u32>().unwrap())
+            .max()
+    };
+    assert_eq!(count("-n 5"), count("-n 1"));
+}
