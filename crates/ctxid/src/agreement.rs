@@ -33,17 +33,6 @@ pub(crate) struct Request<O> {
     pub(crate) failures: u32,
 }
 
-impl<O> Request<O> {
-    pub(crate) fn single(origin: O) -> Self {
-        Self {
-            origin,
-            refills: None,
-            batch: 1,
-            failures: 0,
-        }
-    }
-}
-
 impl<O> Agreement<O> {
     /// This member's part of the exchange.
     pub fn proposal(&self) -> Proposal {

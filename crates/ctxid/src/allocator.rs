@@ -8,7 +8,7 @@ use crate::{Agreement, ContextId, Error, Proposal, Step};
 /// soon finds a full batch in the same word every time.
 const MAX_BATCH: u8 = 32;
 /// After about 20 failures each round tries a random word of the largest mask.
-const MAX_FAILURES: u32 = 256;
+const MAX_FAILURES: u32 = 64;
 
 /// One process's context IDs. `O` records where each was made, such as a `&'static Location`.
 ///
@@ -23,6 +23,9 @@ pub struct Allocator<O = ()> {
     /// The newest generation that this process has agreed to.
     generation: u64,
     pending: u32,
+    /// The word that agreements other than refills offer first. It is a guess, since members have
+    /// different histories: if they differ, it costs a retry.
+    word: u32,
     random: fastrand::Rng,
     counters: Counters,
 }
@@ -36,7 +39,7 @@ struct Entry<O> {
     /// Bits that are already agreed for this group's children, and their generation.
     reserve: Bits,
     generation: u64,
-    /// The word that the next agreement offers first.
+    /// The word that the next refill offers first.
     word: u32,
     /// How many bits it asks for. This doubles, so a group reserves fewer bits than it has used.
     batch: u8,
@@ -91,6 +94,7 @@ impl<O> Allocator<O> {
                 .collect(),
             generation: 0,
             pending: 0,
+            word: 0,
             random: fastrand::Rng::with_seed(seed),
             counters: Counters::default(),
         }
@@ -117,7 +121,15 @@ impl<O> Allocator<O> {
     /// Begins an ID among any processes that can exchange proposals, such as part of a group, or two
     /// groups. It always takes an exchange.
     pub fn agree(&mut self, origin: O) -> Step<O> {
-        self.offer(0, Request::single(origin))
+        self.offer(
+            self.word,
+            Request {
+                origin,
+                refills: None,
+                batch: 1,
+                failures: 0,
+            },
+        )
     }
 
     /// Ends a round, given the [combination](Proposal::combine) of every member's proposal.
@@ -151,22 +163,26 @@ impl<O> Allocator<O> {
         // earlier owner of these bits have a later generation.
         let generation = combined.generation + 1;
         self.generation = self.generation.max(generation);
+        let stay = common.set != 0 && common.word < combined.reach(1);
+        let word = if stay {
+            common.word
+        } else {
+            combined.next_word(0)
+        };
         match request
             .refills
             .and_then(|parent| self.live.get_mut(&parent))
         {
             Some(parent) => {
-                let stay = common.set != 0 && common.word < combined.reach(1);
-                parent.word = if stay {
-                    common.word
-                } else {
-                    combined.next_word(0)
-                };
+                parent.word = word;
                 parent.batch = MAX_BATCH.min(2 * parent.batch);
                 (parent.reserve, parent.generation, parent.refilling) =
                     (granted, generation, false);
             }
-            None => self.mask.release(granted),
+            None => {
+                self.word = word;
+                self.mask.release(granted);
+            }
         }
         Ok(self.create(ContextId::new(index, generation), request.origin))
     }
@@ -249,12 +265,20 @@ impl<O> Allocator<O> {
         if entry.refilling {
             return Err(Error::ParentBusy(parent));
         }
-        let mut request = Request::single(origin);
-        if refill {
-            (request.refills, request.batch, entry.refilling) = (Some(parent), entry.batch, true);
+        if !refill {
+            return Ok(self.agree(origin));
         }
-        let word = entry.word;
-        Ok(self.offer(word, request))
+        entry.refilling = true;
+        let (word, batch) = (entry.word, entry.batch);
+        Ok(self.offer(
+            word,
+            Request {
+                origin,
+                refills: Some(parent),
+                batch,
+                failures: 0,
+            },
+        ))
     }
 
     fn offer(&mut self, word: u32, request: Request<O>) -> Step<O> {
