@@ -133,7 +133,7 @@ statuses! {
     LocalLength = 1, "local length error",
         "the message is longer than its receive buffer, or than the port allows";
     LocalOperation = 2, "local operation error",
-        "the request does not suit this queue pair";
+        "the request does not suit this queue pair; on Soft-RoCE, also a bad local key or length";
     LocalProtection = 4, "local protection error",
         "the buffer's key was deregistered, does not cover it, or lacks write access";
     Flushed = 5, "flushed",
@@ -143,11 +143,11 @@ statuses! {
     LocalAccess = 8, "local access error",
         "a peer's write with immediate data named memory that it may not write";
     RemoteInvalidRequest = 9, "invalid request",
-        "the peer's receive buffer is too short, or an atomic is not aligned to 8 bytes";
+        "the peer's receive buffer is too short, or its device lacks the operation";
     RemoteAccess = 10, "remote access error",
         "the peer's key was revoked, does not cover the range, or lacks the right";
     RemoteOperation = 11, "remote operation error",
-        "the peer's receive buffer is not validly registered";
+        "the peer's receive buffer is not validly registered; on Soft-RoCE, also too short";
     RetryExceeded = 12, "no acknowledgement",
         "the peer has died or closed its queue pair, or the path to it is down";
     ReceiverNotReady = 13, "receiver not ready",

@@ -36,6 +36,9 @@ pub struct Limits {
     pub max_message: u32,
     /// The scope of atomics.
     pub atomics: Atomics,
+    /// Whether it raises [`Event::LastReceiveReached`](crate::Event::LastReceiveReached).
+    /// Soft-RoCE does not; drop a failed QP on a shared receive queue there instead of waiting.
+    pub last_receive_event: bool,
 }
 
 /// The sizes of a queue pair. A device may grant more than was asked.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::SendFlags;
+use crate::{PostError, SendFlags, rules};
 
 /// A handle on a device's counters, which can be read after the device and its objects are gone.
 #[derive(Clone, Debug, Default)]
@@ -58,12 +58,18 @@ impl Counters {
         }
     }
 
-    /// Counts one list of requests that a send queue took.
+    /// Counts the part of a list of requests that a send queue took.
     #[inline]
-    pub(crate) fn add_sends(&self, flags: impl ExactSizeIterator<Item = SendFlags> + Clone) {
+    pub(crate) fn add_sends(
+        &self,
+        flags: impl ExactSizeIterator<Item = SendFlags> + Clone,
+        outcome: &Result<(), PostError>,
+    ) {
+        let posted = rules::posted(outcome, flags.len());
+        let flags = flags.take(posted);
         let with = |flag| flags.clone().filter(|flags| flags.contains(flag)).count();
-        self.add(Count::WorkRequests, flags.len());
-        self.add(Count::Doorbells, flags.len().min(1));
+        self.add(Count::WorkRequests, posted);
+        self.add(Count::Doorbells, posted.min(1));
         self.add(Count::Signaled, with(SendFlags::SIGNALED));
         self.add(Count::Inlined, with(SendFlags::INLINE));
     }

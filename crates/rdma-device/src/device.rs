@@ -188,8 +188,8 @@ pub trait QueuePair: ReceiveQueue {
 ///
 /// Call [`connect`](Self::connect) on both sides, then post. To use one again:
 /// [`set_error`](QueuePair::set_error); if it draws on a shared receive queue, wait for
-/// [`Event::LastReceiveReached`]; poll all its completions; [`reset`](Self::reset); and connect
-/// with a fresh [`Psn`].
+/// [`Event::LastReceiveReached`] (see [`Limits::last_receive_event`]); poll all its completions;
+/// [`reset`](Self::reset); and connect with a fresh [`Psn`].
 pub trait RcQueuePair: QueuePair {
     /// Moves from [`QpState::Init`] to [`QpState::Ready`], at the smaller of the two MTUs.
     ///
@@ -197,7 +197,8 @@ pub trait RcQueuePair: QueuePair {
     /// Like [`Device::create_ah`], this resolves a route and can fail while the link is down.
     fn connect(&mut self, psn: Psn, peer: &Endpoint, retries: &Retries) -> Result<()>;
 
-    /// Returns to [`QpState::Init`], forgetting the peer, all requests and unpolled completions.
+    /// Returns to [`QpState::Init`], forgetting the peer and all requests. Completions that were
+    /// not yet polled may be discarded.
     fn reset(&mut self) -> Result<()>;
 
     /// Posts requests in order with one doorbell, stopping at the first that is refused.

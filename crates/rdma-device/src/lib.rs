@@ -12,6 +12,8 @@ mod memory;
 mod request;
 mod rules;
 pub mod sim;
+#[cfg(feature = "ibverbs")]
+pub mod verbs;
 
 pub use address::{Endpoint, Gid, Mtu, PortAddress, Psn, QpNum};
 pub use buffer::Buffer;

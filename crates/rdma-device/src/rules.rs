@@ -123,6 +123,9 @@ pub(crate) fn send(
         }
         Op::Read { .. } => Ok(()),
         _ if limits.atomics == Atomics::None => Err(Error::Invalid("the device has no atomics")),
+        Op::FetchAdd { at, .. } | Op::CompareSwap { at, .. } if !at.addr.is_multiple_of(8) => Err(
+            Error::Invalid("an atomic's word must be aligned to 8 bytes"),
+        ),
         _ => require(
             len == 8 && request.local.len() == 1,
             Error::Invalid("an atomic needs one local piece of 8 bytes"),

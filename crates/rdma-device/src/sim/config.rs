@@ -38,6 +38,7 @@ impl Default for SimConfig {
                 max_mr_size: u64::MAX,
                 max_message: 1 << 30,
                 atomics: Atomics::Device,
+                last_receive_event: true,
             },
             locked_memory: None,
             mtu: Mtu::B4096,

@@ -293,7 +293,7 @@ impl Qp {
             self.state = QpState::Error;
             self.stop(env);
             self.flush(env);
-            if self.queues.shared {
+            if self.queues.shared && env.host.config.limits.last_receive_event {
                 env.host.raise(Event::LastReceiveReached(self.id.number));
             }
         }

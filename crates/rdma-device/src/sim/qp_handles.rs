@@ -97,8 +97,9 @@ impl<Kind> SimQp<Kind> {
         work: impl Fn(&T) -> Result<Work>,
     ) -> Result<(), PostError> {
         let outcome = self.with(|qp, env| post_each(list, |item| qp.post_send(env, work(item)?)));
-        let posted = &list[..rules::posted(&outcome, list.len())];
-        self.device.counters().add_sends(posted.iter().map(flags));
+        self.device
+            .counters()
+            .add_sends(list.iter().map(flags), &outcome);
         outcome
     }
 }

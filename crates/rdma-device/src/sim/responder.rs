@@ -165,7 +165,7 @@ impl Qp {
         at: RemoteAddr,
         new: impl FnMut(u64) -> Option<u64>,
     ) -> Result<u64, Status> {
-        if !at.addr.is_multiple_of(8) || env.host.config.limits.atomics == Atomics::None {
+        if env.host.config.limits.atomics == Atomics::None {
             return Err(Status::RemoteInvalidRequest);
         }
         (env.host.memory.remote(at, 8, Access::REMOTE_ATOMIC))

@@ -42,7 +42,15 @@ pub(crate) fn a_bad_local_key_is_a_protection_error(lab: &impl Lab) {
         .unwrap()
         .sge(0..64);
     a.try_post(1, b.write_at(0), &[revoked], SIGNALED).unwrap();
-    assert_eq!(lab.outcome(&mut a.cq), (1, Err(Status::LocalProtection)));
+    // Soft-RoCE gives the second.
+    let failed = lab.outcome(&mut a.cq);
+    assert!(
+        matches!(
+            failed,
+            (1, Err(Status::LocalProtection | Status::LocalOperation))
+        ),
+        "{failed:?}"
+    );
 }
 
 pub(crate) fn a_silent_peer_exceeds_the_retries(lab: &impl Lab) {
@@ -95,22 +103,6 @@ pub(crate) fn a_short_buffer_fails_both_sides(lab: &impl Lab) {
     assert_eq!(b.bytes(8..9), [0]);
 }
 
-pub(crate) fn a_misaligned_atomic_is_invalid(lab: &impl Lab) {
-    let [mut a, b] = lab.pair();
-    a.post(
-        1,
-        Op::FetchAdd {
-            at: b.memory.remote(4),
-            add: 1,
-        },
-        0..8,
-    );
-    assert_eq!(
-        lab.outcome(&mut a.cq),
-        (1, Err(Status::RemoteInvalidRequest))
-    );
-}
-
 pub(crate) fn a_failed_qp_flushes_present_and_future_requests(lab: &impl Lab) {
     let [mut a, _b] = lab.pair();
     a.receive(1, 0..8);
@@ -155,10 +147,11 @@ pub(crate) fn misuse_is_refused_by_name(lab: &impl Lab) {
     } = a.qp.capacity();
     let word = a.memory.sge(0..8);
     let past_inline = a.memory.sge(0..max_inline as usize + 1);
-    let add = Op::FetchAdd {
-        at: b.memory.remote(0),
+    let add = |offset| Op::FetchAdd {
+        at: b.memory.remote(offset),
         add: 1,
     };
+    refused(a.try_post(0, add(4), &[word], SIGNALED), "aligned");
     refused(
         a.try_post(0, SEND, &vec![word; max_sge as usize + 1], SIGNALED),
         "piece count",
@@ -184,7 +177,7 @@ pub(crate) fn misuse_is_refused_by_name(lab: &impl Lab) {
         "can be inline",
     );
     refused(
-        a.try_post(0, add, &[a.memory.sge(0..4)], SIGNALED),
+        a.try_post(0, add(0), &[a.memory.sge(0..4)], SIGNALED),
         "8 bytes",
     );
     refused(
@@ -206,8 +199,10 @@ pub(crate) fn misuse_is_refused_by_name(lab: &impl Lab) {
         "Bad address",
     );
 
-    (0..recv_depth).for_each(|id| a.receive(id.into(), 0..8));
-    refused(receive(&mut a.qp, 0, &[word]), "full");
+    // Soft-RoCE takes more than it promises.
+    let fill = (0..3 * recv_depth).try_for_each(|_| receive(&mut a.qp, 0, &[word]));
+    refused(fill, "full");
+    assert!(a.device.counters().read().receives >= recv_depth.into());
 
     let _srq = a.share_receives();
     refused(a.try_post(0, SEND, &[word], SIGNALED), "not connected");

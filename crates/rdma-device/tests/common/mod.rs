@@ -242,7 +242,6 @@ macro_rules! conformance {
             failures::a_silent_peer_exceeds_the_retries,
             failures::a_receiver_without_buffers_can_fail_the_sender,
             failures::a_short_buffer_fails_both_sides,
-            failures::a_misaligned_atomic_is_invalid,
             failures::a_failed_qp_flushes_present_and_future_requests,
             failures::a_list_stops_at_its_first_bad_request,
             failures::misuse_is_refused_by_name,

@@ -191,7 +191,11 @@ pub(crate) fn a_qp_on_a_shared_queue_can_be_reused(lab: &impl Lab) {
         assert_eq!(lab.outcome(&mut b.cq), (9, Ok(Done::Written)));
 
         b.qp.set_error().unwrap();
-        lab.await_event(&b.device, Event::LastReceiveReached(b.qp.number()));
+        if b.device.limits().last_receive_event {
+            lab.await_event(&b.device, Event::LastReceiveReached(b.qp.number()));
+        } else {
+            lab.settle();
+        }
         assert_eq!(try_completion(&mut b.cq), None);
         b.qp.reset().unwrap();
         assert_eq!(b.qp.state(), Ok(QpState::Init));

@@ -1,0 +1,423 @@
+//! The real [`Device`], its memory regions and its address handles.
+
+use std::fmt;
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ibverbs_sys::*;
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
+
+use super::library::Library;
+use super::object::{Object, fetched, set_nonblocking};
+use super::port::{self, Port};
+use super::{Selection, VerbsChannel, VerbsCq, VerbsRc, VerbsSrq, VerbsUd};
+use crate::counters::Count;
+use crate::{
+    Access, Counters, Device, Error, Event, Limits, LocalKey, MemoryRegion, PortAddress, QpNum,
+    RcConfig, RemoteKey, Result, UdConfig, rules,
+};
+
+/// A port of an InfiniBand or RoCE device.
+#[derive(Clone)]
+pub struct VerbsDevice(Arc<Domain>);
+
+struct Domain {
+    pd: Object<ibv_pd>,
+    context: Object<ibv_context>,
+    library: &'static Library,
+    port: Port,
+    counters: Counters,
+    opened: Instant,
+}
+
+impl VerbsDevice {
+    /// Opens the best port that `selection` allows, with a new context and protection domain.
+    pub fn open(selection: &Selection) -> Result<Self> {
+        let library = Library::get()?;
+        let counters = Counters::default();
+        let list = DeviceList::new(library);
+        let candidates = list
+            .named()
+            .filter(|(_, name)| {
+                selection
+                    .device
+                    .as_ref()
+                    .is_none_or(|wanted| wanted == name)
+            })
+            .map(|(device, name)| {
+                // SAFETY: the list keeps the device valid, and afterwards the open context does.
+                let context = unsafe {
+                    let context = (library.ibv_open_device)(device);
+                    Object::new("open it", context, library.ibv_close_device, || {
+                        counters.track(Count::Contexts)
+                    })
+                };
+                let context = context.map_err(|error| format!("{name}: {error}"))?;
+                Port::choose(library, &context, selection).map(|port| (context, port))
+            });
+        let if_none =
+            || {
+                match (
+            &selection.device,
+            list.named().map(|(_, name)| name).collect::<Vec<_>>(),
+        ) {
+            (Some(wanted), names) if !names.is_empty() => {
+                format!(
+                    "no device is named {wanted:?}; there is {}",
+                    names.join(", ")
+                )
+            }
+            _ => {
+                "libibverbs finds no device; are its kernel driver and provider library installed?"
+                    .into()
+            }
+        }
+            };
+        let (context, port) =
+            port::best(candidates, |(_, port)| port.reach, if_none).map_err(Error::NoPort)?;
+        Self::assemble(library, context, None, port, counters)
+    }
+
+    /// Uses a context that the caller opened and, unless `pd` is null, the caller's protection
+    /// domain, so that keys work on both sides. Neither is ever destroyed or counted here.
+    ///
+    /// `selection.device` is ignored. The context's event descriptor is made non-blocking.
+    ///
+    /// # Safety
+    ///
+    /// `context`, and `pd` if it is not null, must be valid, belong together, and outlive the
+    /// result and every object made from it.
+    pub unsafe fn adopt(
+        context: *mut ibv_context,
+        pd: *mut ibv_pd,
+        selection: &Selection,
+    ) -> Result<Self> {
+        let library = Library::get()?;
+        let context = NonNull::new(context).ok_or(Error::Invalid("the context is null"))?;
+        // SAFETY: by the caller.
+        let (context, pd) = unsafe {
+            (
+                Object::borrowed(context),
+                NonNull::new(pd).map(|pd| Object::borrowed(pd)),
+            )
+        };
+        let port = Port::choose(library, &context, selection).map_err(Error::NoPort)?;
+        Self::assemble(library, context, pd, port, Counters::default())
+    }
+
+    fn assemble(
+        library: &'static Library,
+        context: Object<ibv_context>,
+        pd: Option<Object<ibv_pd>>,
+        port: Port,
+        counters: Counters,
+    ) -> Result<Self> {
+        let pd = match pd {
+            Some(pd) => pd,
+            // SAFETY: the context is open, and `Domain` drops it last.
+            None => unsafe {
+                let pd = (library.ibv_alloc_pd)(context.as_ptr());
+                Object::new(
+                    "allocate a protection domain",
+                    pd,
+                    library.ibv_dealloc_pd,
+                    || counters.track(Count::Pds),
+                )?
+            },
+        };
+        let device = Self(Arc::new(Domain {
+            pd,
+            context,
+            library,
+            port,
+            counters,
+            opened: Instant::now(),
+        }));
+        set_nonblocking(device.event_fd())?;
+        Ok(device)
+    }
+
+    /// The context, for calls that this crate does not make. Valid for as long as `self`.
+    pub fn raw_context(&self) -> *mut ibv_context {
+        self.0.context.as_ptr()
+    }
+
+    /// The protection domain. Valid for as long as `self`.
+    pub fn raw_pd(&self) -> *mut ibv_pd {
+        self.0.pd.as_ptr()
+    }
+
+    /// Whether the process may `fork`. False only on a kernel that does not copy pinned pages,
+    /// when other code registered memory before the first device was opened.
+    pub fn is_fork_safe(&self) -> bool {
+        self.0.library.fork_safe
+    }
+
+    pub(super) fn library(&self) -> &'static Library {
+        self.0.library
+    }
+
+    #[inline]
+    pub(super) fn port(&self) -> &Port {
+        &self.0.port
+    }
+
+    pub(super) fn ops(&self) -> &ibv_context_ops {
+        // SAFETY: the table is valid as long as the context, and never changes.
+        unsafe { &(*self.raw_context()).ops }
+    }
+
+    /// Refuses an object that another device made.
+    #[inline]
+    pub(super) fn owns(&self, maker: &Self) -> Result<()> {
+        rules::require(Arc::ptr_eq(&self.0, &maker.0), rules::FOREIGN)
+    }
+
+    /// [`Object::new`], counted as one of this device's.
+    pub(super) unsafe fn own<T>(
+        &self,
+        kind: Count,
+        action: &'static str,
+        pointer: *mut T,
+        destroy: unsafe extern "C" fn(*mut T) -> i32,
+    ) -> Result<Object<T>> {
+        // SAFETY: by the caller.
+        unsafe { Object::new(action, pointer, destroy, || self.0.counters.track(kind)) }
+    }
+
+    /// # Safety
+    ///
+    /// The event must be fetched and not yet acknowledged, which keeps its object alive.
+    unsafe fn translate(&self, event: &ibv_async_event) -> Event {
+        // SAFETY: called only for the events that name a QP.
+        let qp = || QpNum(unsafe { (*event.element.qp).qp_num });
+        // SAFETY: called only for the events that name a port.
+        let is_ours = || unsafe { event.element.port_num } == self.port().number.into();
+        match event.event_type {
+            IBV_EVENT_QP_LAST_WQE_REACHED => Event::LastReceiveReached(qp()),
+            IBV_EVENT_QP_ACCESS_ERR => Event::AccessViolation(qp()),
+            IBV_EVENT_QP_REQ_ERR => Event::InvalidRequest(qp()),
+            IBV_EVENT_QP_FATAL => Event::QpFailed(qp()),
+            IBV_EVENT_CQ_ERR => Event::CqOverrun,
+            IBV_EVENT_SRQ_LIMIT_REACHED => Event::SrqLow,
+            IBV_EVENT_SRQ_ERR => Event::SrqFailed,
+            IBV_EVENT_PORT_ERR if is_ours() => Event::PortDown,
+            IBV_EVENT_PORT_ACTIVE if is_ours() => Event::PortUp,
+            IBV_EVENT_DEVICE_FATAL => Event::DeviceFailed,
+            other => Event::Other(other),
+        }
+    }
+}
+
+impl fmt::Debug for VerbsDevice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("VerbsDevice").field(&self.name()).finish()
+    }
+}
+
+impl Device for VerbsDevice {
+    type Mr = VerbsMr;
+    type Channel = VerbsChannel;
+    type Cq = VerbsCq;
+    type Srq = VerbsSrq;
+    type Rc = VerbsRc;
+    type Ud = VerbsUd;
+    type Ah = VerbsAh;
+
+    fn name(&self) -> &str {
+        &self.port().name
+    }
+
+    #[inline]
+    fn address(&self) -> PortAddress {
+        self.port().address
+    }
+
+    #[inline]
+    fn limits(&self) -> &Limits {
+        &self.port().limits
+    }
+
+    #[inline]
+    fn counters(&self) -> &Counters {
+        &self.0.counters
+    }
+
+    fn now(&self) -> Duration {
+        self.0.opened.elapsed()
+    }
+
+    unsafe fn register(&self, addr: *mut u8, len: usize, access: Access) -> Result<VerbsMr> {
+        rules::region(self.limits(), len)?;
+        let library = self.library();
+        // SAFETY: the kernel checks the range, and the caller vouches for its use.
+        let region = unsafe {
+            let region = (library.ibv_reg_mr)(
+                self.raw_pd(),
+                addr.cast(),
+                len,
+                access.granted().bits() as i32,
+            );
+            self.own(Count::Mrs, "register memory", region, library.ibv_dereg_mr)
+        };
+        // A locked-memory limit of zero gives `EPERM`.
+        let no_room = [Errno::NOMEM, Errno::AGAIN, Errno::PERM].map(Errno::raw_os_error);
+        let region = region.map_err(|error| match error {
+            Error::Os { errno, .. } if no_room.contains(&errno) => Error::CannotPin {
+                bytes: len,
+                limit: getrlimit(Resource::Memlock).current,
+            },
+            other => other,
+        })?;
+        self.counters().add(Count::Registrations, 1);
+        Ok(VerbsMr {
+            region,
+            _device: self.clone(),
+        })
+    }
+
+    fn create_channel(&self) -> Result<VerbsChannel> {
+        VerbsChannel::new(self)
+    }
+
+    fn create_cq(&self, capacity: u32, channel: Option<&VerbsChannel>) -> Result<VerbsCq> {
+        VerbsCq::new(self, capacity, channel)
+    }
+
+    fn create_srq(&self, depth: u32, max_sge: u32) -> Result<VerbsSrq> {
+        VerbsSrq::new(self, depth, max_sge)
+    }
+
+    fn create_rc(&self, config: &RcConfig<'_, Self>) -> Result<VerbsRc> {
+        VerbsRc::reliable(self, config)
+    }
+
+    fn create_ud(&self, config: &UdConfig<'_, Self>) -> Result<VerbsUd> {
+        VerbsUd::unreliable(self, config)
+    }
+
+    fn create_ah(&self, to: &PortAddress) -> Result<VerbsAh> {
+        let library = self.library();
+        // SAFETY: both pointers are valid, and the handle keeps the domain alive.
+        let handle = unsafe {
+            let handle = (library.ibv_create_ah)(self.raw_pd(), &mut self.port().route(to));
+            self.own(
+                Count::Ahs,
+                "resolve the route to the peer",
+                handle,
+                library.ibv_destroy_ah,
+            )?
+        };
+        Ok(VerbsAh {
+            handle,
+            device: self.clone(),
+        })
+    }
+
+    fn poll_event(&self) -> Result<Option<Event>> {
+        let library = self.library();
+        let mut raw = ibv_async_event::default();
+        // SAFETY: both pointers are valid.
+        let status = unsafe { (library.ibv_get_async_event)(self.raw_context(), &mut raw) };
+        // SAFETY: the event was fetched, and is acknowledged once, after it is read.
+        Ok(fetched("read a device event", status)?.then(|| unsafe {
+            let event = self.translate(&raw);
+            (library.ibv_ack_async_event)(&mut raw);
+            event
+        }))
+    }
+
+    fn event_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor is open as long as the context.
+        unsafe { BorrowedFd::borrow_raw((*self.raw_context()).async_fd) }
+    }
+}
+
+struct DeviceList {
+    library: &'static Library,
+    /// Null on a kernel without RDMA.
+    first: *mut *mut ibv_device,
+    count: i32,
+}
+
+impl DeviceList {
+    fn new(library: &'static Library) -> Self {
+        let mut count = 0;
+        // SAFETY: the pointer is valid.
+        let first = unsafe { (library.ibv_get_device_list)(&mut count) };
+        Self {
+            library,
+            first,
+            count,
+        }
+    }
+
+    fn named(&self) -> impl Iterator<Item = (*mut ibv_device, String)> {
+        let count = if self.first.is_null() {
+            0
+        } else {
+            self.count as usize
+        };
+        // SAFETY: the list has `count` valid devices until it is freed.
+        (0..count).map(|index| unsafe {
+            let device = *self.first.add(index);
+            (device, port::device_name(device))
+        })
+    }
+}
+
+impl Drop for DeviceList {
+    fn drop(&mut self) {
+        if !self.first.is_null() {
+            // SAFETY: the list is ours.
+            unsafe { (self.library.ibv_free_device_list)(self.first) }
+        }
+    }
+}
+
+/// A real memory region.
+#[derive(Debug)]
+pub struct VerbsMr {
+    region: Object<ibv_mr>,
+    _device: VerbsDevice,
+}
+
+impl VerbsMr {
+    #[inline]
+    fn fields(&self) -> &ibv_mr {
+        // SAFETY: the region is alive, and nothing changes it.
+        unsafe { &*self.region.as_ptr() }
+    }
+}
+
+impl MemoryRegion for VerbsMr {
+    #[inline]
+    fn addr(&self) -> u64 {
+        self.fields().addr as u64
+    }
+
+    #[inline]
+    fn size(&self) -> usize {
+        self.fields().length
+    }
+
+    #[inline]
+    fn local_key(&self) -> LocalKey {
+        LocalKey(self.fields().lkey)
+    }
+
+    #[inline]
+    fn remote_key(&self) -> RemoteKey {
+        RemoteKey(self.fields().rkey)
+    }
+}
+
+/// A real address handle.
+#[derive(Debug)]
+pub struct VerbsAh {
+    pub(super) handle: Object<ibv_ah>,
+    pub(super) device: VerbsDevice,
+}
