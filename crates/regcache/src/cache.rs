@@ -76,7 +76,10 @@ impl<R: Registrar> Cache<R> {
         };
         let suits = |region: &Region<_>| {
             region.serves(span, access)
-                && region.watch.as_ref().is_none_or(|watch| cache.is_fresh(region, watch, span))
+                && region
+                    .watch
+                    .as_ref()
+                    .is_none_or(|watch| cache.is_fresh(region, watch, span))
         };
         if span.start < span.end
             && let Some(lease) = Lease::hinted(cache, start, suits)

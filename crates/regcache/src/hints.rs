@@ -35,7 +35,9 @@ pub(crate) struct Pin {
 impl Pin {
     #[inline]
     fn claim(&self, target: *mut ()) -> Option<&Self> {
-        let claimed = self.target.compare_exchange(ptr::null_mut(), target, SeqCst, Relaxed);
+        let claimed = self
+            .target
+            .compare_exchange(ptr::null_mut(), target, SeqCst, Relaxed);
         claimed.is_ok().then_some(self)
     }
 
@@ -58,7 +60,10 @@ struct Lane([Pin; 8]);
 impl Lane {
     #[inline(never)]
     fn claim_any(&self, target: *mut ()) -> Option<&Pin> {
-        let mut free = self.0.iter().filter(|pin| pin.target.load(Relaxed).is_null());
+        let mut free = self
+            .0
+            .iter()
+            .filter(|pin| pin.target.load(Relaxed).is_null());
         free.find_map(|pin| pin.claim(target))
     }
 }

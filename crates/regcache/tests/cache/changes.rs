@@ -2,7 +2,7 @@
 
 use libc::{MREMAP_DONTUNMAP, MREMAP_FIXED, MREMAP_MAYMOVE};
 
-use crate::memory::{Arena, PRIVATE, Pages, ok};
+use super::memory::{Arena, PRIVATE, Pages, ok};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Change {
