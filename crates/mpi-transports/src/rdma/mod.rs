@@ -1,1 +1,130 @@
 //! Frames and one-sided access over RDMA.
+//!
+//! A frame is one message of a [`qp_pool::Pool`], which connects on demand and owns credits,
+//! buffers and recovery. Long payloads move between the users' own buffers, under leases from a
+//! [`regcache::Cache`]; where memory cannot be registered, the engine sends them in frames.
+//!
+//! ```
+//! use eager_rndv::Peer;
+//! use mpi_transports::rdma::{Config, Rdma};
+//!
+//! let fabric = rdma_device::sim::Fabric::real_time(0);
+//! let mut a = Rdma::open(fabric.add_device(), Peer(0), &Config::default())?;
+//! let mut b = Rdma::open(fabric.add_device(), Peer(1), &Config::default())?;
+//! a.add_peer(Peer(1), &b.address())?;
+//! b.add_peer(Peer(0), &a.address())?;
+//! assert_eq!(a.counters().pool.qps_created, 0);
+//! # Ok::<(), mpi_transports::rdma::Error>(())
+//! ```
+
+mod config;
+mod frames;
+mod memory;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::OwnedFd;
+
+use eager_rndv::{Peer, Tuning};
+use qp_pool::{Address, PeerId, Pool};
+use rdma_device::Device;
+use regcache::Cache;
+use slab::Slab;
+
+pub use config::{Config, Counters};
+
+/// Why the transport could not be set up.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The pool or the device refused.
+    #[error(transparent)]
+    Pool(#[from] qp_pool::Error),
+    /// The operating system refused.
+    #[error("cannot set up RDMA: {0}")]
+    Os(#[from] io::Error),
+    /// The pool's messages have no room for a payload.
+    #[error("`max_message` is {0}, but a frame needs at least {least}", least = frames::LEAST)]
+    TinyMessages(u32),
+    /// The bytes given for a peer are not an address.
+    #[error("peer {0} published a malformed RDMA address; does it run the same version?")]
+    Address(Peer),
+}
+
+/// A [`Transport`](eager_rndv::Transport) over one RDMA port.
+///
+/// [`open`](Self::open) it, publish its [`address`](Self::address), and
+/// [`add_peer`](Self::add_peer) those that it is to reach. Sending to any other peer panics.
+#[derive(Debug)]
+pub struct Rdma<D: Device> {
+    /// Gone once the device has failed, since only dropping it frees the users' buffers. It comes
+    /// first, so that it is dropped before the leases that its requests use.
+    pool: Option<Pool<D>>,
+    /// The one-sided operations under way, by the pool's token for them.
+    operations: Slab<memory::Operation<D>>,
+    cache: Cache<D>,
+    /// The peers that have not failed.
+    peers: BTreeSet<Peer>,
+    /// A failure of the whole device that the sink has yet to hear of.
+    fatal: Option<qp_pool::Error>,
+    address: Address,
+    descriptor: OwnedFd,
+    tuning: Tuning,
+    max_payload: usize,
+    closing: bool,
+    counters: Counters,
+}
+
+impl<D: Device> Rdma<D> {
+    /// Makes the transport of the process `me`. It connects to nobody until it has to.
+    pub fn open(device: D, me: Peer, config: &Config) -> Result<Self, Error> {
+        let max_message = config.pool.max_message;
+        if (max_message as usize) < frames::LEAST {
+            return Err(Error::TinyMessages(max_message));
+        }
+        let pool = Pool::new(&device, PeerId(me.0), &config.pool)?;
+        Ok(Self {
+            address: pool.address(),
+            descriptor: pool.descriptor()?.try_clone_to_owned()?,
+            pool: Some(pool),
+            operations: Slab::new(),
+            cache: Cache::new(device, config.cache.clone())?,
+            peers: BTreeSet::new(),
+            fatal: None,
+            tuning: config.tuning,
+            max_payload: max_message as usize - frames::HEADER,
+            closing: false,
+            counters: Counters::default(),
+        })
+    }
+
+    /// All that a peer needs in order to reach this process.
+    pub fn address(&self) -> Vec<u8> {
+        self.address.to_bytes().into()
+    }
+
+    /// Says where another process is, by what its [`address`](Self::address) returned.
+    pub fn add_peer(&mut self, peer: Peer, address: &[u8]) -> Result<(), Error> {
+        let address = Address::from_bytes(address).ok_or(Error::Address(peer))?;
+        if let Some(pool) = &mut self.pool {
+            pool.add_peer(PeerId(peer.0), address);
+            self.peers.insert(peer);
+        }
+        Ok(())
+    }
+
+    /// The device that it runs on.
+    pub fn device(&self) -> &D {
+        self.cache.registrar()
+    }
+
+    /// What the transport and the blocks under it have done so far.
+    pub fn counters(&self) -> Counters {
+        Counters {
+            pool: self.pool.as_ref().map_or(self.counters.pool, Pool::stats),
+            cache: self.cache.counters(),
+            device: self.device().counters().read(),
+            ..self.counters
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Frames, polling, sleeping and closing.
+
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Instant;
+
+use eager_rndv::{Failure, GRAIN, Header, Peer, RemoteMemory, Sink, Transport, Tuning};
+use qp_pool::{Event, PeerId, SendError};
+use rdma_device::Device;
+
+use super::Rdma;
+
+pub(super) const HEADER: usize = size_of::<Header>();
+/// The shortest message limit under which a long payload can still be cut into frames.
+pub(super) const LEAST: usize = HEADER + GRAIN;
+
+#[derive(Debug, thiserror::Error)]
+#[error("it sent a message of {0} bytes, which is too short for a frame")]
+struct Runt(usize);
+
+impl<D: Device> Transport for Rdma<D> {
+    fn tuning(&self, _: Peer) -> Tuning {
+        self.tuning
+    }
+
+    #[inline]
+    fn try_send(
+        &mut self,
+        to: Peer,
+        header: Header,
+        unsent: Range<usize>,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Option<usize> {
+        let fits = unsent.len() <= self.max_payload;
+        let len = if fits {
+            unsent.len()
+        } else {
+            self.max_payload / GRAIN * GRAIN
+        };
+        let sent = self
+            .pool
+            .as_mut()?
+            .try_send(PeerId(to.0), HEADER + len, |message| {
+                let (start, payload) = message.split_at_mut(HEADER);
+                start.copy_from_slice(bytemuck::bytes_of(&header));
+                fill(payload);
+            });
+        match sent {
+            Ok(()) => {}
+            // The sink hears of a failure from a poll.
+            Err(SendError::Busy | SendError::Failed) => return None,
+            Err(error) => panic!("cannot send to peer {to}: {error}"),
+        }
+        self.counters.frames_sent += 1;
+        self.counters.bytes_sent += len as u64;
+        Some(len)
+    }
+
+    #[inline]
+    fn poll(&mut self, sink: &mut impl Sink) {
+        let Some(pool) = &mut self.pool else { return };
+        let mut runts = Vec::new();
+        let polled = pool.poll(|event| match event {
+            Event::Message { peer, bytes } => match bytes.split_at_checked(HEADER) {
+                // A frame cannot be left with the pool, so a wish to pause goes unheeded.
+                Some((header, payload)) => {
+                    sink.frame(Peer(peer.0), bytemuck::pod_read_unaligned(header), payload);
+                }
+                None => runts.push((peer, Runt(bytes.len()))),
+            },
+            Event::Completed { token, result, .. } => {
+                let token = self.operations.remove(token as usize).end();
+                sink.completed(token, result.map_err(|error| Arc::new(error) as Failure));
+            }
+            Event::Failed(error) => {
+                let peer = Peer(error.peer.0);
+                if self.peers.remove(&peer) {
+                    sink.failed(peer, Arc::new(error));
+                }
+            }
+        });
+        for (peer, runt) in runts {
+            pool.declare_dead(peer, runt.to_string());
+        }
+        if let Some(error) = polled.err().or_else(|| self.fatal.take()) {
+            self.fail_everything(error, sink);
+        }
+    }
+
+    fn arm(&mut self) -> bool {
+        let Some(pool) = &mut self.pool else {
+            return true;
+        };
+        let armed = pool.arm().unwrap_or_else(|error| {
+            self.fatal = Some(error);
+            false
+        });
+        if armed {
+            // Memory that the user has freed should not stay pinned through a long wait.
+            self.cache.reap();
+        }
+        armed
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.descriptor.as_fd()]
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        Instant::now().checked_add(self.pool.as_ref()?.timeout()?)
+    }
+
+    fn poll_close(&mut self) -> Poll<()> {
+        let Some(pool) = &mut self.pool else {
+            return Poll::Ready(());
+        };
+        if !std::mem::replace(&mut self.closing, true) {
+            pool.shutdown();
+        }
+        if pool.is_shut_down() {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
+    }
+
+    fn remote_memory(&mut self, _: Peer) -> Option<&mut dyn RemoteMemory> {
+        Some(self)
+    }
+}
+
+impl<D: Device> Rdma<D> {
+    #[cold]
+    fn fail_everything(&mut self, error: qp_pool::Error, sink: &mut impl Sink) {
+        // Destroying the queue pairs is what stops the device and the peers touching memory.
+        self.counters.pool = self
+            .pool
+            .take()
+            .map(|pool| pool.stats())
+            .unwrap_or_default();
+        let failure: Failure = Arc::new(error);
+        for peer in std::mem::take(&mut self.peers) {
+            sink.failed(peer, failure.clone());
+        }
+        for operation in self.operations.drain() {
+            sink.completed(operation.end(), Err(failure.clone()));
+        }
+    }
+}
