@@ -200,6 +200,10 @@ impl Connections {
         self.changed || !self.timers.is_empty()
     }
 
+    pub(crate) fn has_changed(&self) -> bool {
+        self.changed
+    }
+
     pub(crate) fn deadline(&self) -> Option<Duration> {
         self.timers.deadline()
     }

@@ -89,6 +89,12 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         Ok(())
     }
 
+    /// Whether [`try_post`](Self::try_post) would now accept a read or write, so that memory is
+    /// registered only when it is needed. Starts connecting, as that would.
+    pub fn ready(&mut self, peer: PeerId) -> Result<(), SendError> {
+        self.slot_with_room(peer).map(drop)
+    }
+
     /// Runs `work`, and posts what it sends only when it returns, in lists: one doorbell for up
     /// to 16 requests to a peer.
     pub fn batch<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
@@ -132,7 +138,9 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
             self.connections.handle_notice(slot);
         }
         self.connections.handle_want(peer);
-        self.run_actions();
+        if self.connections.has_changed() {
+            self.run_actions();
+        }
         self.busy()
     }
 
