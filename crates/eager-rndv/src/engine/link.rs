@@ -63,7 +63,7 @@ pub(super) struct Links {
     links: Vec<Link>,
     /// The peers that may have chores or sends waiting.
     pub(super) backlog: Vec<Peer>,
-    first_failed: Option<Peer>,
+    pub(super) first_failed: Option<Peer>,
 }
 
 impl Links {
@@ -135,10 +135,6 @@ impl Links {
                 failure: failure.clone(),
             }),
         }
-    }
-
-    pub(super) fn first_failure(&self) -> Option<Error> {
-        self.check(self.first_failed?).err()
     }
 }
 

@@ -179,9 +179,10 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         !self.state.links.any_backlog()
     }
 
-    /// The first peer that was lost, if any was.
-    pub fn first_failure(&self) -> Option<Error> {
-        self.state.links.first_failure()
+    /// Fails if `peer` is lost; for `None`, if any peer is.
+    pub fn check(&self, peer: Option<Peer>) -> Result<(), Error> {
+        let links = &self.state.links;
+        peer.or(links.first_failed).map_or(Ok(()), |peer| links.check(peer))
     }
 
     /// What the engine has done so far.

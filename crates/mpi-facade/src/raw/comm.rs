@@ -1,0 +1,222 @@
+//! What a communicator is made of.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+
+use collectives::Hosts;
+use ctxid::ContextId;
+use eager_rndv::{Context, Peer};
+
+use super::channel::Channel;
+use super::leaks::Item;
+use super::{Core, Runtime, Topology};
+use crate::{ErrorKind, Group, Rank, Result, Tag};
+
+/// A context ID leaves its top two bits to us. Point-to-point messages have neither.
+const COLLECTIVE: u64 = 1 << 62;
+const AD_HOC: u64 = 1 << 63;
+
+/// A context in which processes that share no communicator of their own can agree on one.
+pub(super) fn ad_hoc_context(parent: u64, tag: Tag) -> Context {
+    Context(AD_HOC | BuildHasherDefault::<DefaultHasher>::new().hash_one((parent, tag)))
+}
+
+pub(super) fn is_ad_hoc(context: Context) -> bool {
+    context.0 & AD_HOC != 0
+}
+
+/// A communicator, until it is given to [`Runtime::free`].
+#[derive(Debug)]
+#[must_use]
+pub struct Comm {
+    pub(super) id: ContextId,
+    /// Its place in [`Core::comms`].
+    pub(super) slot: u32,
+    rank: Rank,
+    /// Whom the ranks of point-to-point calls name.
+    pub(super) peers: Group,
+    /// This side of an inter-communicator, whose `peers` are the other.
+    local: Option<Group>,
+    pub(super) topology: Option<Arc<Topology>>,
+}
+
+/// What a communicator's collectives need. For an inter-communicator they span both sides.
+pub(super) struct State {
+    pub(super) sequence: collectives::Group,
+    pub(super) members: Group,
+    context: Context,
+    /// The communicator, and each collective in the background.
+    pub(super) users: u32,
+}
+
+impl Comm {
+    /// This process's rank.
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    /// The group that this process is in.
+    #[inline]
+    pub fn group(&self) -> &Group {
+        self.local.as_ref().unwrap_or(&self.peers)
+    }
+
+    /// The other group, if this is an inter-communicator.
+    #[inline]
+    pub fn remote_group(&self) -> Option<&Group> {
+        self.local.is_some().then_some(&self.peers)
+    }
+
+    /// Its topology, if it has one.
+    pub fn topology(&self) -> Option<&Topology> {
+        self.topology.as_deref()
+    }
+
+    #[inline(always)]
+    pub(super) fn context(&self) -> Context {
+        Context(self.id.to_u64())
+    }
+
+    #[inline(always)]
+    pub(super) fn peer(&self, rank: Rank) -> Result<Peer> {
+        let out_of_range = || {
+            ErrorKind::Rank {
+                rank,
+                size: self.peers.size(),
+            }
+            .into()
+        };
+        self.peers
+            .process(rank.0)
+            .map(Peer)
+            .ok_or_else(out_of_range)
+    }
+}
+
+/// The members of both sides of an inter-communicator, in an order that both work out.
+pub(super) fn both_sides(a: &Group, b: &Group) -> Group {
+    if a.process(0) < b.process(0) {
+        a.union(b)
+    } else {
+        b.union(a)
+    }
+}
+
+impl Runtime {
+    pub(super) fn hosts_of(&self, members: &Group) -> Hosts {
+        match &self.hosts {
+            None => Hosts::single(members.size()),
+            Some(hosts) => Hosts::new(members.iter().map(|process| hosts[process as usize])),
+        }
+    }
+
+    /// Makes the communicator `id` of `local`, which has this process in it.
+    #[track_caller]
+    pub(super) fn assemble(&self, id: ContextId, local: Group, remote: Option<Group>) -> Comm {
+        let members = remote
+            .as_ref()
+            .map_or_else(|| local.clone(), |remote| both_sides(&local, remote));
+        let hosts = self.hosts_of(&members);
+        self.assemble_on(id, local, remote, members, hosts)
+    }
+
+    #[track_caller]
+    pub(super) fn assemble_on(
+        &self,
+        id: ContextId,
+        local: Group,
+        remote: Option<Group>,
+        members: Group,
+        hosts: Hosts,
+    ) -> Comm {
+        let (slot, me) = self.with(|core| {
+            (
+                core.add_state(members, hosts, Context(id.to_u64() | COLLECTIVE)),
+                core.me,
+            )
+        });
+        if ![ContextId::WORLD, ContextId::SELF].contains(&id) {
+            self.note(Item::Comm(slot));
+        }
+        let rank = Rank(local.rank_of(me).expect("this process is a member"));
+        let (peers, local) = match remote {
+            Some(remote) => (remote, Some(local)),
+            None => (local, None),
+        };
+        Comm {
+            id,
+            slot,
+            rank,
+            peers,
+            local,
+            topology: None,
+        }
+    }
+
+    /// Frees a communicator, with no message. Its requests still complete.
+    pub fn free(&self, comm: Comm) {
+        // The predefined ones live until finalize, which checks them for strays.
+        if self.is_halted() || [ContextId::WORLD, ContextId::SELF].contains(&comm.id) {
+            return;
+        }
+        self.with(|core| {
+            core.forget(Item::Comm(comm.slot));
+            core.ids.free(comm.id).expect("a communicator's ID is live");
+            core.release_state(comm.slot);
+        });
+    }
+}
+
+impl Core {
+    pub(super) fn add_state(&mut self, members: Group, hosts: Hosts, context: Context) -> u32 {
+        let rank = Rank(members.rank_of(self.me).expect("this process is a member"));
+        let sequence = collectives::Group::new(rank, hosts);
+        self.comms.insert(State {
+            sequence,
+            members,
+            context,
+            users: 1,
+        }) as u32
+    }
+
+    pub(super) fn release_state(&mut self, slot: u32) {
+        let state = &mut self.comms[slot as usize];
+        state.users -= 1;
+        if state.users == 0 {
+            self.note_strays(slot);
+            self.comms.remove(slot as usize);
+        }
+    }
+
+    /// Keeps, for finalize, the proof that ranks disagreed on a collective that has finished here.
+    pub(super) fn note_strays(&mut self, slot: u32) {
+        let (mut channel, sequence) = self.channel(slot);
+        if let Err(error) = sequence.check(&mut channel) {
+            self.unreported.get_or_insert(error.into());
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn channel(&mut self, slot: u32) -> (Channel<'_>, &collectives::Group) {
+        let State {
+            sequence,
+            members,
+            context,
+            ..
+        } = &self.comms[slot as usize];
+        let Self {
+            engine, posted, me, ..
+        } = self;
+        (
+            Channel {
+                engine,
+                posted,
+                members,
+                context: *context,
+                me: *me,
+            },
+            sequence,
+        )
+    }
+}

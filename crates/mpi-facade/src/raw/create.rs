@@ -1,0 +1,286 @@
+//! Making communicators. Each call is collective.
+
+use std::ptr::NonNull;
+
+use bytemuck::{Pod, Zeroable};
+use ctxid::{ContextId, Proposal, Step};
+use eager_rndv::Context;
+use smallvec::{SmallVec, smallvec};
+
+use super::comm::{ad_hoc_context, both_sides};
+use super::{Buffers, Collective, Comm, Reduction, Runtime};
+use crate::{Error, Group, Rank, Result, Tag};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Choice {
+    /// One more than the colour, or zero for none.
+    colour: u64,
+    key: i64,
+}
+
+impl Runtime {
+    /// A communicator like `comm`, whose messages are apart from its.
+    #[track_caller]
+    pub fn duplicate(&self, comm: &Comm) -> Result<Comm> {
+        let id = self.derive_id(comm)?;
+        let (members, hosts) = self.with(|core| {
+            let state = &core.comms[comm.slot as usize];
+            (state.members.clone(), state.sequence.hosts().clone())
+        });
+        let mut copy = self.assemble_on(
+            id,
+            comm.group().clone(),
+            comm.remote_group().cloned(),
+            members,
+            hosts,
+        );
+        copy.topology.clone_from(&comm.topology);
+        Ok(copy)
+    }
+
+    /// The communicator of those who chose the same `colour`, ordered by `key`
+    /// and then by rank. An inter-communicator needs the colour on both sides.
+    #[track_caller]
+    pub fn split(&self, comm: &Comm, colour: Option<u32>, key: i32) -> Result<Option<Comm>> {
+        let colour = colour.map_or(0, |colour| u64::from(colour) + 1);
+        let (members, choices) = self.share(
+            comm,
+            Choice {
+                colour,
+                key: key.into(),
+            },
+        )?;
+        let part = |side: &Group| {
+            let choice = |process| choices[members.rank_of(process).expect("a member") as usize];
+            side.split(
+                colour,
+                side.iter()
+                    .map(choice)
+                    .map(|choice| (choice.colour, choice.key)),
+            )
+        };
+        let local = if colour == 0 {
+            Group::EMPTY
+        } else {
+            part(comm.group())?
+        };
+        self.derive(comm, local, comm.remote_group().map(part).transpose()?)
+    }
+
+    /// The communicator of those who share this process's host and pass a `key`.
+    #[track_caller]
+    pub fn split_by_host(&self, comm: &Comm, key: Option<i32>) -> Result<Option<Comm>> {
+        let me = self.with(|core| core.me) as usize;
+        let host = self.hosts.as_ref().map_or(0, |hosts| hosts[me]);
+        self.split(comm, key.map(|_| host), key.unwrap_or(0))
+    }
+
+    /// The communicator of `group`, for its members. Everyone in `comm` calls,
+    /// with groups that are equal or disjoint.
+    #[track_caller]
+    pub fn create(&self, comm: &Comm, group: &Group) -> Result<Option<Comm>> {
+        check_subset(comm, group)?;
+        if comm.remote_group().is_none() {
+            return self.derive(comm, group.clone(), None);
+        }
+        let rank = group.rank_of(self.with(|core| core.me));
+        self.split(comm, rank.map(|_| 0), rank.unwrap_or(0) as i32)
+    }
+
+    /// As [`create`](Self::create), but only the members of `group` need call.
+    /// `tag` tells apart calls that run at once.
+    #[track_caller]
+    pub fn create_group(&self, comm: &Comm, group: &Group, tag: Tag) -> Result<Option<Comm>> {
+        check_subset(comm, group)?;
+        if !group.contains(self.with(|core| core.me)) {
+            return Ok(None);
+        }
+        let id = self.agree_among(group.clone(), ad_hoc_context(comm.id.to_u64(), tag))?;
+        Ok(Some(self.assemble(id, group.clone(), None)))
+    }
+
+    /// The inter-communicator between `local`'s group and another. Its `leader`
+    /// alone passes a `bridge`: a communicator and the other leader's rank in it.
+    #[track_caller]
+    pub fn connect(
+        &self,
+        local: &Comm,
+        leader: Rank,
+        bridge: Option<(&Comm, Rank)>,
+        tag: Tag,
+    ) -> Result<Comm> {
+        local.peer(leader)?;
+        // The bridge's ID, and then the other group. If the leader fails, it is left empty.
+        let met = (local.rank() == leader).then(|| self.meet_leader(local.group(), bridge, tag));
+        let mut news = met
+            .as_ref()
+            .and_then(|met| met.as_ref().ok().cloned())
+            .unwrap_or_default();
+        let mut len = [news.len()];
+        self.broadcast_values(local, leader, &mut len)?;
+        news.resize(len[0], 0);
+        self.broadcast_values(local, leader, &mut news)?;
+        met.transpose()?;
+
+        let (&bridge, others) = news
+            .split_first()
+            .ok_or_else(|| Error::argument("the leader could not reach the other group"))?;
+        let remote = Group::new(others.iter().map(|&process| process as u32))?;
+        if remote.intersection(local.group()).size() > 0 {
+            return Err(Error::argument(
+                "the groups of an inter-communicator must not overlap",
+            ));
+        }
+        // Inverted, to differ from a `create_group` on the bridge with the same tag.
+        let id = self.agree_among(
+            both_sides(local.group(), &remote),
+            ad_hoc_context(!bridge, tag),
+        )?;
+        Ok(self.assemble(id, local.group().clone(), Some(remote)))
+    }
+
+    /// The communicator of both sides of an inter-communicator. A side that says
+    /// `high` comes after one that does not.
+    #[track_caller]
+    pub fn merge(&self, comm: &Comm, high: bool) -> Result<Comm> {
+        if comm.remote_group().is_none() {
+            return Err(Error::argument("only an inter-communicator can be merged"));
+        }
+        let (members, highs) = self.share(comm, u8::from(high))?;
+        let merged = members.split((), highs.iter().map(|&high| ((), high)))?;
+        Ok(self
+            .derive(comm, merged, None)?
+            .expect("everyone is a member"))
+    }
+
+    /// The communicator of `local` and `remote` within `parent`, if this process is in it.
+    #[track_caller]
+    pub(super) fn derive(
+        &self,
+        parent: &Comm,
+        local: Group,
+        remote: Option<Group>,
+    ) -> Result<Option<Comm>> {
+        let id = self.derive_id(parent)?;
+        if local.contains(self.with(|core| core.me))
+            && remote.as_ref().is_none_or(|remote| remote.size() > 0)
+        {
+            return Ok(Some(self.assemble(id, local, remote)));
+        }
+        self.with(|core| core.ids.free(id))?;
+        Ok(None)
+    }
+
+    fn derive_id(&self, parent: &Comm) -> Result<ContextId> {
+        let step = self.with(|core| core.ids.derive(parent.id, ()))?;
+        self.settle_id(parent.slot, step)
+    }
+
+    fn agree_among(&self, members: Group, context: Context) -> Result<ContextId> {
+        let hosts = self.hosts_of(&members);
+        let (slot, step) =
+            self.with(|core| (core.add_state(members, hosts, context), core.ids.agree(())));
+        let id = self.settle_id(slot, step);
+        self.with(|core| core.release_state(slot));
+        id
+    }
+
+    /// Runs an agreement to its end. The runtime is free between exchanges, so
+    /// that agreements on other threads can interleave.
+    fn settle_id(&self, slot: u32, mut step: Step<()>) -> Result<ContextId> {
+        let combine = |left: &[u8], right: &mut [u8]| {
+            let read = bytemuck::pod_read_unaligned::<Proposal>;
+            let combined = read(left).combine(read(right));
+            right.copy_from_slice(bytemuck::bytes_of(&combined));
+        };
+        let len = size_of::<Proposal>();
+        let allreduce = Collective::Allreduce {
+            len,
+            reduction: Reduction::user(len, true, &combine),
+        };
+        loop {
+            let agreement = match step {
+                Step::Agreed(id) => return Ok(id),
+                Step::Exchange(agreement) => agreement,
+            };
+            let mut proposal = agreement.proposal();
+            // SAFETY: the buffer is `len` bytes of plain data, and outlives the call.
+            if let Err(error) = unsafe {
+                self.run_on(
+                    slot,
+                    &allreduce,
+                    Buffers::in_place((&raw mut proposal).cast()),
+                )
+            } {
+                self.with(|core| core.ids.abandon(agreement));
+                return Err(error);
+            }
+            step = self.with(|core| core.ids.advance(agreement, proposal))?;
+        }
+    }
+
+    /// The members on both sides of `comm`, and the `value` of each.
+    fn share<T: Pod>(&self, comm: &Comm, value: T) -> Result<(Group, SmallVec<[T; 16]>)> {
+        let members = self.with(|core| core.comms[comm.slot as usize].members.clone());
+        let mut values: SmallVec<[T; 16]> = smallvec![value; members.size() as usize];
+        let allgather = Collective::Allgather {
+            block: size_of::<T>(),
+        };
+        // SAFETY: the buffer has a block of plain data for each member, and outlives the call.
+        unsafe {
+            self.run_on(
+                comm.slot,
+                &allgather,
+                Buffers::in_place(values.as_mut_ptr().cast()),
+            )
+        }?;
+        Ok((members, values))
+    }
+
+    fn broadcast_values<T: Pod>(&self, comm: &Comm, root: Rank, values: &mut [T]) -> Result<()> {
+        let broadcast = Collective::Broadcast {
+            root,
+            len: size_of_val(values),
+        };
+        // SAFETY: the buffer is that long, is plain data, and outlives the call.
+        unsafe {
+            self.run(
+                comm,
+                &broadcast,
+                Buffers::in_place(values.as_mut_ptr().cast()),
+            )
+        }
+    }
+
+    fn meet_leader(
+        &self,
+        ours: &Group,
+        bridge: Option<(&Comm, Rank)>,
+        tag: Tag,
+    ) -> Result<Vec<u64>> {
+        let (bridge, other) = bridge.ok_or_else(|| Error::argument("the leader needs a bridge"))?;
+        let swap = |ours: &[u64], theirs: &mut [u64]| {
+            let ours = NonNull::from(bytemuck::cast_slice(ours));
+            let theirs = NonNull::from(bytemuck::cast_slice_mut(theirs));
+            // SAFETY: both are plain data, and outlive the call.
+            unsafe { self.send_recv(bridge, (other, tag, ours), (Some(other), Some(tag), theirs)) }
+        };
+        let ours: Vec<_> = [bridge.id.to_u64()]
+            .into_iter()
+            .chain(ours.iter().map(u64::from))
+            .collect();
+        let mut len = [0];
+        swap(&[ours.len() as u64], &mut len)?;
+        let mut theirs = vec![0; len[0] as usize];
+        swap(&ours, &mut theirs).map(|_| theirs)
+    }
+}
+
+fn check_subset(comm: &Comm, group: &Group) -> Result<()> {
+    let outside = || Error::argument("the group has members that are not in the communicator");
+    group
+        .is_subset(comm.group())
+        .then_some(())
+        .ok_or_else(outside)
+}

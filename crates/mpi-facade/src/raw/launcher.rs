@@ -1,0 +1,182 @@
+//! Whoever started the job: a PMI launcher, or a program whose ranks are threads.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use mpi_launch::Client;
+use mpi_transports::Sleeper;
+
+use crate::{Error, Result};
+
+pub(crate) enum Launcher {
+    Pmi(Box<Client>),
+    Thread {
+        team: Arc<Team>,
+        rank: u32,
+        barriers: u32,
+    },
+}
+
+/// What ranks that are threads share in place of a launcher.
+pub(crate) struct Team {
+    size: u32,
+    /// Keys with the value that each rank has published, in any order.
+    board: Mutex<Vec<(&'static str, u32, Vec<u8>)>>,
+    changed: Condvar,
+    sleepers: Mutex<Vec<Arc<Sleeper>>>,
+    /// Entries into barriers, by all ranks together.
+    arrivals: AtomicU32,
+    failed: AtomicBool,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Team {
+    pub(crate) fn new(size: u32) -> Arc<Self> {
+        Arc::new(Self {
+            size,
+            board: Mutex::default(),
+            changed: Condvar::new(),
+            sleepers: Mutex::default(),
+            arrivals: AtomicU32::new(0),
+            failed: AtomicBool::new(false),
+        })
+    }
+
+    /// Ends the job. Returns whether this is its first failure.
+    pub(crate) fn fail(&self) -> bool {
+        let first = !self.failed.swap(true, SeqCst);
+        drop(lock(&self.board));
+        self.changed.notify_all();
+        self.wake_all();
+        first
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.failed.load(SeqCst)
+    }
+
+    fn wake_all(&self) {
+        lock(&self.sleepers)
+            .iter()
+            .for_each(|sleeper| sleeper.wake());
+    }
+
+    fn exchange(&self, key: &'static str, rank: u32, value: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let mut board = lock(&self.board);
+        board.push((key, rank, value.to_vec()));
+        self.changed.notify_all();
+        loop {
+            let mut values: Vec<_> = board.iter().filter(|entry| entry.0 == key).collect();
+            if values.len() == self.size as usize {
+                values.sort();
+                return Ok(values.into_iter().map(|entry| entry.2.clone()).collect());
+            } else if self.has_failed() {
+                return Err(Error::startup("start the job")("another rank failed"));
+            }
+            board = self
+                .changed
+                .wait(board)
+                .unwrap_or_else(PoisonError::into_inner);
+        }
+    }
+}
+
+impl Launcher {
+    pub(crate) fn from_env() -> Result<Self> {
+        Ok(Self::Pmi(Box::new(Client::from_env()?)))
+    }
+
+    pub(crate) fn thread(team: Arc<Team>, rank: u32) -> Self {
+        Self::Thread {
+            team,
+            rank,
+            barriers: 0,
+        }
+    }
+
+    pub(crate) fn is_absent(&self) -> bool {
+        matches!(self, Self::Pmi(client) if client.is_singleton())
+    }
+
+    pub(super) fn team(&self) -> Option<Arc<Team>> {
+        match self {
+            Self::Pmi(_) => None,
+            Self::Thread { team, .. } => Some(team.clone()),
+        }
+    }
+
+    pub(super) fn rank(&self) -> u32 {
+        match self {
+            Self::Pmi(client) => client.rank(),
+            Self::Thread { rank, .. } => *rank,
+        }
+    }
+
+    /// Every rank's `value`, in rank order. Use each `key` once.
+    pub(super) fn exchange(&mut self, key: &'static str, value: &[u8]) -> Result<Vec<Vec<u8>>> {
+        match self {
+            Self::Thread { team, rank, .. } => team.exchange(key, *rank, value),
+            Self::Pmi(client) => {
+                client.put(&format!("{key}-{}", client.rank()), value)?;
+                client.barrier()?;
+                (0..client.size())
+                    .map(|rank| Ok(client.get(&format!("{key}-{rank}"))?))
+                    .collect()
+            }
+        }
+    }
+
+    /// Has the end of a barrier or of the job wake `sleeper`.
+    pub(super) fn watch(&self, sleeper: &Arc<Sleeper>) -> std::io::Result<()> {
+        match self {
+            Self::Pmi(client) => client.fd().map_or(Ok(()), |fd| sleeper.watch(fd)),
+            Self::Thread { team, .. } => {
+                lock(&team.sleepers).push(sleeper.clone());
+                if team.has_failed() {
+                    sleeper.wake();
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// Ends a process that has lost its launcher, since nobody else will.
+    pub(super) fn exit_if_dead(&mut self) {
+        if let Err(error) = self.poll_barrier() {
+            mpi_launch::abort(1, &error.to_string());
+        }
+    }
+
+    pub(super) fn enter_barrier(&mut self) -> Result<()> {
+        match self {
+            Self::Pmi(client) => client.enter_barrier()?,
+            Self::Thread { team, barriers, .. } => {
+                *barriers += 1;
+                if team.arrivals.fetch_add(1, SeqCst) + 1 == *barriers * team.size {
+                    team.wake_all();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn poll_barrier(&mut self) -> Result<bool> {
+        Ok(match self {
+            Self::Pmi(client) => client.poll_barrier()?,
+            Self::Thread { team, barriers, .. } => {
+                team.arrivals.load(SeqCst) >= *barriers * team.size
+            }
+        })
+    }
+
+    pub(super) fn finalize(self) -> Result<()> {
+        match self {
+            Self::Pmi(client) => Ok(client.finalize()?),
+            Self::Thread { .. } => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! MPI on bytes and raw pointers, for the authors of bindings.
+//!
+//! The typed API and the C library are both thin layers over [`Runtime`]. Ranks
+//! are checked here; buffers are the caller's to keep alive.
+
+mod buffer;
+mod channel;
+mod collective;
+mod comm;
+mod create;
+mod launcher;
+mod leaks;
+mod network;
+mod p2p;
+mod progress;
+mod request;
+mod shutdown;
+mod startup;
+mod topology;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use eager_rndv::{RecvId, SendId};
+use mpi_transports::{Mixed, Sleeper};
+use slab::Slab;
+
+pub use collectives::{
+    Buffers, Collective, Edge, Element, Operation, Reduction, Span, UserFunction,
+};
+pub use comm::Comm;
+pub use eager_rndv::Mode;
+pub(crate) use launcher::{Launcher, Team};
+pub use p2p::{Message, Status};
+pub(crate) use progress::{HaltOnPanic, Halted};
+pub use request::{Completions, Request};
+pub use startup::{Language, Options};
+pub use topology::Topology;
+
+use crate::Error;
+use crate::settings::Settings;
+
+type Engine = eager_rndv::Engine<Mixed<network::Network>, buffer::Source, buffer::Place>;
+type Execution = collectives::Execution<SendId, RecvId>;
+
+/// One process's part of a job, from [`init`](Self::init) to [`finalize`](Self::finalize).
+///
+/// It is not `Sync`, but if it was made with [`Options::threads`], it is sound
+/// to call it from several threads at once. Dropping it waits for nobody, and
+/// the launcher counts that as a failure.
+pub struct Runtime {
+    core: RefCell<Core>,
+    /// Guards `core` when threads were asked for.
+    gate: Option<progress::Gate>,
+    /// Set by a panic that may have left requests pointing at dead buffers.
+    halted: AtomicBool,
+    sleeper: Arc<Sleeper>,
+    /// Whether this process shares its cores with too many others.
+    crowded: bool,
+    /// The other ranks, if they are threads of this process.
+    team: Option<Arc<Team>>,
+    /// A number for each process's host, unless there is only one.
+    hosts: Option<Vec<u32>>,
+    settings: Settings,
+}
+
+/// All that changes.
+struct Core {
+    engine: Engine,
+    /// This process's rank in the world.
+    me: u32,
+    executor: collectives::Executor<SendId, RecvId>,
+    ids: ctxid::Allocator,
+    comms: Slab<comm::State>,
+    background: collective::Background,
+    orphans: request::Orphans,
+    ledger: Option<leaks::Ledger>,
+    /// An error that had no call to be returned from, for `finalize` to return.
+    unreported: Option<Error>,
+    /// Whether work was posted since the last poll, which rules out sleep.
+    posted: bool,
+    launcher: Launcher,
+}
+
+impl Runtime {
+    /// Ends the whole job with exit status `code`, and has `reason` printed once.
+    pub fn abort(code: i32, reason: &str) -> ! {
+        mpi_launch::abort(code, reason)
+    }
+}

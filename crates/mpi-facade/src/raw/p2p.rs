@@ -1,0 +1,270 @@
+//! Messages between two ranks. A source or tag of `None` matches any.
+
+use std::ptr::NonNull;
+
+use collectives::Landing;
+use eager_rndv::{Envelope, Pattern, RecvId, SendId, Sending};
+
+use super::buffer::{Place, Source};
+use super::request::{Kind, Sender, engine_error};
+use super::{Comm, Core, Mode, Request, Runtime};
+use crate::{Rank, Result, Tag};
+
+/// A message that was received or probed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status {
+    /// Its sender.
+    pub source: Rank,
+    /// Its tag.
+    pub tag: Tag,
+    /// Its length in bytes.
+    pub len: usize,
+}
+
+impl Status {
+    /// How many whole `T` the message holds.
+    pub fn count<T>(&self) -> usize {
+        self.len.checked_div(size_of::<T>()).unwrap_or(0)
+    }
+}
+
+/// A message that is set aside for [`Runtime::start_recv_claimed`].
+#[derive(Debug)]
+#[must_use]
+pub struct Message {
+    inner: eager_rndv::Message,
+    source: Rank,
+}
+
+impl Message {
+    /// Its source, tag and length.
+    pub fn status(&self) -> Status {
+        Sender::Known(self.source).status(self.inner.status())
+    }
+}
+
+impl Comm {
+    #[inline(always)]
+    fn pattern(&self, source: Option<Rank>, tag: Option<Tag>) -> Result<(Pattern, Sender)> {
+        let (peer, sender) = match source {
+            Some(rank) => (Some(self.peer(rank)?), Sender::Known(rank)),
+            None => (None, Sender::Among(self.peers.clone())),
+        };
+        Ok((
+            Pattern {
+                peer,
+                context: self.context(),
+                tag,
+            },
+            sender,
+        ))
+    }
+}
+
+impl Runtime {
+    /// # Safety
+    /// As for [`start_send`](Self::start_send).
+    #[inline(always)]
+    unsafe fn post_send(
+        &self,
+        comm: &Comm,
+        to: Rank,
+        tag: Tag,
+        data: NonNull<[u8]>,
+        mode: Mode,
+    ) -> Result<Option<SendId>> {
+        let envelope = Envelope {
+            peer: comm.peer(to)?,
+            context: comm.context(),
+            tag,
+            word: 0,
+        };
+        // SAFETY: the caller's promise.
+        let source = unsafe { Source::new(data) };
+        Ok(self.with(
+            #[inline(always)]
+            |core| match core.post().send(envelope, source, mode) {
+                Sending::Done(_) => None,
+                Sending::Pending(id) => Some(id),
+            },
+        ))
+    }
+
+    /// # Safety
+    /// As for [`start_recv`](Self::start_recv).
+    #[inline(always)]
+    unsafe fn post_recv(&self, pattern: Pattern, into: NonNull<[u8]>) -> RecvId {
+        // SAFETY: the caller's promise.
+        let place = unsafe { Place::new(Landing::plain(into)) };
+        self.with(
+            #[inline(always)]
+            |core| core.post().recv(pattern, place),
+        )
+    }
+
+    /// Starts a send. `None` means that it is complete already.
+    ///
+    /// # Safety
+    /// `data` must stay readable and unchanged until the request is complete.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn start_send(
+        &self,
+        comm: &Comm,
+        to: Rank,
+        tag: Tag,
+        data: NonNull<[u8]>,
+        mode: Mode,
+    ) -> Result<Option<Request>> {
+        // SAFETY: the caller's promise.
+        let Some(id) = unsafe { self.post_send(comm, to, tag, data, mode) }? else {
+            return Ok(None);
+        };
+        Ok(Some(self.issue(Kind::Send(id))))
+    }
+
+    /// Starts a receive.
+    ///
+    /// # Safety
+    /// `into` must be writable with any bytes, and otherwise untouched, until the request is complete.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn start_recv(
+        &self,
+        comm: &Comm,
+        source: Option<Rank>,
+        tag: Option<Tag>,
+        into: NonNull<[u8]>,
+    ) -> Result<Request> {
+        let (pattern, sender) = comm.pattern(source, tag)?;
+        // SAFETY: the caller's promise.
+        Ok(self.issue(Kind::Recv(unsafe { self.post_recv(pattern, into) }, sender)))
+    }
+
+    /// Sends, and waits until `data` is free.
+    ///
+    /// # Safety
+    /// As for [`start_send`](Self::start_send), until the call returns.
+    #[inline(always)]
+    pub unsafe fn send(
+        &self,
+        comm: &Comm,
+        to: Rank,
+        tag: Tag,
+        data: NonNull<[u8]>,
+        mode: Mode,
+    ) -> Result<()> {
+        // SAFETY: the send ends before the call does.
+        unsafe { self.post_send(comm, to, tag, data, mode) }?
+            .map_or(Ok(()), |id| self.wait_send(id))
+    }
+
+    /// Receives.
+    ///
+    /// # Safety
+    /// As for [`start_recv`](Self::start_recv), until the call returns.
+    #[inline(always)]
+    pub unsafe fn recv(
+        &self,
+        comm: &Comm,
+        source: Option<Rank>,
+        tag: Option<Tag>,
+        into: NonNull<[u8]>,
+    ) -> Result<Status> {
+        let (pattern, sender) = comm.pattern(source, tag)?;
+        // SAFETY: the receive ends before the call does.
+        self.wait_recv(unsafe { self.post_recv(pattern, into) }, &sender)
+    }
+
+    /// Sends and receives at once, so that a ring of such calls cannot deadlock.
+    ///
+    /// # Safety
+    /// As for [`send`](Self::send) and [`recv`](Self::recv).
+    #[inline]
+    pub unsafe fn send_recv(
+        &self,
+        comm: &Comm,
+        (to, send_tag, data): (Rank, Tag, NonNull<[u8]>),
+        (source, recv_tag, into): (Option<Rank>, Option<Tag>, NonNull<[u8]>),
+    ) -> Result<Status> {
+        let (pattern, sender) = comm.pattern(source, recv_tag)?;
+        // SAFETY: both end before the call does, since nothing below returns early.
+        let (send, recv) = unsafe {
+            (
+                self.post_send(comm, to, send_tag, data, Mode::Standard)?,
+                self.post_recv(pattern, into),
+            )
+        };
+        let sent = send.map_or(Ok(()), |id| self.wait_send(id));
+        sent.and(self.wait_recv(recv, &sender))
+    }
+
+    /// The message that a receive would get. If there is none yet, it waits for
+    /// one if `block`, and otherwise polls once.
+    pub fn probe(
+        &self,
+        comm: &Comm,
+        source: Option<Rank>,
+        tag: Option<Tag>,
+        block: bool,
+    ) -> Result<Option<Status>> {
+        let (pattern, sender) = comm.pattern(source, tag)?;
+        self.search(pattern, block, |core| {
+            core.engine
+                .probe(pattern)
+                .map(|status| sender.status(status))
+        })
+    }
+
+    /// As [`probe`](Self::probe), and no other receive can get the message.
+    pub fn claim(
+        &self,
+        comm: &Comm,
+        source: Option<Rank>,
+        tag: Option<Tag>,
+        block: bool,
+    ) -> Result<Option<Message>> {
+        let (pattern, sender) = comm.pattern(source, tag)?;
+        self.search(pattern, block, |core| {
+            let inner = core.engine.claim(pattern)?;
+            Some(Message {
+                source: sender.status(inner.status()).source,
+                inner,
+            })
+        })
+    }
+
+    fn search<R>(
+        &self,
+        pattern: Pattern,
+        block: bool,
+        mut find: impl FnMut(&mut Core) -> Option<R>,
+    ) -> Result<Option<R>> {
+        let mut attempt = |core: &mut Core| {
+            find(core).map(Ok).or_else(|| {
+                let lost = core.engine.check(pattern.peer).err()?;
+                Some(Err(engine_error(core.me, lost)))
+            })
+        };
+        if block {
+            return self.block_on(|core, _| attempt(core)).map(Some);
+        }
+        let found = self.with(&mut attempt).or_else(|| {
+            self.poll();
+            self.with(&mut attempt)
+        });
+        found.transpose()
+    }
+
+    /// Starts to receive a claimed message.
+    ///
+    /// # Safety
+    /// As for [`start_recv`](Self::start_recv).
+    #[track_caller]
+    pub unsafe fn start_recv_claimed(&self, message: Message, into: NonNull<[u8]>) -> Request {
+        // SAFETY: the caller's promise.
+        let place = unsafe { Place::new(Landing::plain(into)) };
+        let id = self.with(|core| core.post().recv_claimed(message.inner, place));
+        self.issue(Kind::Recv(id, Sender::Known(message.source)))
+    }
+}

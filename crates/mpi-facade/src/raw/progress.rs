@@ -1,0 +1,220 @@
+//! Access to the core, and waiting: the one loop that every blocking call ends in.
+//!
+//! With threads, at most one sleeps on the transports, and holds no lock while it
+//! does. Other threads leave the polling to it, and wake it if they post work.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+use eager_rndv::Transport;
+use mpi_transports::Backoff;
+
+use super::{Core, Engine, Runtime};
+
+#[derive(Default)]
+pub(super) struct Gate {
+    /// Whether a thread sleeps on the transports.
+    asleep: Mutex<bool>,
+    woken: Condvar,
+}
+
+/// The payload with which a rank that is a thread unwinds once its job has failed.
+pub(crate) struct Halted;
+
+/// Halts the runtime if it is dropped, which only a panic does.
+pub(crate) struct HaltOnPanic<'a>(pub(crate) &'a Runtime);
+
+impl Drop for HaltOnPanic<'_> {
+    fn drop(&mut self) {
+        if self.0.team.is_none() {
+            // A network card may be writing to buffers that unwinding would free.
+            Runtime::abort(101, "it panicked while requests were in flight");
+        }
+        self.0.halted.store(true, Relaxed);
+    }
+}
+
+/// A thread's turn at the core.
+struct Turn<'a>(Option<MutexGuard<'a, bool>>);
+
+impl Turn<'_> {
+    #[inline(always)]
+    fn another_sleeps(&self) -> bool {
+        self.0.as_ref().is_some_and(|asleep| **asleep)
+    }
+}
+
+impl Core {
+    /// The engine, for a call that gives it work.
+    #[inline(always)]
+    pub(super) fn post(&mut self) -> &mut Engine {
+        self.posted = true;
+        &mut self.engine
+    }
+
+    #[inline(never)]
+    fn progress(&mut self) -> bool {
+        self.posted = false;
+        let advanced = self.engine.progress();
+        if advanced && !self.background.is_idle() {
+            self.step_background(false);
+        }
+        advanced
+    }
+}
+
+impl Runtime {
+    pub(crate) fn is_halted(&self) -> bool {
+        self.halted.load(Relaxed)
+    }
+
+    /// Waits until no other thread is inside the runtime, after it was halted.
+    pub(crate) fn quiesce(&self) {
+        drop(self.gate.as_ref().map(Gate::lock));
+    }
+
+    #[inline(always)]
+    fn take_turn(&self) -> Turn<'_> {
+        let turn = Turn(self.gate.as_ref().map(Gate::lock));
+        if self.halted.load(Relaxed) {
+            unwind();
+        }
+        turn
+    }
+
+    #[inline(always)]
+    fn during<R>(&self, turn: &Turn<'_>, f: impl FnOnce(&mut Core) -> R) -> R {
+        let halt = HaltOnPanic(self);
+        let core = &mut *self.core.borrow_mut();
+        let result = f(core);
+        if turn.another_sleeps() && std::mem::take(&mut core.posted) {
+            self.sleeper.wake();
+        }
+        std::mem::forget(halt);
+        result
+    }
+
+    #[inline(always)]
+    pub(super) fn with<R>(&self, f: impl FnOnce(&mut Core) -> R) -> R {
+        self.during(&self.take_turn(), f)
+    }
+
+    /// Makes progress once. If that finds nothing and ranks outnumber cores, it
+    /// yields, so that a loop of tests or probes does not starve the others.
+    pub fn poll(&self) {
+        let turn = self.take_turn();
+        let advanced = !turn.another_sleeps() && self.during(&turn, Core::progress);
+        drop(turn);
+        if !advanced {
+            self.check_team();
+            if self.crowded || self.gate.is_some() {
+                std::thread::yield_now();
+            }
+        }
+    }
+
+    /// Makes progress until `ready` has a result. It is told when the wait has
+    /// stalled and the thread is about to sleep.
+    #[inline(always)]
+    pub(super) fn block_on<R>(&self, mut ready: impl FnMut(&mut Core, bool) -> Option<R>) -> R {
+        let mut backoff = Backoff::new(self.crowded);
+        let mut stalled = false;
+        loop {
+            let turn = self.take_turn();
+            if let Some(result) = self.during(
+                &turn,
+                #[inline(always)]
+                |core| ready(core, stalled),
+            ) {
+                return result;
+            }
+            if stalled {
+                self.rest(turn);
+                stalled = false;
+            } else if turn.another_sleeps() {
+                stalled = true;
+            } else if self.gate.is_none() {
+                // Nothing changes until a poll finds something, so spin on the poll alone.
+                stalled = self.during(
+                    &turn,
+                    #[inline(always)]
+                    |core| {
+                        while !core.progress() {
+                            if !backoff.snooze() {
+                                return true;
+                            }
+                        }
+                        backoff = Backoff::new(self.crowded);
+                        false
+                    },
+                );
+            } else if self.during(&turn, Core::progress) {
+                backoff = Backoff::new(self.crowded);
+            } else {
+                drop(turn);
+                stalled = !backoff.snooze();
+            }
+        }
+    }
+
+    /// As [`block_on`](Self::block_on) without the spinning, for results that
+    /// the engine's progress does not announce.
+    pub(super) fn sleep_until<R>(&self, mut ready: impl FnMut(&mut Core) -> Option<R>) -> R {
+        loop {
+            let turn = self.take_turn();
+            self.during(&turn, Core::progress);
+            match self.during(&turn, &mut ready) {
+                Some(result) => return result,
+                None => self.rest(turn),
+            }
+        }
+    }
+
+    /// Sleeps until something may have happened.
+    #[cold]
+    fn rest<'a>(&'a self, mut turn: Turn<'a>) {
+        if let (Some(gate), true) = (&self.gate, turn.another_sleeps()) {
+            return drop(turn.0.map(|asleep| gate.woken.wait(asleep)));
+        }
+        let deadline = self.during(&turn, |core| {
+            core.step_background(true);
+            let transport = core.engine.transport_mut();
+            (!core.posted).then(|| transport.arm().then(|| transport.deadline()))
+        });
+        if let Some(Some(deadline)) = deadline {
+            turn.0.iter_mut().for_each(|asleep| **asleep = true);
+            drop(turn);
+            self.sleeper.sleep(deadline);
+            turn = Turn(self.gate.as_ref().map(Gate::lock));
+            turn.0.iter_mut().for_each(|asleep| **asleep = false);
+            self.gate.iter().for_each(|gate| gate.woken.notify_all());
+        }
+        if deadline.is_some() {
+            self.during(&turn, |core| {
+                core.engine.transport_mut().disarm();
+                core.launcher.exit_if_dead();
+            });
+        }
+        self.check_team();
+    }
+
+    /// Halts a rank that is a thread if another has failed, as a launcher would kill a process.
+    fn check_team(&self) {
+        if self.team.as_ref().is_some_and(|team| team.has_failed()) {
+            self.halted.store(true, Relaxed);
+        }
+    }
+}
+
+impl Gate {
+    #[inline(never)]
+    fn lock(&self) -> MutexGuard<'_, bool> {
+        // A panic under the lock halts the runtime, which every turn checks.
+        self.asleep.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cold]
+fn unwind() -> ! {
+    std::panic::resume_unwind(Box::new(Halted))
+}

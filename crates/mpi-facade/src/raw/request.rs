@@ -1,0 +1,240 @@
+//! Operations in flight, and their results.
+
+use std::any::Any;
+
+use eager_rndv::{RecvId, SendId};
+
+use super::leaks::Item;
+use super::{Core, Runtime, Status};
+use crate::{Error, ErrorKind, Group, Rank, Result, Tag};
+
+/// An operation in flight. Give it, or one of its clones, to [`Runtime::wait`]
+/// or [`Runtime::detach`] once.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Request(Kind);
+
+#[derive(Clone, Debug)]
+pub(super) enum Kind {
+    Send(SendId),
+    Recv(RecvId, Sender),
+    Collective(u32),
+}
+
+/// How to name the sender of a message by rank.
+#[derive(Clone, Debug)]
+pub(super) enum Sender {
+    Known(Rank),
+    Among(Group),
+}
+
+/// What [`Runtime::wait_until`] shows of the runtime.
+pub struct Completions<'a>(&'a Core);
+
+/// Detached requests, each with whatever keeps its buffers alive.
+#[derive(Default)]
+pub(super) struct Orphans {
+    waiting: Vec<(Request, Box<dyn Any + Send>)>,
+    /// Sweeping only when the list has doubled keeps detaching O(1).
+    sweep_at: usize,
+}
+
+impl Sender {
+    #[inline(always)]
+    pub(super) fn status(
+        &self,
+        eager_rndv::Status { envelope, len }: eager_rndv::Status,
+    ) -> Status {
+        let source = match self {
+            Self::Known(rank) => *rank,
+            Self::Among(group) => Rank(
+                group
+                    .rank_of(envelope.peer.0)
+                    .expect("only members know the context"),
+            ),
+        };
+        Status {
+            source,
+            tag: envelope.tag,
+            len,
+        }
+    }
+}
+
+/// An error that is not a truncation.
+#[cold]
+pub(super) fn engine_error(me: u32, error: eager_rndv::Error) -> Error {
+    match error {
+        eager_rndv::Error::PeerFailed { peer, failure } => ErrorKind::PeerFailed {
+            me,
+            peer: peer.0,
+            cause: failure,
+        },
+        _ => ErrorKind::Cancelled,
+    }
+    .into()
+}
+
+impl Request {
+    /// Whether it is a receive, whose result has a meaningful [`Status`].
+    #[inline]
+    pub fn is_receive(&self) -> bool {
+        matches!(self.0, Kind::Recv(..))
+    }
+
+    #[inline]
+    fn item(&self) -> Item {
+        match self.0 {
+            Kind::Send(id) => Item::Send(id),
+            Kind::Recv(id, _) => Item::Recv(id),
+            Kind::Collective(id) => Item::Collective(id),
+        }
+    }
+}
+
+impl Completions<'_> {
+    /// Whether [`Runtime::wait`] would return at once.
+    #[inline(always)]
+    pub fn is_complete(&self, request: &Request) -> bool {
+        match request.0 {
+            Kind::Send(id) => self.0.engine.is_sent(id),
+            Kind::Recv(id, _) => self.0.engine.is_received(id),
+            Kind::Collective(id) => self.0.background.has_ended(id),
+        }
+    }
+}
+
+/// The result of a request that is not a receive.
+const NO_MESSAGE: Status = Status {
+    source: Rank(0),
+    tag: Tag(0),
+    len: 0,
+};
+
+impl Core {
+    #[inline(always)]
+    fn collect_send(&mut self, id: SendId) -> Option<Result<()>> {
+        Some(
+            self.engine
+                .poll_send(id)?
+                .1
+                .map_err(|error| engine_error(self.me, error)),
+        )
+    }
+
+    #[inline(always)]
+    fn collect_recv(&mut self, id: RecvId, sender: &Sender) -> Option<Result<Status>> {
+        Some(match self.engine.poll_recv(id)?.1 {
+            Ok(status) => Ok(sender.status(status)),
+            Err(eager_rndv::Error::Truncated { status, capacity }) => {
+                let received = Status {
+                    len: capacity,
+                    ..sender.status(status)
+                };
+                Err(ErrorKind::Truncated {
+                    status: received,
+                    sent: status.len,
+                }
+                .into())
+            }
+            Err(error) => Err(engine_error(self.me, error)),
+        })
+    }
+
+    #[inline(always)]
+    fn collect(&mut self, request: &Request) -> Option<Result<Status>> {
+        let result = match request.0 {
+            Kind::Recv(id, ref sender) => self.collect_recv(id, sender)?,
+            Kind::Send(id) => self.collect_send(id)?.map(|()| NO_MESSAGE),
+            Kind::Collective(id) => self.background.collect(id)?.map(|()| NO_MESSAGE),
+        };
+        self.forget(request.item());
+        Some(result)
+    }
+
+    /// Collects the detached requests that have ended.
+    pub(super) fn sweep_orphans(&mut self) {
+        let mut waiting = std::mem::take(&mut self.orphans.waiting);
+        waiting.retain(|(request, _)| match self.collect(request) {
+            Some(Err(error)) if !matches!(error.kind(), ErrorKind::Cancelled) => {
+                self.unreported.get_or_insert(error);
+                false
+            }
+            result => result.is_none(),
+        });
+        self.orphans = Orphans {
+            sweep_at: 2 * waiting.len(),
+            waiting,
+        };
+    }
+}
+
+impl Runtime {
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn issue(&self, kind: Kind) -> Request {
+        let request = Request(kind);
+        self.note(request.item());
+        request
+    }
+
+    #[inline(never)]
+    pub(super) fn wait_send(&self, id: SendId) -> Result<()> {
+        self.block_on(|core, _| core.collect_send(id))
+    }
+
+    #[inline(always)]
+    pub(super) fn wait_recv(&self, id: RecvId, sender: &Sender) -> Result<Status> {
+        self.block_on(
+            #[inline(always)]
+            |core, _| core.collect_recv(id, sender),
+        )
+    }
+
+    /// Waits for the request's result.
+    #[inline]
+    pub fn wait(&self, request: Request) -> Result<Status> {
+        self.block_on(
+            #[inline(always)]
+            |core, _| core.collect(&request),
+        )
+    }
+
+    /// Makes progress until `ready`, which must not call the runtime, finds what it looks for.
+    #[inline]
+    pub fn wait_until<R>(&self, mut ready: impl FnMut(&Completions<'_>) -> Option<R>) -> R {
+        self.block_on(|core, _| ready(&Completions(core)))
+    }
+
+    /// As [`wait_until`](Self::wait_until), but gives up after one poll.
+    #[inline]
+    pub fn test<R>(&self, mut ready: impl FnMut(&Completions<'_>) -> Option<R>) -> Option<R> {
+        let mut look = || self.with(|core| ready(&Completions(core)));
+        look().or_else(|| {
+            self.poll();
+            look()
+        })
+    }
+
+    /// Asks for a send or receive to end with [`ErrorKind::Cancelled`], unless it
+    /// has matched. It must still be waited for. Collectives run on.
+    pub fn cancel(&self, request: &Request) {
+        self.with(|core| match request.0 {
+            Kind::Send(id) => core.post().cancel_send(id),
+            Kind::Recv(id, _) => core.post().cancel_recv(id),
+            Kind::Collective(_) => {}
+        });
+    }
+
+    /// Lets the request run on by itself, and drops `buffers` some time after it
+    /// has ended. If it fails, [`finalize`](Self::finalize) says so.
+    pub fn detach(&self, request: Request, buffers: Box<dyn Any + Send>) {
+        self.with(|core| {
+            core.forget(request.item());
+            core.orphans.waiting.push((request, buffers));
+            if core.orphans.waiting.len() > core.orphans.sweep_at {
+                core.sweep_orphans();
+            }
+        });
+    }
+}

@@ -1,0 +1,114 @@
+//! The end of a job.
+
+use std::io::Write;
+use std::task::Poll;
+
+use eager_rndv::Transport;
+
+use super::request::engine_error;
+use super::{Core, Runtime, network};
+use crate::Result;
+
+impl Runtime {
+    /// Waits for every rank, closes the transports, and reclaims whatever was
+    /// leaked. Fails if a rank is lost, or with an error that no other call could
+    /// return: a detached request's, or a mismatch in a finished collective.
+    pub fn finalize(self) -> Result<()> {
+        // Once all are here, every message that anyone wanted has been received.
+        self.barrier()?;
+        if self.with(|core| core.engine.transport().network().is_some()) {
+            self.until(|core| Ok(core.engine.transport_mut().poll_close() == Poll::Ready(())))?;
+            // Until all have closed, a peer may still need an answer from us.
+            self.barrier()?;
+        }
+
+        let mut core = self.core.into_inner();
+        while core.engine.progress() {}
+        core.sweep_orphans();
+        let slots: Vec<_> = core.comms.iter().map(|(slot, _)| slot as u32).collect();
+        slots.into_iter().for_each(|slot| core.note_strays(slot));
+
+        let mut lines: Vec<_> = core
+            .ledger
+            .iter()
+            .flat_map(|ledger| ledger.report())
+            .collect();
+        let stats = self.settings.stats.then(|| stats(&core));
+        let Core {
+            engine,
+            me,
+            launcher,
+            unreported,
+            ..
+        } = core;
+        drop(engine);
+        lines.extend(stats.into_iter().flat_map(|stats| stats()));
+        let text: String = lines
+            .iter()
+            .map(|line| format!("tenon: rank {me}: {line}\n"))
+            .collect();
+        // In one write, so that ranks do not interleave. A closed stderr is no failure.
+        let _ = std::io::stderr().write_all(text.as_bytes());
+
+        launcher.finalize()?;
+        unreported.map_or(Ok(()), Err)
+    }
+
+    /// The launcher's barrier, during which the transports are still driven.
+    fn barrier(&self) -> Result<()> {
+        self.with(|core| core.launcher.enter_barrier())?;
+        self.until(|core| core.launcher.poll_barrier())
+    }
+
+    fn until(&self, mut done: impl FnMut(&mut Core) -> Result<bool>) -> Result<()> {
+        self.sleep_until(|core| match done(core) {
+            Ok(false) => core
+                .engine
+                .check(None)
+                .err()
+                .map(|lost| Err(engine_error(core.me, lost))),
+            result => Some(result.map(drop)),
+        })
+    }
+}
+
+/// The blocks' counters, to be called once the transports are gone.
+fn stats(core: &Core) -> impl FnOnce() -> Vec<String> + use<> {
+    let (engine, ids, collectives) = (
+        core.engine.counters(),
+        core.ids.counters(),
+        core.executor.counters(),
+    );
+    let transport = core.engine.transport();
+    let shm = transport
+        .shm()
+        .map(|shm| shm.counters())
+        .unwrap_or_default();
+    let mut lines = vec![
+        format!(
+            "eager_sends={} rendezvous_sends={} starved_sends={} unexpected={} zero_copy_bytes={}",
+            engine.eager_sends,
+            engine.rendezvous_sends,
+            engine.starved_sends,
+            engine.unexpected,
+            engine.zero_copy_bytes
+        ),
+        format!(
+            "collectives={} schedules_built={}",
+            collectives.started, collectives.schedules_built
+        ),
+        format!(
+            "ctxid_created={} ctxid_freed={} ctxid_exchanges={}",
+            ids.created, ids.freed, ids.exchanges
+        ),
+        format!(
+            "shm_frames={} shm_bytes={} shm_sleeps={}",
+            shm.frames, shm.bytes, shm.sleeps
+        ),
+    ];
+    let network = transport.network().map(network::stats);
+    move || {
+        lines.extend(network.into_iter().flat_map(|stats| stats()));
+        lines
+    }
+}
