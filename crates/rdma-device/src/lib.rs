@@ -1,4 +1,4 @@
-//! Safe RDMA verbs behind one trait, [`Device`].
+#![doc = include_str!("../README.md")]
 
 mod address;
 mod buffer;
