@@ -1,10 +1,21 @@
-//! A safe MPI for Rust, composed of the Tenon blocks.
+#![doc = include_str!("../README.md")]
 
+mod comm;
 mod error;
+#[cfg(doctest)]
+mod misuse;
+mod mpi;
+mod nonblocking;
+pub mod op;
 pub mod raw;
 mod settings;
 
+pub use bytemuck;
 pub use collectives::Rank;
+pub use comm::{Any, Comm, Communicator, Graph, Grid, Inter, InterComm, Intra, Select};
 pub use eager_rndv::Tag;
 pub use error::{Error, ErrorKind, Result};
-pub use mpi_group::Group;
+pub use mpi::{Mpi, Multi, Single};
+pub use mpi_group::{Axis, Group, RankRange, Similarity, dims_create};
+pub use nonblocking::{Buffer, BufferMut, Nonblocking, Outcome, Received, Request, Requests};
+pub use raw::Status;

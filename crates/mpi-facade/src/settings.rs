@@ -40,7 +40,7 @@ pub(crate) fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Result<
             .find(|(name, _)| name.eq_ignore_ascii_case(word.trim()));
         found.map(|&(_, value)| value).ok_or_else(|| {
             let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
-            format!("{word:?} is not one of {}", names.join(", "))
+            format!("{:?} is not one of {}", word.trim(), names.join(", "))
         })
     }
 }

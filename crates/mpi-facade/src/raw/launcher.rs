@@ -55,7 +55,7 @@ impl Team {
         first
     }
 
-    pub(super) fn has_failed(&self) -> bool {
+    pub(crate) fn has_failed(&self) -> bool {
         self.failed.load(SeqCst)
     }
 

@@ -33,7 +33,7 @@ pub use comm::Comm;
 pub use eager_rndv::Mode;
 pub(crate) use launcher::{Launcher, Team};
 pub use p2p::{Message, Status};
-pub(crate) use progress::{HaltOnPanic, Halted};
+pub(crate) use progress::Halted;
 pub use request::{Completions, Request};
 pub use startup::{Language, Options};
 pub use topology::Topology;

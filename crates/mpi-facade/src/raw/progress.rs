@@ -22,15 +22,22 @@ pub(super) struct Gate {
 pub(crate) struct Halted;
 
 /// Halts the runtime if it is dropped, which only a panic does.
-pub(crate) struct HaltOnPanic<'a>(pub(crate) &'a Runtime);
+pub(crate) struct HaltOnPanic<'a> {
+    runtime: &'a Runtime,
+    has_turn: bool,
+}
 
 impl Drop for HaltOnPanic<'_> {
     fn drop(&mut self) {
-        if self.0.team.is_none() {
+        if self.runtime.team.is_none() {
             // A network card may be writing to buffers that unwinding would free.
             Runtime::abort(101, "it panicked while requests were in flight");
         }
-        self.0.halted.store(true, Relaxed);
+        self.runtime.halted.store(true, Relaxed);
+        if !self.has_turn {
+            // Another thread may be copying from or to those buffers right now.
+            drop(self.runtime.gate.as_ref().map(Gate::lock));
+        }
     }
 }
 
@@ -64,13 +71,17 @@ impl Core {
 }
 
 impl Runtime {
-    pub(crate) fn is_halted(&self) -> bool {
-        self.halted.load(Relaxed)
+    /// A guard for code that lends buffers to requests. Forget it when they have ended.
+    #[inline(always)]
+    pub(crate) fn halt_on_panic(&self) -> HaltOnPanic<'_> {
+        HaltOnPanic {
+            runtime: self,
+            has_turn: false,
+        }
     }
 
-    /// Waits until no other thread is inside the runtime, after it was halted.
-    pub(crate) fn quiesce(&self) {
-        drop(self.gate.as_ref().map(Gate::lock));
+    pub(crate) fn is_halted(&self) -> bool {
+        self.halted.load(Relaxed)
     }
 
     #[inline(always)]
@@ -84,7 +95,10 @@ impl Runtime {
 
     #[inline(always)]
     fn during<R>(&self, turn: &Turn<'_>, f: impl FnOnce(&mut Core) -> R) -> R {
-        let halt = HaltOnPanic(self);
+        let halt = HaltOnPanic {
+            runtime: self,
+            has_turn: true,
+        };
         let core = &mut *self.core.borrow_mut();
         let result = f(core);
         if turn.another_sleeps() && std::mem::take(&mut core.posted) {

@@ -1,0 +1,401 @@
+//! Collectives on slices, as collectives on bytes.
+//!
+//! This is where safety is decided: a [`Call`] describes only bytes of the slices
+//! that it was made from, and writes only those of the mutable one.
+
+use bytemuck::Pod;
+use smallvec::SmallVec;
+
+use crate::raw::{self, Buffers, Collective, Reduction, Span};
+use crate::{Error, Rank, Result};
+
+pub(crate) struct Call<'a> {
+    pub(crate) collective: Collective<'a>,
+    pub(crate) buffers: Buffers,
+}
+
+/// Consecutive blocks of a slice.
+#[derive(Default)]
+pub(crate) struct Blocks(SmallVec<[Span; 16]>);
+
+#[inline(always)]
+fn apart<'a, E: Pod>(
+    collective: Collective<'a>,
+    input: &[E],
+    output: &mut [E],
+) -> Result<Call<'a>> {
+    Ok(Call {
+        collective,
+        buffers: Buffers::new(input.as_ptr().cast(), output.as_mut_ptr().cast()),
+    })
+}
+
+#[inline(always)]
+fn in_place<'a, E: Pod>(collective: Collective<'a>, data: &mut [E]) -> Result<Call<'a>> {
+    Ok(Call {
+        collective,
+        buffers: Buffers::in_place(data.as_mut_ptr().cast()),
+    })
+}
+
+#[inline(always)]
+fn check_len<E>(name: &str, slice: &[E], expected: usize) -> Result<()> {
+    #[cold]
+    fn wrong(name: &str, actual: usize, expected: usize) -> Error {
+        Error::argument(format!(
+            "`{name}` has {actual} elements, but the call needs {expected}"
+        ))
+    }
+    if slice.len() == expected {
+        Ok(())
+    } else {
+        Err(wrong(name, slice.len(), expected))
+    }
+}
+
+/// Checks that `slice` has a `block` for each rank.
+#[inline(always)]
+fn check_blocks<E>(comm: &raw::Comm, name: &str, slice: &[E], block: &[E]) -> Result<()> {
+    check_len(
+        name,
+        slice,
+        block.len().saturating_mul(comm.group().size() as usize),
+    )
+}
+
+/// The bytes in each of `blocks` equal shares of `slice`.
+#[inline(always)]
+fn share<E>(name: &str, slice: &[E], blocks: usize) -> Result<usize> {
+    if !slice.len().is_multiple_of(blocks) {
+        let len = slice.len();
+        return Err(Error::argument(format!(
+            "`{name}` has {len} elements, which are not {blocks} equal blocks"
+        )));
+    }
+    Ok(size_of_val(slice) / blocks.max(1))
+}
+
+impl Blocks {
+    /// Blocks of `counts` elements, which must add up to all of `slice`.
+    fn of<E>(name: &str, slice: &[E], counts: &[usize]) -> Result<Self> {
+        check_len(
+            name,
+            slice,
+            counts
+                .iter()
+                .fold(0, |sum, &count| count.saturating_add(sum)),
+        )?;
+        let spans = counts.iter().scan(0, |offset, count| {
+            let span = Span {
+                offset: *offset,
+                len: count * size_of::<E>(),
+            };
+            *offset += span.len as isize;
+            Some(span)
+        });
+        Ok(Self(spans.collect()))
+    }
+}
+
+impl<'a> Call<'a> {
+    pub(crate) const BARRIER: Self = Self {
+        collective: Collective::Barrier,
+        buffers: Buffers::NONE,
+    };
+
+    #[inline(always)]
+    pub(crate) fn broadcast<E: Pod>(data: &mut [E], root: Rank) -> Result<Self> {
+        in_place(
+            Collective::Broadcast {
+                root,
+                len: size_of_val(data),
+            },
+            data,
+        )
+    }
+
+    #[inline(always)]
+    pub(crate) fn reduce<E: Pod>(
+        comm: &raw::Comm,
+        input: &[E],
+        output: &mut [E],
+        reduction: Reduction<'a>,
+        root: Rank,
+    ) -> Result<Self> {
+        if comm.rank() == root {
+            check_len("output", output, input.len())?;
+        }
+        apart(
+            Collective::Reduce {
+                root,
+                len: size_of_val(input),
+                reduction,
+            },
+            input,
+            output,
+        )
+    }
+
+    #[inline(always)]
+    pub(crate) fn allreduce<E: Pod>(
+        input: &[E],
+        output: &mut [E],
+        reduction: Reduction<'a>,
+    ) -> Result<Self> {
+        check_len("output", output, input.len())?;
+        apart(
+            Collective::Allreduce {
+                len: size_of_val(input),
+                reduction,
+            },
+            input,
+            output,
+        )
+    }
+
+    #[inline(always)]
+    pub(crate) fn allreduce_in_place<E: Pod>(
+        data: &mut [E],
+        reduction: Reduction<'a>,
+    ) -> Result<Self> {
+        in_place(
+            Collective::Allreduce {
+                len: size_of_val(data),
+                reduction,
+            },
+            data,
+        )
+    }
+
+    pub(crate) fn scan<E: Pod>(
+        input: &[E],
+        output: &mut [E],
+        reduction: Reduction<'a>,
+    ) -> Result<Self> {
+        check_len("output", output, input.len())?;
+        apart(
+            Collective::Scan {
+                len: size_of_val(input),
+                reduction,
+            },
+            input,
+            output,
+        )
+    }
+
+    pub(crate) fn exscan<E: Pod>(
+        input: &[E],
+        output: &mut [E],
+        reduction: Reduction<'a>,
+    ) -> Result<Self> {
+        check_len("output", output, input.len())?;
+        apart(
+            Collective::Exscan {
+                len: size_of_val(input),
+                reduction,
+            },
+            input,
+            output,
+        )
+    }
+
+    pub(crate) fn reduce_scatter<E: Pod>(
+        comm: &raw::Comm,
+        input: &[E],
+        output: &mut [E],
+        reduction: Reduction<'a>,
+    ) -> Result<Self> {
+        check_blocks(comm, "input", input, output)?;
+        apart(
+            Collective::ReduceScatterBlock {
+                block: size_of_val(output),
+                reduction,
+            },
+            input,
+            output,
+        )
+    }
+
+    pub(crate) fn gather<E: Pod>(
+        comm: &raw::Comm,
+        input: &[E],
+        output: &mut [E],
+        root: Rank,
+    ) -> Result<Self> {
+        if comm.rank() == root {
+            check_blocks(comm, "output", output, input)?;
+        }
+        apart(
+            Collective::Gather {
+                root,
+                block: size_of_val(input),
+            },
+            input,
+            output,
+        )
+    }
+
+    pub(crate) fn scatter<E: Pod>(
+        comm: &raw::Comm,
+        input: &[E],
+        output: &mut [E],
+        root: Rank,
+    ) -> Result<Self> {
+        if comm.rank() == root {
+            check_blocks(comm, "input", input, output)?;
+        }
+        apart(
+            Collective::Scatter {
+                root,
+                block: size_of_val(output),
+            },
+            input,
+            output,
+        )
+    }
+
+    pub(crate) fn allgather<E: Pod>(
+        comm: &raw::Comm,
+        input: &[E],
+        output: &mut [E],
+    ) -> Result<Self> {
+        check_blocks(comm, "output", output, input)?;
+        apart(
+            Collective::Allgather {
+                block: size_of_val(input),
+            },
+            input,
+            output,
+        )
+    }
+
+    pub(crate) fn allgather_in_place<E: Pod>(comm: &raw::Comm, data: &mut [E]) -> Result<Self> {
+        in_place(
+            Collective::Allgather {
+                block: share("data", data, comm.group().size() as usize)?,
+            },
+            data,
+        )
+    }
+
+    pub(crate) fn alltoall<E: Pod>(
+        comm: &raw::Comm,
+        input: &[E],
+        output: &mut [E],
+    ) -> Result<Self> {
+        check_len("output", output, input.len())?;
+        let block = share("input", input, comm.group().size() as usize)?;
+        apart(Collective::Alltoall { block }, input, output)
+    }
+
+    pub(crate) fn alltoall_in_place<E: Pod>(comm: &raw::Comm, data: &mut [E]) -> Result<Self> {
+        in_place(
+            Collective::Alltoall {
+                block: share("data", data, comm.group().size() as usize)?,
+            },
+            data,
+        )
+    }
+
+    // The forms with counts keep their spans in the caller's `Blocks`.
+
+    pub(crate) fn gatherv<E: Pod>(
+        comm: &raw::Comm,
+        input: &[E],
+        (output, counts, blocks): (&mut [E], &[usize], &'a mut Blocks),
+        root: Rank,
+    ) -> Result<Self> {
+        if comm.rank() == root {
+            *blocks = Blocks::of("output", output, counts)?;
+        }
+        apart(
+            Collective::Gatherv {
+                root,
+                len: size_of_val(input),
+                spans: &blocks.0,
+            },
+            input,
+            output,
+        )
+    }
+
+    pub(crate) fn scatterv<E: Pod>(
+        comm: &raw::Comm,
+        (input, counts, blocks): (&[E], &[usize], &'a mut Blocks),
+        output: &mut [E],
+        root: Rank,
+    ) -> Result<Self> {
+        if comm.rank() == root {
+            *blocks = Blocks::of("input", input, counts)?;
+        }
+        apart(
+            Collective::Scatterv {
+                root,
+                len: size_of_val(output),
+                spans: &blocks.0,
+            },
+            input,
+            output,
+        )
+    }
+
+    pub(crate) fn allgatherv<E: Pod>(
+        comm: &raw::Comm,
+        input: &[E],
+        (output, counts, blocks): (&mut [E], &[usize], &'a mut Blocks),
+    ) -> Result<Self> {
+        check_len("counts", counts, comm.group().size() as usize)?;
+        check_len("input", input, counts[comm.rank().0 as usize])?;
+        *blocks = Blocks::of("output", output, counts)?;
+        apart(Collective::Allgatherv { spans: &blocks.0 }, input, output)
+    }
+
+    pub(crate) fn alltoallv<E: Pod>(
+        (input, send_counts, sends): (&[E], &[usize], &'a mut Blocks),
+        (output, recv_counts, receives): (&mut [E], &[usize], &'a mut Blocks),
+    ) -> Result<Self> {
+        *sends = Blocks::of("input", input, send_counts)?;
+        *receives = Blocks::of("output", output, recv_counts)?;
+        apart(
+            Collective::Alltoallv {
+                sends: &sends.0,
+                receives: &receives.0,
+            },
+            input,
+            output,
+        )
+    }
+
+    /// Sends all of `input` to each neighbour if `gather`, and else an equal share.
+    pub(crate) fn neighbours<E: Pod>(
+        comm: &raw::Comm,
+        input: &[E],
+        output: &mut [E],
+        gather: bool,
+        edges: &'a mut [Vec<raw::Edge>; 2],
+    ) -> Result<Self> {
+        let [sources, destinations] = comm.neighbours()?;
+        let sent = if gather {
+            size_of_val(input)
+        } else {
+            share("input", input, destinations.len())?
+        };
+        let received = share("output", output, sources.len())?;
+        let block = |index: usize, len| Span {
+            offset: (index * len) as isize,
+            len,
+        };
+        *edges = comm.edges(
+            |i| block(if gather { 0 } else { i }, sent),
+            |i| block(i, received),
+        )?;
+        apart(
+            Collective::Neighbors {
+                sends: &edges[0],
+                receives: &edges[1],
+            },
+            input,
+            output,
+        )
+    }
+}

@@ -1,0 +1,186 @@
+//! Blocking collectives. Every rank makes the same calls in the same order.
+
+use bytemuck::Pod;
+
+use super::call::{Blocks, Call};
+use super::{Comm, Communicator};
+use crate::op::{Combiner, Op, on_bytes};
+use crate::raw::Reduction;
+use crate::{Rank, Result};
+
+impl<K, T> Communicator<'_, K, T> {
+    /// Runs a call whose slices the caller has borrowed.
+    #[inline(always)]
+    pub(super) fn run(&self, call: Call<'_>) -> Result<()> {
+        // SAFETY: a `Call` stays within its slices, and any bytes are valid in them.
+        unsafe { self.runtime.run(&self.raw, &call.collective, call.buffers) }
+    }
+
+    /// Waits until every rank, on both sides if there are two, has called it.
+    pub fn barrier(&self) -> Result<()> {
+        self.run(Call::BARRIER)
+    }
+}
+
+impl<T> Comm<'_, T> {
+    #[inline(always)]
+    fn run_reduction<E: Pod>(
+        &self,
+        op: impl Op<E>,
+        call: impl FnOnce(Reduction<'_>) -> Result<Call<'_>>,
+    ) -> Result<()> {
+        match op.combiner() {
+            Combiner::Builtin(reduction) => self.run(call(reduction)?),
+            Combiner::User(function) => self.run(call(Reduction::user(
+                size_of::<E>(),
+                false,
+                &on_bytes(function),
+            ))?),
+        }
+    }
+
+    /// Copies the root's `data` to everyone's.
+    pub fn broadcast<E: Pod>(&self, data: &mut [E], root: Rank) -> Result<()> {
+        self.run(Call::broadcast(data, root)?)
+    }
+
+    /// Combines everyone's `input`, element by element, into the root's `output`.
+    /// The others' may be empty.
+    pub fn reduce<E: Pod>(
+        &self,
+        input: &[E],
+        output: &mut [E],
+        op: impl Op<E>,
+        root: Rank,
+    ) -> Result<()> {
+        self.run_reduction(op, |op| Call::reduce(&self.raw, input, output, op, root))
+    }
+
+    /// Combines everyone's `input`, element by element, into everyone's `output`.
+    pub fn allreduce<E: Pod>(&self, input: &[E], output: &mut [E], op: impl Op<E>) -> Result<()> {
+        self.run_reduction(op, |op| Call::allreduce(input, output, op))
+    }
+
+    /// As [`allreduce`](Self::allreduce), with one buffer.
+    pub fn allreduce_in_place<E: Pod>(&self, data: &mut [E], op: impl Op<E>) -> Result<()> {
+        self.run_reduction(op, |op| Call::allreduce_in_place(data, op))
+    }
+
+    /// As [`allreduce`](Self::allreduce), for one value.
+    pub fn allreduce_one<E: Pod>(&self, value: E, op: impl Op<E>) -> Result<E> {
+        let mut result = [value];
+        self.allreduce(&[value], &mut result, op)
+            .map(|()| result[0])
+    }
+
+    /// Gives each rank the combination of its own `input` and all lower ranks'.
+    pub fn scan<E: Pod>(&self, input: &[E], output: &mut [E], op: impl Op<E>) -> Result<()> {
+        self.run_reduction(op, |op| Call::scan(input, output, op))
+    }
+
+    /// As [`scan`](Self::scan), without a rank's own. Rank 0's `output` is untouched.
+    pub fn exscan<E: Pod>(&self, input: &[E], output: &mut [E], op: impl Op<E>) -> Result<()> {
+        self.run_reduction(op, |op| Call::exscan(input, output, op))
+    }
+
+    /// Combines everyone's `input`, and gives each rank its block of the result.
+    pub fn reduce_scatter<E: Pod>(
+        &self,
+        input: &[E],
+        output: &mut [E],
+        op: impl Op<E>,
+    ) -> Result<()> {
+        self.run_reduction(op, |op| Call::reduce_scatter(&self.raw, input, output, op))
+    }
+
+    /// Joins everyone's `input` in the root's `output`. The others' may be empty.
+    pub fn gather<E: Pod>(&self, input: &[E], output: &mut [E], root: Rank) -> Result<()> {
+        self.run(Call::gather(&self.raw, input, output, root)?)
+    }
+
+    /// As [`gather`](Self::gather), where rank `i` gives the root's `counts[i]` elements.
+    pub fn gatherv<E: Pod>(
+        &self,
+        input: &[E],
+        output: &mut [E],
+        counts: &[usize],
+        root: Rank,
+    ) -> Result<()> {
+        self.run(Call::gatherv(
+            &self.raw,
+            input,
+            (output, counts, &mut Blocks::default()),
+            root,
+        )?)
+    }
+
+    /// Gives each rank its block of the root's `input`. The others' may be empty.
+    pub fn scatter<E: Pod>(&self, input: &[E], output: &mut [E], root: Rank) -> Result<()> {
+        self.run(Call::scatter(&self.raw, input, output, root)?)
+    }
+
+    /// As [`scatter`](Self::scatter), where rank `i` gets the root's `counts[i]` elements.
+    pub fn scatterv<E: Pod>(
+        &self,
+        input: &[E],
+        counts: &[usize],
+        output: &mut [E],
+        root: Rank,
+    ) -> Result<()> {
+        self.run(Call::scatterv(
+            &self.raw,
+            (input, counts, &mut Blocks::default()),
+            output,
+            root,
+        )?)
+    }
+
+    /// Joins everyone's `input` in everyone's `output`.
+    pub fn allgather<E: Pod>(&self, input: &[E], output: &mut [E]) -> Result<()> {
+        self.run(Call::allgather(&self.raw, input, output)?)
+    }
+
+    /// As [`allgather`](Self::allgather), where each rank's own block is in `data` already.
+    pub fn allgather_in_place<E: Pod>(&self, data: &mut [E]) -> Result<()> {
+        self.run(Call::allgather_in_place(&self.raw, data)?)
+    }
+
+    /// As [`allgather`](Self::allgather), where rank `i` gives `counts[i]` elements.
+    pub fn allgatherv<E: Pod>(
+        &self,
+        input: &[E],
+        output: &mut [E],
+        counts: &[usize],
+    ) -> Result<()> {
+        self.run(Call::allgatherv(
+            &self.raw,
+            input,
+            (output, counts, &mut Blocks::default()),
+        )?)
+    }
+
+    /// Makes block `j` of rank `i`'s `input` block `i` of rank `j`'s `output`.
+    pub fn alltoall<E: Pod>(&self, input: &[E], output: &mut [E]) -> Result<()> {
+        self.run(Call::alltoall(&self.raw, input, output)?)
+    }
+
+    /// As [`alltoall`](Self::alltoall), with one buffer.
+    pub fn alltoall_in_place<E: Pod>(&self, data: &mut [E]) -> Result<()> {
+        self.run(Call::alltoall_in_place(&self.raw, data)?)
+    }
+
+    /// As [`alltoall`](Self::alltoall), with consecutive blocks of the given lengths.
+    pub fn alltoallv<E: Pod>(
+        &self,
+        input: &[E],
+        send_counts: &[usize],
+        output: &mut [E],
+        recv_counts: &[usize],
+    ) -> Result<()> {
+        let (sends, receives) = &mut Default::default();
+        self.run(Call::alltoallv(
+            (input, send_counts, sends),
+            (output, recv_counts, receives),
+        )?)
+    }
+}

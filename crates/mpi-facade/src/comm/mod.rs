@@ -1,0 +1,177 @@
+//! Communicators, and making new ones from them.
+
+pub(crate) mod call;
+mod collective;
+mod p2p;
+mod topology;
+
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+
+pub use p2p::{Any, Select};
+pub(crate) use p2p::{bytes, bytes_mut, whole};
+pub use topology::{Graph, Grid};
+
+use crate::raw::{self, Runtime};
+use crate::{Error, Group, Multi, Rank, Result, Single, Tag};
+
+/// A group of ranks with a private space of messages. Dropping it frees it,
+/// which needs no other rank. `K` is [`Intra`] or [`Inter`], and `T` is
+/// [`Single`] or [`Multi`].
+pub struct Communicator<'mpi, K, T> {
+    pub(crate) runtime: &'mpi Runtime,
+    pub(crate) raw: ManuallyDrop<raw::Comm>,
+    kind: PhantomData<(K, T)>,
+}
+
+/// A communicator within one group.
+pub type Comm<'mpi, T = Single> = Communicator<'mpi, Intra, T>;
+
+/// A communicator between two groups, whose ranks name the other group's members.
+pub type InterComm<'mpi, T = Single> = Communicator<'mpi, Inter, T>;
+
+/// The kind of a [`Comm`].
+pub enum Intra {}
+
+/// The kind of an [`InterComm`].
+pub enum Inter {}
+
+// SAFETY: only a runtime that was made for threads hands out `Multi` communicators.
+unsafe impl<K> Send for Communicator<'_, K, Multi> {}
+// SAFETY: as above.
+unsafe impl<K> Sync for Communicator<'_, K, Multi> {}
+
+impl<'mpi, K, T> Communicator<'mpi, K, T> {
+    pub(crate) fn new(runtime: &'mpi Runtime, raw: raw::Comm) -> Self {
+        Self {
+            runtime,
+            raw: ManuallyDrop::new(raw),
+            kind: PhantomData,
+        }
+    }
+
+    fn sibling<L>(&self, raw: raw::Comm) -> Communicator<'mpi, L, T> {
+        Communicator::new(self.runtime, raw)
+    }
+
+    /// This process's rank.
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        self.raw.rank()
+    }
+
+    /// The number of ranks in this process's group.
+    #[inline]
+    pub fn size(&self) -> u32 {
+        self.group().size()
+    }
+
+    /// This process's group, whose members are ranks of the world.
+    #[inline]
+    pub fn group(&self) -> &Group {
+        self.raw.group()
+    }
+
+    /// A communicator of the same ranks, whose messages are apart from this one's. Collective.
+    #[track_caller]
+    pub fn duplicate(&self) -> Result<Self> {
+        Ok(self.sibling(self.runtime.duplicate(&self.raw)?))
+    }
+
+    /// The communicator of those who chose the same `colour`, ordered by `key`
+    /// and then by rank. Collective. With no colour, a rank joins none.
+    #[track_caller]
+    pub fn split(&self, colour: impl Into<Option<u32>>, key: i32) -> Result<Option<Self>> {
+        Ok(self
+            .runtime
+            .split(&self.raw, colour.into(), key)?
+            .map(|raw| self.sibling(raw)))
+    }
+
+    /// The communicator of `group`, for its members. Collective, with groups that
+    /// are equal or disjoint.
+    #[track_caller]
+    pub fn create(&self, group: &Group) -> Result<Option<Self>> {
+        Ok(self
+            .runtime
+            .create(&self.raw, group)?
+            .map(|raw| self.sibling(raw)))
+    }
+
+    /// Ends the whole job with exit status `code`, and has `reason` printed once.
+    pub fn abort(&self, code: i32, reason: &str) -> ! {
+        Runtime::abort(code, reason)
+    }
+}
+
+impl<'mpi, T> Comm<'mpi, T> {
+    /// The communicator of the ranks on this one's host. Collective.
+    #[track_caller]
+    pub fn split_by_host(&self) -> Result<Self> {
+        Ok(self.sibling(
+            self.runtime
+                .split_by_host(&self.raw, Some(0))?
+                .expect("everyone has a host"),
+        ))
+    }
+
+    /// As [`create`](Self::create), but only the members of `group` need call.
+    /// `tag` tells apart calls that run at once.
+    #[track_caller]
+    pub fn create_group(&self, group: &Group, tag: Tag) -> Result<Option<Self>> {
+        Ok(self
+            .runtime
+            .create_group(&self.raw, group, tag)?
+            .map(|raw| self.sibling(raw)))
+    }
+
+    /// The inter-communicator between this group and another. Collective over
+    /// both. Our `leader` meets theirs, which is `remote_leader` in `bridge`, with
+    /// messages tagged `tag`.
+    #[track_caller]
+    pub fn connect(
+        &self,
+        leader: Rank,
+        bridge: &Self,
+        remote_leader: Rank,
+        tag: Tag,
+    ) -> Result<InterComm<'mpi, T>> {
+        check_same_job(self.runtime, bridge.runtime)?;
+        Ok(self.sibling(self.runtime.connect(
+            &self.raw,
+            leader,
+            Some((&bridge.raw, remote_leader)),
+            tag,
+        )?))
+    }
+}
+
+impl<'mpi, T> InterComm<'mpi, T> {
+    /// The other group.
+    pub fn remote_group(&self) -> &Group {
+        self.raw
+            .remote_group()
+            .expect("an inter-communicator has one")
+    }
+
+    /// The communicator of both groups. Collective. A group that says `high`
+    /// comes after one that does not.
+    #[track_caller]
+    pub fn merge(&self, high: bool) -> Result<Comm<'mpi, T>> {
+        Ok(self.sibling(self.runtime.merge(&self.raw, high)?))
+    }
+}
+
+impl<K, T> Drop for Communicator<'_, K, T> {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        self.runtime
+            .free(unsafe { ManuallyDrop::take(&mut self.raw) });
+    }
+}
+
+/// Jobs that run in threads can be nested, and their lifetimes do not tell them apart.
+pub(crate) fn check_same_job(a: &Runtime, b: &Runtime) -> Result<()> {
+    let different = || Error::argument("the arguments belong to different jobs");
+    std::ptr::eq(a, b).then_some(()).ok_or_else(different)
+}

@@ -1,0 +1,156 @@
+//! Communicators whose ranks have neighbours.
+
+use std::ops::Deref;
+
+use bytemuck::Pod;
+use mpi_group::{Cartesian, DistGraph};
+
+use super::Comm;
+use super::call::Call;
+use crate::raw::Topology;
+use crate::{Axis, Rank, Result, Single, Tag};
+
+/// A communicator whose ranks form a grid or torus, in row-major order.
+pub struct Grid<'mpi, T = Single>(Comm<'mpi, T>);
+
+/// A communicator whose ranks form a directed graph.
+pub struct Graph<'mpi, T = Single>(Comm<'mpi, T>);
+
+impl<'mpi, T> Comm<'mpi, T> {
+    /// Arranges the first ranks in a grid; any that are left over get `None`. Collective.
+    #[track_caller]
+    pub fn grid(&self, axes: impl IntoIterator<Item = Axis>) -> Result<Option<Grid<'mpi, T>>> {
+        let topology = Topology::Cartesian(Cartesian::new(axes)?);
+        Ok(self
+            .runtime
+            .with_topology(&self.raw, topology)?
+            .map(|raw| Grid(self.sibling(raw))))
+    }
+
+    /// The graph in which this rank receives from `sources` and sends to `destinations`. Collective.
+    #[track_caller]
+    pub fn graph(&self, sources: &[Rank], destinations: &[Rank]) -> Result<Graph<'mpi, T>> {
+        let numbers = |ranks: &[Rank]| ranks.iter().map(|rank| rank.0).collect::<Vec<_>>();
+        let part =
+            DistGraph::adjacent(self.size(), &numbers(sources), &numbers(destinations), None)?;
+        let raw = self
+            .runtime
+            .with_topology(&self.raw, Topology::DistGraph(part))?;
+        Ok(Graph(
+            self.sibling(raw.expect("every rank is in the graph")),
+        ))
+    }
+
+    /// On a [`Grid`] or [`Graph`]: sends `input` to each neighbour, and receives a
+    /// block of `output` from each. A grid lists, for each axis, the neighbour below
+    /// and the one above; the block of one that is off the edge is untouched.
+    pub fn neighbour_allgather<E: Pod>(&self, input: &[E], output: &mut [E]) -> Result<()> {
+        self.run(Call::neighbours(
+            &self.raw,
+            input,
+            output,
+            true,
+            &mut Default::default(),
+        )?)
+    }
+
+    /// As [`neighbour_allgather`](Self::neighbour_allgather), with a block of `input` for each neighbour.
+    pub fn neighbour_alltoall<E: Pod>(&self, input: &[E], output: &mut [E]) -> Result<()> {
+        self.run(Call::neighbours(
+            &self.raw,
+            input,
+            output,
+            false,
+            &mut Default::default(),
+        )?)
+    }
+}
+
+impl<T> Grid<'_, T> {
+    fn shape(&self) -> &Cartesian {
+        match self.raw.topology() {
+            Some(Topology::Cartesian(grid)) => grid,
+            _ => unreachable!("a grid is made with its shape"),
+        }
+    }
+
+    /// The grid's axes.
+    pub fn axes(&self) -> &[Axis] {
+        self.shape().axes()
+    }
+
+    /// The coordinates of `rank`.
+    pub fn coords(&self, rank: Rank) -> Result<Vec<u32>> {
+        Ok(self.shape().coords(rank.0)?)
+    }
+
+    /// The rank at `coords`, which wrap round on periodic axes.
+    pub fn rank_at(&self, coords: &[i64]) -> Result<Rank> {
+        Ok(Rank(self.shape().rank(coords)?))
+    }
+
+    /// This rank's source and destination when all move `steps` along `axis`. `None` is off the edge.
+    pub fn shift(&self, axis: usize, steps: i32) -> Result<(Option<Rank>, Option<Rank>)> {
+        let (source, destination) = self.shape().shift(self.rank().0, axis, steps)?;
+        Ok((source.map(Rank), destination.map(Rank)))
+    }
+
+    /// Moves everyone's `data` `steps` along `axis`, into `into`. Returns whether
+    /// this rank had a source.
+    pub fn shift_data<E: Pod>(
+        &self,
+        axis: usize,
+        steps: i32,
+        data: &[E],
+        into: &mut [E],
+        tag: Tag,
+    ) -> Result<bool> {
+        match self.shift(axis, steps)? {
+            (Some(from), Some(to)) => self.send_recv(data, to, into, from, tag).map(|_| true),
+            (Some(from), None) => self.recv(into, from, tag).map(|_| true),
+            (None, Some(to)) => self.send(data, to, tag).map(|()| false),
+            (None, None) => Ok(false),
+        }
+    }
+
+    /// The slice through this rank that spans the axes marked in `keep`. Collective.
+    #[track_caller]
+    pub fn subgrid(&self, keep: &[bool]) -> Result<Self> {
+        Ok(Self(self.sibling(self.runtime.subgrid(&self.raw, keep)?)))
+    }
+}
+
+impl<T> Graph<'_, T> {
+    fn part(&self) -> &DistGraph {
+        match self.raw.topology() {
+            Some(Topology::DistGraph(part)) => part,
+            _ => unreachable!("a graph is made with its edges"),
+        }
+    }
+
+    /// The ranks that send to this one.
+    pub fn sources(&self) -> impl ExactSizeIterator<Item = Rank> {
+        self.part().sources().iter().copied().map(Rank)
+    }
+
+    /// The ranks that this one sends to.
+    pub fn destinations(&self) -> impl ExactSizeIterator<Item = Rank> {
+        self.part().destinations().iter().copied().map(Rank)
+    }
+}
+
+impl<'mpi, T> Deref for Grid<'mpi, T> {
+    type Target = Comm<'mpi, T>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<'mpi, T> Deref for Graph<'mpi, T> {
+    type Target = Comm<'mpi, T>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}

@@ -1,0 +1,140 @@
+//! What a request may hold, and what it gives back.
+
+use std::any::Any;
+
+use bytemuck::Pod;
+
+use crate::comm::whole;
+use crate::{Result, Status};
+
+/// Elements that stay put while a request holds them: a `Vec`, a boxed slice, or
+/// a reference to a slice, array or `Vec`.
+pub trait Buffer: Outcome {
+    /// Their type.
+    type Element: Pod;
+
+    #[doc(hidden)]
+    fn elements(&self) -> &[Self::Element];
+}
+
+/// A [`Buffer`] that may be written.
+pub trait BufferMut: Buffer {
+    #[doc(hidden)]
+    fn elements_mut(&mut self) -> &mut [Self::Element];
+}
+
+/// What a [`Request`](crate::Request) gives back: its buffers.
+pub trait Outcome: sealed::Outcome {}
+
+impl<O: sealed::Outcome> Outcome for O {}
+
+pub(super) mod sealed {
+    use super::{Any, Result, Status};
+
+    pub trait Outcome: Sized {
+        /// Whether a request that is dropped with this is no longer wanted.
+        const CANCEL_ON_DROP: bool = false;
+
+        fn complete(self, _: Status) -> Result<Self> {
+            Ok(self)
+        }
+
+        /// What must outlive a request that is dropped. Borrowed memory needs no keeping.
+        fn into_owner(self) -> Box<dyn Any + Send> {
+            Box::new(())
+        }
+    }
+}
+
+/// A buffer, and the message that is now at its start.
+#[derive(Debug)]
+pub struct Received<B> {
+    /// The whole buffer.
+    pub buffer: B,
+    /// The message's source, tag and length.
+    pub status: Status,
+}
+
+impl<B: Buffer> Received<B> {
+    /// The part of the buffer that holds the message.
+    pub fn data(&self) -> &[B::Element] {
+        &self.buffer.elements()[..self.status.count::<B::Element>()]
+    }
+}
+
+impl<B: Buffer> sealed::Outcome for Received<B> {
+    const CANCEL_ON_DROP: bool = true;
+
+    #[inline]
+    fn complete(self, status: Status) -> Result<Self> {
+        Ok(Self {
+            status: whole::<B::Element>(status)?,
+            ..self
+        })
+    }
+
+    fn into_owner(self) -> Box<dyn Any + Send> {
+        self.buffer.into_owner()
+    }
+}
+
+impl sealed::Outcome for () {}
+
+impl<A: Buffer, B: Buffer> sealed::Outcome for (A, B) {
+    fn into_owner(self) -> Box<dyn Any + Send> {
+        Box::new((self.0.into_owner(), self.1.into_owner()))
+    }
+}
+
+impl<E: Pod + Send> sealed::Outcome for Vec<E> {
+    fn into_owner(self) -> Box<dyn Any + Send> {
+        Box::new(self)
+    }
+}
+
+impl<E: Pod + Send> sealed::Outcome for Box<[E]> {
+    fn into_owner(self) -> Box<dyn Any + Send> {
+        Box::new(self)
+    }
+}
+
+impl<E> sealed::Outcome for &[E] {}
+impl<E> sealed::Outcome for &Vec<E> {}
+impl<E, const N: usize> sealed::Outcome for &[E; N] {}
+impl<E> sealed::Outcome for &mut [E] {}
+impl<E> sealed::Outcome for &mut Vec<E> {}
+impl<E, const N: usize> sealed::Outcome for &mut [E; N] {}
+
+macro_rules! buffers {
+    ($({$($generics:tt)*} $type:ty $(, $writable:ident)?;)+) => {$(
+        impl<E: Pod + Send, $($generics)*> Buffer for $type {
+            type Element = E;
+
+            #[inline]
+            fn elements(&self) -> &[E] {
+                &self[..]
+            }
+        }
+        buffers!(@$($writable)? {$($generics)*} $type);
+    )+};
+    (@ $generics:tt $type:ty) => {};
+    (@writable {$($generics:tt)*} $type:ty) => {
+        impl<E: Pod + Send, $($generics)*> BufferMut for $type {
+            #[inline]
+            fn elements_mut(&mut self) -> &mut [E] {
+                &mut self[..]
+            }
+        }
+    };
+}
+
+buffers! {
+    {} Vec<E>, writable;
+    {} Box<[E]>, writable;
+    {} &[E];
+    {} &Vec<E>;
+    {const N: usize} &[E; N];
+    {} &mut [E], writable;
+    {} &mut Vec<E>, writable;
+    {const N: usize} &mut [E; N], writable;
+}

@@ -1,0 +1,174 @@
+//! Operations that run while the caller does something else.
+
+mod buffer;
+mod collective;
+mod request;
+mod scope;
+
+use std::any::Any;
+use std::marker::PhantomData;
+
+pub use buffer::{Buffer, BufferMut, Outcome, Received};
+use request::Flight;
+pub use request::{Request, Requests};
+use scope::Scope;
+
+use crate::comm::{bytes, bytes_mut, check_same_job};
+use crate::raw::{self, Mode, Runtime};
+use crate::{Communicator, Rank, Result, Select, Status, Tag};
+
+/// Starts operations on one communicator, with buffers that outlive `'data`.
+///
+/// [`Communicator::start`] gives one for buffers that the requests own, and
+/// [`Communicator::scope`] one for borrowed buffers too. Operations advance
+/// during any call that waits or tests.
+pub struct Nonblocking<'a, 'data, K> {
+    runtime: &'a Runtime,
+    comm: &'a raw::Comm,
+    scope: Option<&'a Scope>,
+    /// Invariant, so that `'data` cannot shrink to let in a short-lived buffer.
+    data: PhantomData<(&'data mut &'data (), K)>,
+}
+
+impl<K, T> Communicator<'_, K, T> {
+    /// Starts operations that own their buffers.
+    ///
+    /// ```
+    /// # use mpi_facade::*;
+    /// # Mpi::with_ranks(1).run_in_threads(|world| {
+    /// let recv = world.start().recv(vec![0.0; 8], Any, Tag(1))?;
+    /// world.send(&[1.5, 2.5], world.rank(), Tag(1))?;
+    /// assert_eq!(recv.wait()?.data(), [1.5, 2.5]);
+    /// # Ok(()) });
+    /// ```
+    #[inline]
+    pub fn start(&self) -> Nonblocking<'_, 'static, K> {
+        Nonblocking {
+            runtime: self.runtime,
+            comm: &self.raw,
+            scope: None,
+            data: PhantomData,
+        }
+    }
+
+    /// Runs `body`, whose operations may borrow from outside it, and then waits
+    /// for those still in flight. If `body` fails it cancels them first, and if it
+    /// panics the job ends.
+    ///
+    /// ```
+    /// # use mpi_facade::*;
+    /// # Mpi::with_ranks(3).run_in_threads(|world| {
+    /// let (me, size) = (world.rank().0, world.size());
+    /// let (mine, mut left) = ([me], [0]);
+    /// world.scope(|s| {
+    ///     s.recv(&mut left, Rank((me + size - 1) % size), Tag(0))?;
+    ///     s.send(&mine, Rank((me + 1) % size), Tag(0))?;
+    ///     Ok(())
+    /// })?;
+    /// assert_eq!((left[0] + 1) % size, me);
+    /// # Ok(()) });
+    /// ```
+    #[inline]
+    pub fn scope<'data, R>(
+        &'data self,
+        body: impl for<'a> FnOnce(Nonblocking<'a, 'data, K>) -> Result<R>,
+    ) -> Result<R> {
+        let scope = Scope::default();
+        let starter = Nonblocking {
+            runtime: self.runtime,
+            comm: &self.raw,
+            scope: Some(&scope),
+            data: PhantomData,
+        };
+        scope.run(self.runtime, || body(starter))
+    }
+}
+
+impl<'a, 'data, K> Nonblocking<'a, 'data, K> {
+    /// Starts operations on another communicator, within the same scope.
+    pub fn on<'b, L, T>(
+        &'b self,
+        comm: &'b Communicator<'_, L, T>,
+    ) -> Result<Nonblocking<'b, 'data, L>> {
+        check_same_job(self.runtime, comm.runtime)?;
+        Ok(Nonblocking {
+            runtime: self.runtime,
+            comm: &comm.raw,
+            scope: self.scope,
+            data: PhantomData,
+        })
+    }
+
+    #[inline(always)]
+    fn flight(&self, request: raw::Request, function: Option<Box<dyn Any + Send>>) -> Flight<'a> {
+        Flight {
+            scope: self.scope.map(|scope| (scope, scope.add(request.clone()))),
+            request,
+            function,
+        }
+    }
+
+    /// As [`Communicator::send`].
+    #[inline]
+    #[track_caller]
+    pub fn send<B: Buffer + 'data>(&self, data: B, to: Rank, tag: Tag) -> Result<Request<'a, B>> {
+        self.send_in(Mode::Standard, data, to, tag)
+    }
+
+    /// As [`Communicator::send_synchronous`].
+    #[track_caller]
+    pub fn send_synchronous<B: Buffer + 'data>(
+        &self,
+        data: B,
+        to: Rank,
+        tag: Tag,
+    ) -> Result<Request<'a, B>> {
+        self.send_in(Mode::Synchronous, data, to, tag)
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn send_in<B: Buffer + 'data>(
+        &self,
+        mode: Mode,
+        data: B,
+        to: Rank,
+        tag: Tag,
+    ) -> Result<Request<'a, B>> {
+        let mut request = Request::holding(self.runtime, data);
+        let data = bytes(request.buffers().elements());
+        // SAFETY: the request, or else its scope or the runtime, keeps the buffer until the send ends.
+        let started = unsafe { self.runtime.start_send(self.comm, to, tag, data, mode) }?;
+        Ok(request.flying(started.map(|started| self.flight(started, None))))
+    }
+
+    /// As [`Communicator::recv`].
+    #[inline]
+    #[track_caller]
+    pub fn recv<B: BufferMut + 'data>(
+        &self,
+        into: B,
+        from: impl Select<Rank>,
+        tag: impl Select<Tag>,
+    ) -> Result<Request<'a, Received<B>>> {
+        let status = Status {
+            source: Rank(0),
+            tag: Tag(0),
+            len: 0,
+        };
+        let mut request = Request::holding(
+            self.runtime,
+            Received {
+                buffer: into,
+                status,
+            },
+        );
+        let into = bytes_mut(request.buffers().buffer.elements_mut());
+        // SAFETY: the buffer is kept as for a send, and any bytes are valid in it.
+        let started = unsafe {
+            self.runtime
+                .start_recv(self.comm, from.selected(), tag.selected(), into)
+        }?;
+        Ok(request.flying(Some(self.flight(started, None))))
+    }
+}

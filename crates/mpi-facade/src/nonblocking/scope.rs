@@ -1,0 +1,62 @@
+//! Requests that borrow. The scope ends them all, so forgetting one is harmless.
+
+use std::any::Any;
+use std::cell::RefCell;
+
+use slab::Slab;
+
+use crate::raw::{self, Runtime};
+use crate::{ErrorKind, Result};
+
+/// The requests of a scope that have not been waited for.
+#[derive(Default)]
+pub(super) struct Scope(RefCell<Slab<Entry>>);
+
+struct Entry {
+    request: raw::Request,
+    /// What the request needs kept, once its handle is dropped.
+    owner: Option<Box<dyn Any + Send>>,
+}
+
+impl Scope {
+    /// Runs `body`, and then waits for what it left in flight.
+    #[inline]
+    pub(super) fn run<R>(&self, runtime: &Runtime, body: impl FnOnce() -> Result<R>) -> Result<R> {
+        let halt = runtime.halt_on_panic();
+        let mut result = body();
+        let entries = self.0.take();
+        if result.is_err() {
+            // Their peers may never hear from us, or we from them.
+            entries
+                .iter()
+                .for_each(|(_, entry)| runtime.cancel(&entry.request));
+        }
+        for (_, Entry { request, owner }) in entries {
+            match runtime.wait(request) {
+                Err(error) if result.is_ok() && !matches!(error.kind(), ErrorKind::Cancelled) => {
+                    result = Err(error)
+                }
+                _ => drop(owner),
+            }
+        }
+        std::mem::forget(halt);
+        result
+    }
+
+    #[inline]
+    pub(super) fn add(&self, request: raw::Request) -> usize {
+        self.0.borrow_mut().insert(Entry {
+            request,
+            owner: None,
+        })
+    }
+
+    #[inline]
+    pub(super) fn remove(&self, key: usize) {
+        self.0.borrow_mut().remove(key);
+    }
+
+    pub(super) fn keep(&self, key: usize, owner: Box<dyn Any + Send>) {
+        self.0.borrow_mut()[key].owner = Some(owner);
+    }
+}

@@ -1,0 +1,184 @@
+use mpi_facade::op::Sum;
+use mpi_facade::{Any, Axis, Rank, Tag};
+
+use crate::{on, ring};
+
+#[test]
+fn a_duplicate_keeps_its_messages_apart() {
+    on(&[1, 3], |world| {
+        let (left, right) = ring(world);
+        let copy = world.duplicate()?;
+        copy.send(&[1u8], right, Tag(0))?;
+        world.send(&[2u8], right, Tag(0))?;
+        assert_eq!(world.recv_vec::<u8>(Any, Any)?.0, [2]);
+        assert_eq!(copy.recv_vec::<u8>(left, Any)?.0, [1]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_late_message_never_reaches_a_newer_communicator() {
+    on(&[2], |world| {
+        for _ in 0..200 {
+            let copy = world.duplicate()?;
+            assert_eq!(copy.try_probe(Any, Any)?, None);
+            copy.barrier()?;
+            copy.send(&[0u8], ring(world).1, Tag(0))?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_hundred_thousand_communicators_live_at_once_and_may_leak() {
+    on(&[2], |world| {
+        let mut live = (0..100_000)
+            .map(|_| world.duplicate())
+            .collect::<Result<Vec<_>, _>>()?;
+        assert_eq!(live[99_999].allreduce_one(1, Sum)?, 2);
+        // Each rank frees what the other keeps, so no freed bit is free on both.
+        let mut index = world.rank().0;
+        live.retain(|_| {
+            index += 1;
+            index % 2 == 0
+        });
+        assert_eq!(world.duplicate()?.allreduce_one(1, Sum)?, 2);
+        std::mem::forget(live);
+        Ok(())
+    });
+}
+
+#[test]
+fn split_and_create_order_their_members() {
+    on(&[7], |world| {
+        let me = world.rank().0;
+        let half = world.split((me != 6).then_some(me % 2), -(me as i32))?;
+        assert_eq!(half.is_none(), me == 6);
+        if let Some(half) = half {
+            let mut members = [0; 3];
+            half.allgather(&[me], &mut members)?;
+            assert_eq!(members, [4, 2, 0].map(|rank| rank + me % 2));
+            let (left, right) = ring(&half);
+            assert_eq!(
+                half.send_recv(&[me], right, &mut [0u32], Any, Tag(0))?
+                    .source,
+                left
+            );
+        }
+
+        let group = world.group().include(&[5, 0, 3])?;
+        let mut made = vec![world.create(&group)?];
+        if group.contains(me) {
+            made.extend([
+                world.create_group(&group, Tag(1))?,
+                world.create_group(&group, Tag(1))?,
+            ]);
+        }
+        for comm in made {
+            assert_eq!(comm.as_ref().map(|comm| comm.rank().0), group.rank_of(me));
+            assert!(comm.is_none_or(|comm| comm.allreduce_one(me, Sum).unwrap() == 8));
+        }
+        assert_eq!(world.split_by_host()?.group(), world.group());
+        Ok(())
+    });
+}
+
+#[test]
+fn inter_communicators_address_the_other_group() {
+    on(&[5], |world| {
+        let me = world.rank().0;
+        let side = world.split(me % 2, 0)?.unwrap();
+        let inter = side
+            .connect(Rank(0), world, Rank(1 - me % 2), Tag(9))?
+            .duplicate()?;
+        assert_eq!(
+            (inter.size(), inter.remote_group().size()),
+            if me % 2 == 0 { (3, 2) } else { (2, 3) }
+        );
+        inter.barrier()?;
+        if me < 4 {
+            let mut theirs = [0];
+            let status = inter.send_recv(&[me], inter.rank(), &mut theirs, Any, Tag(0))?;
+            assert_eq!((theirs, status.source), ([me ^ 1], inter.rank()));
+        }
+
+        let pair = inter.split(me / 2, 0)?;
+        assert_eq!(
+            pair.map(|pair| pair.remote_group().process(0)),
+            (me < 4).then_some(Some(me ^ 1))
+        );
+        assert_eq!(
+            inter.merge(me % 2 == 0)?.group().iter().collect::<Vec<_>>(),
+            [1, 3, 0, 2, 4]
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_grid_exchanges_with_its_neighbours() {
+    on(&[7], |world| {
+        let axes = [
+            Axis {
+                length: 3,
+                periodic: false,
+            },
+            Axis {
+                length: 2,
+                periodic: true,
+            },
+        ];
+        let Some(grid) = world.grid(axes)? else {
+            assert_eq!(world.rank(), Rank(6));
+            return Ok(());
+        };
+        let me = grid.rank().0 as i32;
+        assert_eq!(grid.coords(grid.rank())?, [me as u32 / 2, me as u32 % 2]);
+        assert_eq!(grid.rank_at(&[1, -1])?, Rank(3));
+
+        // Each block comes from the opposite side of the neighbour.
+        let mut halo = [-1; 4];
+        grid.neighbour_alltoall(&[0, 1, 2, 3].map(|side| me * 10 + side), &mut halo)?;
+        let from = |rank: i32, side| {
+            if (0..6).contains(&rank) {
+                rank * 10 + side
+            } else {
+                -1
+            }
+        };
+        assert_eq!(
+            halo,
+            [
+                from(me - 2, 1),
+                from(me + 2, 0),
+                from(me ^ 1, 3),
+                from(me ^ 1, 2)
+            ]
+        );
+
+        let mut above = [-1];
+        assert_eq!(
+            grid.shift_data(0, 1, &[me * 10], &mut above, Tag(0))?,
+            me >= 2
+        );
+        assert_eq!(above, [from(me - 2, 0)]);
+        assert_eq!(
+            grid.subgrid(&[true, false])?.allreduce_one(me, Sum)?,
+            6 + 3 * (me % 2)
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_graph_gathers_from_its_sources() {
+    on(&[1, 4], |world| {
+        let (left, right) = ring(world);
+        let graph = world.graph(&[left, world.rank()], &[world.rank(), right])?;
+        assert!(graph.sources().eq([left, world.rank()]) && graph.destinations().len() == 2);
+        let mut heard = [9; 2];
+        graph.neighbour_allgather(&[world.rank().0], &mut heard)?;
+        assert_eq!(heard, [left.0, world.rank().0]);
+        Ok(())
+    });
+}

@@ -1,0 +1,146 @@
+use mpi_facade::op::Sum;
+use mpi_facade::{Any, ErrorKind, Mpi, Rank, Requests, Tag};
+
+use crate::{noise, on, ring};
+
+const LONG: usize = 1 << 20;
+
+#[test]
+fn a_scope_completes_requests_that_were_dropped_or_forgotten() {
+    on(&[1, 3], |world| {
+        let (left, right) = ring(world);
+        let other = world.duplicate()?;
+        let data = noise(world.rank().0.into(), LONG);
+        let (mut first, mut second, mut sum) = (vec![0u8; LONG], vec![0u8; LONG], [0]);
+        world.scope(|s| {
+            std::mem::forget(s.recv(&mut first, left, Tag(0))?);
+            s.on(&other)?.recv(&mut second, left, Tag(0))?;
+            std::mem::forget(s.send(&data, right, Tag(0))?);
+            s.on(&other)?.send(data.clone(), right, Tag(0))?;
+            s.allreduce(vec![1u32], &mut sum, |a, b| a + b)?;
+            Ok(())
+        })?;
+        assert!(first == noise(left.0.into(), LONG) && second == first);
+        assert_eq!(sum, [world.size()]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_scope_that_fails_cancels_what_it_started() {
+    on(&[2], |world| {
+        let (mut into, data) = ([0u8], vec![0u8; LONG]);
+        let error = world.scope(|s| {
+            s.recv(&mut into, Any, Tag(1))?;
+            s.send(&data, ring(world).1, Tag(2))?;
+            s.send(&data, Rank(7), Tag(2)).map(drop)
+        });
+        assert!(matches!(error.unwrap_err().kind(), ErrorKind::Rank { .. }));
+        world.barrier()?;
+        assert_eq!(world.try_probe(Any, Any)?, None);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_dropped_send_is_delivered_and_a_dropped_receive_takes_nothing() {
+    on(&[2], |world| {
+        if world.rank() == Rank(0) {
+            world.barrier()?;
+            return world
+                .start()
+                .send(noise(1, LONG), Rank(1), Tag(0))
+                .map(drop);
+        }
+        drop(world.start().recv(vec![0u8; LONG], Any, Any)?);
+        world.barrier()?;
+        assert!(world.recv_vec::<u8>(Any, Any)?.0 == noise(1, LONG));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_synchronous_send_waits_for_its_receive_and_can_be_cancelled() {
+    on(&[2], |world| {
+        if world.rank() == Rank(1) {
+            world.barrier()?;
+            assert_eq!(world.recv_vec::<u8>(Any, Any)?.0, [2]);
+            return Ok(());
+        }
+        let first = world.start().send_synchronous(vec![1u8], Rank(1), Tag(0))?;
+        let second = world.start().send_synchronous(vec![2u8], Rank(1), Tag(0))?;
+        first.cancel();
+        assert!(matches!(
+            first.wait().unwrap_err().kind(),
+            ErrorKind::Cancelled
+        ));
+        assert!(!second.is_complete());
+        world.barrier()?;
+        second.wait().map(drop)
+    });
+}
+
+#[test]
+fn a_set_yields_requests_as_they_end() {
+    on(&[1], |world| {
+        let recvs = (0..3).map(|tag| world.start().recv(vec![0u32; 4], Any, Tag(tag)));
+        let mut set = recvs.collect::<Result<Requests<_>, _>>()?;
+        assert!(set.try_any().is_none());
+        world.send(&[7u32], Rank(0), Tag(1))?;
+        let (index, received) = set.wait_any().unwrap();
+        assert_eq!((index, received?.data()), (1, &[7][..]));
+        world.send(&[9u32], Rank(0), Tag(2))?;
+        world.send(&[8u32], Rank(0), Tag(0))?;
+        assert_eq!(
+            set.wait_all()?
+                .iter()
+                .map(|r| r.data()[0])
+                .collect::<Vec<_>>(),
+            [8, 9]
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn nonblocking_collectives_advance_in_other_calls_and_outlive_their_communicator() {
+    on(&[4], |world| {
+        let (me, size) = (world.rank().0, world.size());
+        let mut late = [me];
+        world.scope(|s| {
+            s.on(&world.duplicate()?)?
+                .allreduce_in_place(&mut late, Sum)
+                .map(drop)
+        })?;
+        assert_eq!(late, [6]);
+
+        let start = world.start();
+        let sum = start.allreduce(vec![me; LONG / 4], vec![0; LONG / 4], Sum)?;
+        let all = start.allgather(vec![me], vec![0; size as usize])?;
+        let word = start.broadcast(vec![me], Rank(2))?;
+        // Rank 0 gets this only if it serves the collectives while it waits.
+        if me == 0 {
+            world.recv(&mut [0u8], Rank(3), Tag(0))?;
+        }
+        assert_eq!(word.wait()?, [2]);
+        assert_eq!(all.wait()?.1, [0, 1, 2, 3]);
+        assert!(sum.wait()?.1.iter().all(|&sum| sum == 6));
+        if me == 3 {
+            world.send(&[0u8], Rank(0), Tag(0))?;
+        }
+        start.barrier()?.wait()
+    });
+}
+
+#[test]
+#[should_panic = "the solver diverged"]
+fn a_panic_with_borrowed_buffers_in_flight_ends_the_job() {
+    Mpi::with_ranks(2).run_in_threads(|world| {
+        let mut into = [0u8];
+        world.scope(|s| {
+            s.recv(&mut into, Any, Any)?;
+            assert!(world.rank() == Rank(0), "the solver diverged");
+            Ok(())
+        })
+    });
+}

@@ -1,0 +1,65 @@
+use std::thread;
+use std::time::Duration;
+
+use mpi_facade::op::Sum;
+use mpi_facade::{Mpi, Result, Tag};
+
+use crate::{noise, ring};
+
+#[test]
+fn threads_exchange_and_make_communicators_at_once() {
+    Mpi::with_ranks(3).multithreaded().run_in_threads(|world| {
+        let parents = (0..4)
+            .map(|_| world.duplicate())
+            .collect::<Result<Vec<_>>>()?;
+        let (left, right) = ring(world);
+        thread::scope(|threads| {
+            let work = |(tag, parent): (u32, mpi_facade::Comm<_>)| -> Result<()> {
+                let mut naps = fastrand::Rng::with_seed((tag * 3 + world.rank().0).into());
+                for round in 0..40 {
+                    // Long enough for the others to fall asleep.
+                    if naps.u8(..16) == 0 {
+                        thread::sleep(Duration::from_millis(8));
+                    }
+                    let data = noise(tag.into(), 1 << (round % 20));
+                    let mut into = vec![0u8; data.len()];
+                    world.send_recv(&data, right, &mut into, left, Tag(tag))?;
+                    assert!(into == data);
+                    let child = parent
+                        .create_group(parent.group(), Tag(0))?
+                        .unwrap()
+                        .duplicate()?;
+                    assert_eq!(
+                        child.start().allreduce_in_place(vec![tag], Sum)?.wait()?,
+                        [3 * tag]
+                    );
+                }
+                Ok(())
+            };
+            let workers: Vec<_> = (0..)
+                .zip(parents)
+                .map(|job| threads.spawn(move || work(job)))
+                .collect();
+            workers
+                .into_iter()
+                .try_for_each(|worker| worker.join().unwrap())
+        })
+    });
+}
+
+#[test]
+fn a_thread_wakes_another_that_sleeps_on_its_message() {
+    Mpi::with_ranks(1).multithreaded().run_in_threads(|world| {
+        let me = world.rank();
+        thread::scope(|threads| {
+            let sleepers =
+                [0, 1, 2].map(|tag| threads.spawn(move || world.recv_vec::<u32>(me, Tag(tag))));
+            for (tag, sleeper) in (0..).zip(sleepers) {
+                thread::sleep(Duration::from_millis(20));
+                world.send(&[tag], me, Tag(tag))?;
+                assert_eq!(sleeper.join().unwrap()?.0, [tag]);
+            }
+            Ok(())
+        })
+    });
+}

@@ -1,0 +1,133 @@
+//! Jobs whose ranks are processes. Each test runs itself again as the job.
+
+use std::process::{Command, Output};
+
+use mpi_facade::op::Sum;
+use mpi_facade::{Any, Comm, Mpi, Rank, Result, Tag};
+
+/// Runs `rank` on `ranks` processes with `settings`, and returns how the job ended.
+fn job(
+    ranks: u32,
+    settings: &[(&str, &str)],
+    rank: fn(&Comm) -> Result<()>,
+) -> (Option<i32>, String) {
+    const INSIDE: &str = "INSIDE_TEST_JOB";
+    if std::env::var_os(INSIDE).is_some() {
+        let result = Mpi::with_ranks(ranks)
+            .run(rank)
+            .inspect_err(|error| eprintln!("{error}"));
+        std::process::exit(result.is_err().into());
+    }
+    let test = std::thread::current()
+        .name()
+        .expect("a test's thread has its name")
+        .to_owned();
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command
+        .args([&test, "--exact", "--nocapture"])
+        .env(INSIDE, "")
+        .envs(settings.iter().copied());
+    let Output { status, stderr, .. } = command.output().unwrap();
+    (status.code(), String::from_utf8(stderr).unwrap())
+}
+
+fn leak(world: &Comm) -> Result<()> {
+    drop(world.duplicate()?);
+    std::mem::forget(world.duplicate()?);
+    std::mem::forget(world.start().recv(vec![0u8], Any, Any)?);
+    Ok(())
+}
+
+#[test]
+fn a_program_starts_its_own_ranks() {
+    let (status, stderr) = job(5, &[("TENON_STATS", "1")], |world| {
+        assert_eq!(world.allreduce_one(world.rank().0, Sum)?, 10);
+        Ok(())
+    });
+    assert_eq!(status, Some(0), "{stderr}");
+    assert!(stderr.contains("tenon: rank 4: collectives=1 "), "{stderr}");
+}
+
+#[test]
+fn leaks_are_reclaimed_quietly() {
+    assert_eq!(job(2, &[], leak), (Some(0), String::new()));
+}
+
+#[test]
+fn leaks_are_listed_on_request_with_where_they_were_made() {
+    let (status, stderr) = job(1, &[("TENON_LEAKS", "report")], leak);
+    let source = include_str!("processes.rs");
+    let line = source
+        .lines()
+        .position(|line| line.contains("forget(world.duplicate"))
+        .unwrap()
+        + 1;
+    let lines: Vec<_> = stderr.lines().collect();
+    assert_eq!((status, lines.len()), (Some(0), 2), "{stderr}");
+    assert!(
+        lines[0].contains(&format!("a communicator made at {}:{line}:", file!())),
+        "{stderr}"
+    );
+    assert!(
+        lines[1].contains(&format!(
+            "a receive request made at {}:{}:",
+            file!(),
+            line + 1
+        )),
+        "{stderr}"
+    );
+}
+
+#[test]
+fn a_rank_that_fails_ends_the_job_with_its_message() {
+    let (status, stderr) = job(3, &[], |world| match world.rank().0 {
+        2 => world.send(&[0u8], Rank(8), Tag(0)),
+        _ => world.barrier(),
+    });
+    assert_eq!((status, stderr.lines().count()), (Some(1), 1), "{stderr}");
+    assert!(
+        stderr.contains("rank 2") && stderr.contains("rank 8 is out of range"),
+        "{stderr}"
+    );
+}
+
+#[test]
+fn a_rank_that_panics_ends_the_job() {
+    let (status, stderr) = job(3, &[], |world| {
+        let copy = world.duplicate()?;
+        assert!(world.rank() != Rank(1), "the solver diverged");
+        copy.barrier()
+    });
+    assert_eq!(status, Some(101), "{stderr}");
+    assert!(
+        stderr.contains("the solver diverged") && stderr.contains("rank 1"),
+        "{stderr}"
+    );
+}
+
+#[test]
+fn a_bad_setting_is_named() {
+    let (status, stderr) = job(1, &[("TENON_TRANSPORTS", "shm, smh")], |_| Ok(()));
+    assert_eq!(status, Some(1));
+    assert_eq!(
+        stderr,
+        "TENON_TRANSPORTS=\"shm, smh\": \"smh\" is not one of shm, rdma\n"
+    );
+}
+
+#[test]
+fn a_forked_child_and_its_exit_leave_the_job_alone() {
+    let (status, stderr) = job(2, &[], |world| {
+        world.barrier()?;
+        // SAFETY: the child only exits, and the command is a C string.
+        unsafe {
+            if libc::fork() == 0 {
+                libc::exit(3);
+            }
+            assert_eq!(libc::system(c"true".as_ptr()), 0);
+        }
+        assert_eq!(world.allreduce_one(1, Sum)?, 2);
+        Ok(())
+    });
+    assert_eq!((status, stderr), (Some(0), String::new()));
+}
