@@ -1,1 +1,10 @@
-//! The C interface of Tenon's MPI, with the MPICH ABI.
+#![doc = include_str!("../README.md")]
+
+pub mod abi;
+mod arg;
+mod chapters;
+mod entry;
+mod error;
+mod exports;
+mod handles;
+mod sync;

@@ -106,7 +106,7 @@ fn signature(function: &Function, variadic: bool) -> String {
 fn body(function: &Function) -> String {
     let name = &function.name;
     let call = match function.binding {
-        Some(binding) => format!("unsafe {{ crate::{} }}", call(function, binding)),
+        Some(binding) => format!("unsafe {{ chapters::{} }}", call(function, binding)),
         None => "entry::missing()".to_owned(),
     };
     if function.returns.is_some() {
@@ -134,7 +134,10 @@ fn call(function: &Function, binding: &str) -> String {
         .filter(|parameter| !is_length(parameter.name));
     let arguments = comma_separated(arguments.map(argument));
     if binding.ends_with(')') {
-        binding.replace("..", &arguments)
+        let one = |call: String, p: &Parameter| call.replace(&format!("${}", p.name), &argument(p));
+        parameters
+            .iter()
+            .fold(binding.replace("..", &arguments), one)
     } else {
         format!("{binding}({arguments})")
     }
@@ -144,7 +147,7 @@ fn call(function: &Function, binding: &str) -> String {
 fn argument(parameter: &Parameter) -> String {
     let name = parameter.name;
     let named = format!("Arg::new(\"{name}\", {name})");
-    let length = |length| format!("Arg::new(\"{length}\", {length} as i64)");
+    let length = |length| format!("Arg::new(\"{length}\", ({length}) as i64)");
     match (parameter.kind.name, parameter.direction, parameter.shape) {
         ("buffer", ..) => format!("{named}.buffer()"),
         ("string", ..) => format!("{named}.string()?"),
@@ -154,7 +157,6 @@ fn argument(parameter: &Parameter) -> String {
         (_, Direction::In, Shape::Array(n)) => format!("{named}.slice({})?", length(n)),
         (_, _, Shape::Array(n)) => format!("{named}.cells({})?", length(n)),
         (_, Direction::In, _) if parameter.is_address() => format!("{named}.read()?"),
-        (_, Direction::In, _) if parameter.kind.is_callback() => format!("{named}.callback()?"),
         ("count" | "displ" | "extent", Direction::In, _) => length(name),
         (_, Direction::In, _) => named,
         (_, Direction::Out | Direction::InOut, _) => format!("{named}.cell()?"),

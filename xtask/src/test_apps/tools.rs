@@ -15,7 +15,7 @@ use crate::suite::Suite;
 const BUILDS: [(&str, &str); 4] = [
     (
         "mpicc",
-        "mpicc -std=c89 -pedantic -Werror -c hello.c && mpicc hello.o -o hello",
+        "mpicc -std=c99 -pedantic -Werror -c hello.c && mpicc hello.o -o hello",
     ),
     (
         "mpicc -show",

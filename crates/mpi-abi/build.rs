@@ -1,0 +1,15 @@
+//! Generates the types and entry points, and compiles the reductions that Rust cannot express.
+
+use std::path::PathBuf;
+use std::{env, fs, io};
+
+fn main() -> io::Result<()> {
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    let api = mpi_bindgen::Api::mpich();
+    fs::write(out.join("types.rs"), api.rust_types())?;
+    fs::write(out.join("exports.rs"), api.rust_entry_points())?;
+
+    println!("cargo::rerun-if-changed=src/wide.c");
+    cc::Build::new().file("src/wide.c").compile("wide");
+    Ok(())
+}

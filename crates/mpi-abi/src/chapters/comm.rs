@@ -1,0 +1,318 @@
+//! Communicators.
+
+use std::ffi::c_int;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+
+use mpi_facade::{Group, Rank, raw};
+use mpi_group::Similarity;
+
+use super::attribute::{self, Attribute};
+use super::environment::runtime;
+use super::errors::Handler;
+use super::info::{self, Info};
+use super::{group, p2p};
+use crate::abi::*;
+use crate::arg::{Arg, Cells, Int, Out, Slice};
+use crate::error::Result;
+use crate::handles::Handles;
+use crate::sync::{Guarded, Shared};
+
+pub(crate) type Communicator = Arg<MPI_Comm>;
+/// Its handle, each of its requests and each call that uses it keep a communicator alive.
+pub(crate) type Comm = Shared<Object>;
+
+pub(crate) struct Object {
+    raw: ManuallyDrop<raw::Comm>,
+    pub(crate) local: Guarded<Local>,
+}
+
+/// What this process alone knows of a communicator.
+pub(crate) struct Local {
+    handle: MPI_Comm,
+    name: Vec<u8>,
+    pub(crate) handler: Handler,
+    /// In the order that they were set.
+    pub(crate) attributes: Vec<Attribute>,
+}
+
+pub(crate) static COMMS: Handles<MPI_Comm, Comm> = Handles::new();
+
+impl Object {
+    fn share(raw: raw::Comm, handle: MPI_Comm, name: &str, handler: Handler) -> Comm {
+        let local = Local {
+            handle,
+            name: name.into(),
+            handler,
+            attributes: Vec::new(),
+        };
+        Shared::new(Self {
+            raw: ManuallyDrop::new(raw),
+            local: Guarded::new(local),
+        })
+    }
+
+    pub(crate) fn handle(&self) -> MPI_Comm {
+        self.local.with(|local| local.handle)
+    }
+
+    /// Checks a rank that a message goes to or comes from.
+    #[inline(always)]
+    pub(crate) fn peer(&self, rank: Int, class: c_int) -> Result<Rank> {
+        let size = self.remote_group().unwrap_or(self.group()).size();
+        if (rank.value as u32) < size {
+            return Ok(Rank(rank.value as u32));
+        }
+        Err(rank.but(class, HasRanks(size)))
+    }
+}
+
+struct HasRanks(u32);
+
+impl std::fmt::Display for HasRanks {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the communicator has ranks 0 to {}", self.0 - 1)
+    }
+}
+
+impl Deref for Object {
+    type Target = raw::Comm;
+
+    #[inline(always)]
+    fn deref(&self) -> &raw::Comm {
+        &self.raw
+    }
+}
+
+impl Drop for Object {
+    fn drop(&mut self) {
+        // SAFETY: nothing uses the field after this.
+        let raw = unsafe { ManuallyDrop::take(&mut self.raw) };
+        if let Ok(runtime) = runtime() {
+            runtime.free(raw);
+        }
+    }
+}
+
+impl Communicator {
+    #[inline(always)]
+    pub(crate) fn get(self) -> Result<Comm> {
+        COMMS.get(self)
+    }
+
+    pub(crate) fn intra(self) -> Result<Comm> {
+        let comm = self.get()?;
+        match comm.remote_group() {
+            None => Ok(comm),
+            Some(_) => Err(self.error(MPI_ERR_COMM, "is an inter-communicator")),
+        }
+    }
+
+    fn remote_group(self) -> Result<Group> {
+        let remote = self.get()?.remote_group().cloned();
+        remote.ok_or_else(|| self.error(MPI_ERR_COMM, "is not an inter-communicator"))
+    }
+}
+
+pub(crate) fn predefine(world: raw::Comm, alone: raw::Comm) {
+    let both = [
+        (world, MPI_COMM_WORLD, "MPI_COMM_WORLD"),
+        (alone, MPI_COMM_SELF, "MPI_COMM_SELF"),
+    ];
+    for (raw, handle, name) in both {
+        COMMS.predefine(handle, Object::share(raw, handle, name, Handler::FATAL));
+    }
+}
+
+/// Gives the program a handle to what was `made` from `parent`, whose error handler it inherits.
+pub(crate) fn publish(parent: &Comm, made: Option<raw::Comm>, new: Out<MPI_Comm>) -> Result {
+    let Some(made) = made else {
+        return new.put(MPI_COMM_NULL);
+    };
+    let comm = Object::share(made, MPI_COMM_NULL, "", Handler::of(parent)?);
+    let handle = COMMS.insert(comm.clone())?;
+    comm.local.with(|local| local.handle = handle);
+    new.put(handle)
+}
+
+pub(crate) fn rank(comm: Communicator, rank: Out<c_int>) -> Result {
+    rank.put(comm.get()?.rank().0 as c_int)
+}
+
+pub(crate) fn size(comm: Communicator, size: Out<c_int>) -> Result {
+    size.put(comm.get()?.group().size() as c_int)
+}
+
+pub(crate) fn group(comm: Communicator, new: Out<MPI_Group>) -> Result {
+    group::publish(comm.get()?.group().clone(), new)
+}
+
+pub(crate) fn test_inter(comm: Communicator, flag: Out<c_int>) -> Result {
+    flag.put(comm.get()?.remote_group().is_some())
+}
+
+pub(crate) fn remote_size(comm: Communicator, size: Out<c_int>) -> Result {
+    size.put(comm.remote_group()?.size() as c_int)
+}
+
+pub(crate) fn remote_group(comm: Communicator, new: Out<MPI_Group>) -> Result {
+    group::publish(comm.remote_group()?, new)
+}
+
+pub(crate) fn compare(first: Communicator, second: Communicator, result: Out<c_int>) -> Result {
+    let (a, b) = (first.get()?, second.get()?);
+    let remote = |comm: &Comm| comm.remote_group().cloned().unwrap_or(Group::EMPTY);
+    result.put(
+        match (
+            a.group().compare(b.group()),
+            remote(&a).compare(&remote(&b)),
+        ) {
+            _ if first.value == second.value => MPI_IDENT,
+            (Similarity::Identical, Similarity::Identical) => MPI_CONGRUENT,
+            (Similarity::Unequal, _) | (_, Similarity::Unequal) => MPI_UNEQUAL,
+            _ => MPI_SIMILAR,
+        },
+    )
+}
+
+pub(crate) fn dup(comm: Communicator, new: Out<MPI_Comm>) -> Result {
+    let parent = comm.get()?;
+    publish(&parent, Some(runtime()?.duplicate(&parent)?), new)?;
+    let copied = attribute::copy_all(&parent, &new.get().get()?);
+    copied.or_else(|error| free(new).and(Err(error)))
+}
+
+pub(crate) fn dup_with_info(comm: Communicator, hints: Info, new: Out<MPI_Comm>) -> Result {
+    info::check_hints(hints)?;
+    dup(comm, new)
+}
+
+pub(crate) fn split(comm: Communicator, color: Int, key: Int, new: Out<MPI_Comm>) -> Result {
+    let parent = comm.get()?;
+    let color = match color.value {
+        MPI_UNDEFINED => None,
+        _ => Some(color.unsigned(MPI_ERR_ARG)? as u32),
+    };
+    publish(&parent, runtime()?.split(&parent, color, key.value)?, new)
+}
+
+pub(crate) fn split_type(
+    comm: Communicator,
+    kind: Int,
+    key: Int,
+    hints: Info,
+    new: Out<MPI_Comm>,
+) -> Result {
+    let parent = comm.get()?;
+    info::check_hints(hints)?;
+    let key = match kind.value {
+        MPI_COMM_TYPE_SHARED => Some(key.value),
+        MPI_UNDEFINED => None,
+        _ => return Err(kind.but(MPI_ERR_ARG, "Tenon splits only by MPI_COMM_TYPE_SHARED")),
+    };
+    publish(&parent, runtime()?.split_by_host(&parent, key)?, new)
+}
+
+fn subgroup(parent: &Comm, group: Arg<MPI_Group>) -> Result<Group> {
+    let outside = || {
+        group.error(
+            MPI_ERR_GROUP,
+            "has members that are not in the communicator",
+        )
+    };
+    Some(group.get()?)
+        .filter(|found| found.is_subset(parent.group()))
+        .ok_or_else(outside)
+}
+
+pub(crate) fn create(comm: Communicator, group: Arg<MPI_Group>, new: Out<MPI_Comm>) -> Result {
+    let parent = comm.get()?;
+    publish(
+        &parent,
+        runtime()?.create(&parent, &subgroup(&parent, group)?)?,
+        new,
+    )
+}
+
+pub(crate) fn create_group(
+    comm: Communicator,
+    group: Arg<MPI_Group>,
+    tag: Int,
+    new: Out<MPI_Comm>,
+) -> Result {
+    let parent = comm.intra()?;
+    let made = runtime()?.create_group(&parent, &subgroup(&parent, group)?, p2p::tag(tag)?)?;
+    publish(&parent, made, new)
+}
+
+pub(crate) fn intercomm_create(
+    local: Communicator,
+    leader: Int,
+    bridge: Communicator,
+    remote_leader: Int,
+    tag: Int,
+    new: Out<MPI_Comm>,
+) -> Result {
+    let local = local.intra()?;
+    let leader = local.peer(leader, MPI_ERR_RANK)?;
+    let bridge = (local.rank() == leader).then(|| bridge.get()).transpose()?;
+    let bridge = match &bridge {
+        Some(bridge) => Some((&***bridge, bridge.peer(remote_leader, MPI_ERR_RANK)?)),
+        None => None,
+    };
+    publish(
+        &local,
+        Some(runtime()?.connect(&local, leader, bridge, p2p::tag(tag)?)?),
+        new,
+    )
+}
+
+pub(crate) fn intercomm_merge(comm: Communicator, high: Int, new: Out<MPI_Comm>) -> Result {
+    comm.remote_group()?;
+    let parent = comm.get()?;
+    publish(
+        &parent,
+        Some(runtime()?.merge(&parent, high.value != 0)?),
+        new,
+    )
+}
+
+pub(crate) fn free(comm: Out<MPI_Comm>) -> Result {
+    let handle = comm.get();
+    let object = handle.get()?;
+    if matches!(handle.value, MPI_COMM_WORLD | MPI_COMM_SELF) {
+        return Err(comm
+            .error(MPI_ERR_COMM, "is predefined, and cannot be freed")
+            .on(&object));
+    }
+    attribute::delete_all(&object).map_err(|error| error.on(&object))?;
+    COMMS.remove(handle)?;
+    comm.put(MPI_COMM_NULL)
+}
+
+pub(crate) fn set_name(comm: Communicator, name: Slice<u8>) -> Result {
+    comm.get()?
+        .local
+        .with(|local| local.name = name.value.trim_ascii_end().into());
+    Ok(())
+}
+
+pub(crate) fn get_name(comm: Communicator, name: Cells<u8>, length: Out<c_int>) -> Result {
+    length.put(comm.get()?.local.with(|local| name.put_text(&local.name)))
+}
+
+pub(crate) fn set_info(comm: Communicator, hints: Info) -> Result {
+    comm.get()?;
+    info::check_hints(hints)
+}
+
+/// The hints that are in use, of which there are none.
+pub(crate) fn get_info(comm: Communicator, used: Out<MPI_Info>) -> Result {
+    comm.get()?;
+    info::create(used)
+}
+
+/// No process is spawned by another.
+pub(crate) fn get_parent(parent: Out<MPI_Comm>) -> Result {
+    parent.put(MPI_COMM_NULL)
+}

@@ -1,0 +1,27 @@
+//! The work of each function, by chapter of the standard. The table in `mpi-bindgen` binds C names
+//! to these, and several names may share one.
+
+#![expect(
+    clippy::too_many_arguments,
+    reason = "the standard fixes the parameters"
+)]
+
+pub(crate) mod attribute;
+pub(crate) mod collective;
+pub(crate) mod comm;
+pub(crate) mod completion;
+pub(crate) mod datatype;
+pub(crate) mod environment;
+pub(crate) mod errors;
+pub(crate) mod fortran;
+pub(crate) mod group;
+pub(crate) mod info;
+pub(crate) mod neighbor;
+pub(crate) mod op;
+pub(crate) mod p2p;
+pub(crate) mod persistent;
+pub(crate) mod reduction;
+pub(crate) mod request;
+pub(crate) mod status;
+pub(crate) mod tool;
+pub(crate) mod topology;

@@ -1,0 +1,131 @@
+//! Persistent requests: stored arguments, and the ordinary request that they last started.
+
+use std::mem;
+
+use mpi_facade::raw::Mode;
+
+use super::comm::{Comm, Communicator};
+use super::datatype::Type;
+use super::p2p::{Incoming, Outgoing};
+use crate::abi::*;
+use crate::arg::{Arg, Buffer, Cells, Count, Int, Out};
+use crate::error::Result;
+use crate::handles::{Handle, Handles, Persistent};
+
+pub(crate) static PERSISTENT: Handles<Persistent, Stored> = Handles::new();
+
+#[derive(Clone)]
+pub(crate) struct Stored {
+    operation: Operation,
+    comm: Comm,
+    /// Null while it is inactive.
+    current: MPI_Request,
+}
+
+#[derive(Clone, Copy)]
+enum Operation {
+    Send(Outgoing, Mode),
+    Receive(Incoming),
+}
+
+#[inline(always)]
+fn as_persistent(request: Arg<MPI_Request>) -> Option<Arg<Persistent>> {
+    Persistent::is_kind_of(request.value.0).then_some(request.with(Persistent(request.value.0)))
+}
+
+/// The ordinary request that `request` is or stands for.
+pub(crate) fn current(request: Arg<MPI_Request>) -> Result<Arg<MPI_Request>> {
+    as_persistent(request).map_or(Ok(request), |handle| {
+        PERSISTENT.with(handle, |stored| request.with(stored.current))
+    })
+}
+
+/// The same, leaving `request` inactive if it is persistent and null if not.
+#[inline(always)]
+pub(crate) fn take_current(request: Out<MPI_Request>) -> Result<Arg<MPI_Request>> {
+    Ok(request.with(match as_persistent(request.get()) {
+        None => request.value.replace(MPI_REQUEST_NULL),
+        Some(handle) => PERSISTENT.with(handle, |stored| {
+            mem::replace(&mut stored.current, MPI_REQUEST_NULL)
+        })?,
+    }))
+}
+
+/// The same, freeing `request` if it is persistent.
+pub(crate) fn free(request: Arg<MPI_Request>) -> Result<Arg<MPI_Request>> {
+    as_persistent(request).map_or(Ok(request), |handle| {
+        Ok(request.with(PERSISTENT.remove(handle)?.current))
+    })
+}
+
+fn store(operation: Operation, comm: Comm, request: Out<MPI_Request>) -> Result {
+    let handle = PERSISTENT.insert(Stored {
+        operation,
+        comm,
+        current: MPI_REQUEST_NULL,
+    })?;
+    request.put(MPI_Request(handle.0))
+}
+
+pub(crate) fn send_init(
+    buffer: Buffer,
+    count: Count,
+    datatype: Type,
+    dest: Int,
+    tag: Int,
+    comm: Communicator,
+    request: Out<MPI_Request>,
+    mode: Mode,
+) -> Result {
+    let comm = comm.get()?;
+    store(
+        Operation::Send(
+            Outgoing::new(buffer, count, datatype, dest, tag, &comm)?,
+            mode,
+        ),
+        comm,
+        request,
+    )
+}
+
+pub(crate) fn recv_init(
+    buffer: Buffer,
+    count: Count,
+    datatype: Type,
+    source: Int,
+    tag: Int,
+    comm: Communicator,
+    request: Out<MPI_Request>,
+) -> Result {
+    let comm = comm.get()?;
+    store(
+        Operation::Receive(Incoming::new(buffer, count, datatype, source, tag, &comm)?),
+        comm,
+        request,
+    )
+}
+
+pub(crate) fn start(request: Out<MPI_Request>) -> Result {
+    let handle = as_persistent(request.get());
+    let handle =
+        handle.ok_or_else(|| request.error(MPI_ERR_REQUEST, "is not a persistent request"))?;
+    let Stored {
+        operation,
+        comm,
+        current,
+    } = PERSISTENT.get(handle)?;
+    let started = match operation {
+        _ if current != MPI_REQUEST_NULL => Err(request.error(MPI_ERR_REQUEST, "is still active")),
+        Operation::Send(outgoing, mode) => outgoing.start(comm.clone(), mode),
+        Operation::Receive(incoming) => incoming.start(comm.clone()),
+    };
+    let started = started.map_err(|error| error.on(&comm))?;
+    PERSISTENT.with(handle, |stored| stored.current = started)
+}
+
+pub(crate) fn start_all(requests: Cells<MPI_Request>) -> Result {
+    requests
+        .value
+        .iter()
+        .try_for_each(|request| start(requests.with(request)))
+}

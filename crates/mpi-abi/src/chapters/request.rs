@@ -1,0 +1,192 @@
+//! What stands behind a request handle.
+
+use std::cell::Cell;
+
+use mpi_facade::{ErrorKind, raw};
+
+use super::comm::Comm;
+use super::environment::runtime;
+use super::op::Function;
+use super::persistent;
+use crate::abi::*;
+use crate::arg::{Arg, Out, Statuses};
+use crate::error::{Error, Fault, Result};
+use crate::handles::Handles;
+
+/// Every send that completed at once has this handle, and no object.
+pub(crate) const SENT: MPI_Request = MPI_Request(0x6c00_0001);
+/// And every receive from `MPI_PROC_NULL` this one.
+pub(crate) const FROM_NOBODY: MPI_Request = MPI_Request(0x6c00_0002);
+
+pub(crate) static REQUESTS: Handles<MPI_Request, Request> = Handles::new();
+
+pub(crate) struct Request {
+    state: State,
+    comm: Comm,
+    /// The program's reduction, which a collective calls until it ends.
+    _function: Option<Function>,
+}
+
+#[derive(Clone)]
+enum State {
+    Running(raw::Request),
+    /// Collected by `MPI_Request_get_status`, which leaves the handle alone.
+    Ended(Box<(MPI_Status, Option<Fault>)>),
+}
+
+/// How far a request is, as far as can be told without asking the runtime.
+pub(crate) enum Progress {
+    Inactive,
+    Complete,
+    Running(raw::Request),
+}
+
+impl From<raw::Status> for MPI_Status {
+    #[inline(always)]
+    fn from(status: raw::Status) -> Self {
+        Self::new(status.source.0 as _, status.tag.0 as _, status.len)
+    }
+}
+
+#[inline(always)]
+pub(crate) fn publish(
+    running: raw::Request,
+    comm: Comm,
+    function: Option<Function>,
+) -> Result<MPI_Request> {
+    REQUESTS.insert(Request {
+        state: State::Running(running),
+        comm,
+        _function: function,
+    })
+}
+
+/// Turns the end of a receive into a status and a result.
+#[inline(always)]
+pub(crate) fn report(
+    result: mpi_facade::Result<raw::Status>,
+    statuses: Statuses,
+    index: usize,
+) -> Result {
+    match result {
+        Ok(status) => {
+            statuses.set(index, status.into());
+            Ok(())
+        }
+        Err(error) => report_failure(error, statuses, index),
+    }
+}
+
+#[cold]
+fn report_failure(error: mpi_facade::Error, statuses: Statuses, index: usize) -> Result {
+    match error.kind() {
+        ErrorKind::Cancelled => {
+            statuses.set(index, MPI_Status::EMPTY.with_cancelled(true));
+            return Ok(());
+        }
+        ErrorKind::Truncated { status, .. } => statuses.set(index, (*status).into()),
+        _ => statuses.set(index, MPI_Status::EMPTY),
+    }
+    Err(error.into())
+}
+
+impl State {
+    #[inline(always)]
+    fn wait(self, statuses: Statuses, index: usize) -> Result {
+        match self {
+            Self::Running(running) => report(runtime()?.wait(running), statuses, index),
+            Self::Ended(ended) => {
+                statuses.set(index, ended.0);
+                ended.1.map_or(Ok(()), |fault| Err(Error(fault.into())))
+            }
+        }
+    }
+}
+
+/// The status of a handle that has no object.
+#[inline(always)]
+fn constant_status(handle: MPI_Request) -> Option<MPI_Status> {
+    match handle {
+        SENT | MPI_REQUEST_NULL => Some(MPI_Status::EMPTY),
+        FROM_NOBODY => Some(MPI_Status::FROM_NOBODY),
+        _ => None,
+    }
+}
+
+pub(crate) fn progress(request: Arg<MPI_Request>) -> Result<Progress> {
+    let request = persistent::current(request)?;
+    match request.value {
+        MPI_REQUEST_NULL => Ok(Progress::Inactive),
+        SENT | FROM_NOBODY => Ok(Progress::Complete),
+        _ => REQUESTS.with(request, |request| match &request.state {
+            State::Running(running) => Progress::Running(running.clone()),
+            State::Ended(_) => Progress::Complete,
+        }),
+    }
+}
+
+/// Waits for a request, sets status `index`, and frees the request unless it is persistent.
+#[inline(always)]
+pub(crate) fn finish(request: Out<MPI_Request>, statuses: Statuses, index: usize) -> Result {
+    let handle = persistent::take_current(request)?;
+    if let Some(status) = constant_status(handle.value) {
+        statuses.set(index, status);
+        return Ok(());
+    }
+    let Request {
+        state,
+        comm,
+        _function,
+    } = REQUESTS.remove(handle)?;
+    state.wait(statuses, index).map_err(|error| error.on(&comm))
+}
+
+/// As [`finish`] for a request that is complete, but leaves it to be finished again.
+pub(crate) fn inspect(request: Arg<MPI_Request>, statuses: Statuses, index: usize) -> Result {
+    let handle = persistent::current(request)?;
+    if let Some(status) = constant_status(handle.value) {
+        statuses.set(index, status);
+        return Ok(());
+    }
+    let (state, comm) = REQUESTS.with(handle, |request| {
+        (request.state.clone(), request.comm.clone())
+    })?;
+    let status = Cell::new(MPI_Status::EMPTY);
+    let fault = state
+        .wait(Statuses::from(&status), 0)
+        .err()
+        .map(|error| *error.0);
+    let ended = State::Ended(Box::new((status.get(), fault)));
+    REQUESTS.with(handle, |request| request.state = ended.clone())?;
+    ended.wait(statuses, index).map_err(|error| error.on(&comm))
+}
+
+fn check_not_null(request: Out<MPI_Request>) -> Result {
+    match request.value.get() {
+        MPI_REQUEST_NULL => Err(request.error(MPI_ERR_REQUEST, "is the null request")),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn cancel(request: Out<MPI_Request>) -> Result {
+    check_not_null(request)?;
+    if let Progress::Running(running) = progress(request.get())? {
+        runtime()?.cancel(&running);
+    }
+    Ok(())
+}
+
+pub(crate) fn free(request: Out<MPI_Request>) -> Result {
+    check_not_null(request)?;
+    let handle = persistent::free(request.get())?;
+    if constant_status(handle.value).is_none()
+        && let Request {
+            state: State::Running(running),
+            _function: function,
+            ..
+        } = REQUESTS.remove(handle)?
+    {
+        runtime()?.detach(running, Box::new(function));
+    }
+    request.put(MPI_REQUEST_NULL)
+}

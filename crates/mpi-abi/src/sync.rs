@@ -1,0 +1,124 @@
+//! A lock and a shared pointer that cost next to nothing unless the program asked for threads.
+//!
+//! Below `MPI_THREAD_MULTIPLE`, the program promises that its MPI calls never overlap.
+
+use std::cell::UnsafeCell;
+use std::ops::Deref;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Mutex, PoisonError};
+
+static CALLS_OVERLAP: AtomicBool = AtomicBool::new(true);
+
+/// # Safety
+/// No other thread may be in this library now, nor from now on two at once.
+pub(crate) unsafe fn promise_one_call_at_a_time() {
+    CALLS_OVERLAP.store(false, Relaxed);
+}
+
+#[inline(always)]
+fn calls_overlap() -> bool {
+    CALLS_OVERLAP.load(Relaxed)
+}
+
+/// A value that one call at a time may change.
+pub(crate) struct Guarded<T> {
+    lock: Mutex<()>,
+    in_use: UnsafeCell<bool>,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: either `lock` or the program's promise keeps threads apart. MPI objects, and the
+// addresses that the program gave them, belong to no one thread.
+unsafe impl<T> Sync for Guarded<T> {}
+
+impl<T> Guarded<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self {
+            lock: Mutex::new(()),
+            in_use: UnsafeCell::new(false),
+            value: UnsafeCell::new(value),
+        }
+    }
+
+    /// Lends the value to `work`, which must neither wait nor call the program back.
+    #[inline(always)]
+    pub(crate) fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        let _held =
+            calls_overlap().then(|| self.lock.lock().unwrap_or_else(PoisonError::into_inner));
+        // SAFETY: no other thread is here, and `in_use` stops this one from coming in twice.
+        unsafe {
+            assert!(
+                !self.in_use.get().replace(true),
+                "an MPI object is in use twice"
+            );
+            let result = work(&mut *self.value.get());
+            self.in_use.get().write(false);
+            result
+        }
+    }
+}
+
+/// An `Arc` whose count is atomic only where it has to be.
+pub(crate) struct Shared<T>(NonNull<(AtomicUsize, T)>);
+
+impl<T> Shared<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(Box::leak(Box::new((AtomicUsize::new(1), value))).into())
+    }
+
+    #[inline(always)]
+    fn inner(&self) -> &(AtomicUsize, T) {
+        // SAFETY: the allocation lives until the last copy is dropped.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// Returns the new count.
+    #[inline(always)]
+    fn count(&self, change: isize) -> usize {
+        let count = &self.inner().0;
+        if calls_overlap() {
+            return count
+                .fetch_add(change as usize, AcqRel)
+                .wrapping_add_signed(change);
+        }
+        let new = count.load(Relaxed).wrapping_add_signed(change);
+        count.store(new, Relaxed);
+        new
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn free(inner: NonNull<(AtomicUsize, T)>) {
+        // SAFETY: `new` made the box, and the caller held its last copy.
+        drop(unsafe { Box::from_raw(inner.as_ptr()) });
+    }
+}
+
+impl<T> Deref for Shared<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.inner().1
+    }
+}
+
+impl<T> Clone for Shared<T> {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        self.count(1);
+        Self(self.0)
+    }
+}
+
+impl<T> Drop for Shared<T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.count(-1) == 0 {
+            // SAFETY: that was the last copy.
+            unsafe { Self::free(self.0) }
+        }
+    }
+}
