@@ -63,7 +63,7 @@ impl RequestId {
 
 #[derive(Debug)]
 pub(crate) struct Link<D: Device> {
-    /// `None` if the device refused to make one.
+    /// `None` if the device refused to make one, or it has been destroyed.
     pub(crate) qp: Option<D::Rc>,
     pub(crate) slot: Slot,
     /// Tells this use of the slot from the last, whose destroyed QP may have left completions.
@@ -99,11 +99,6 @@ impl<D: Device> Link<D> {
     #[inline]
     pub(crate) fn waiting(&self) -> usize {
         self.stream.backlog().len() - self.in_flight
-    }
-
-    /// Whether the queue pair may be reset.
-    pub(crate) fn is_empty(&self) -> bool {
-        self.receives_ended && self.sends_ended
     }
 
     /// What a request did, for an error message.

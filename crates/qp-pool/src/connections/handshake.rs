@@ -46,7 +46,8 @@ impl Connections {
                 _ => return,
             },
         }
-        self.peer(id).silence = Duration::ZERO;
+        let peer = self.peer(id);
+        (peer.silence, peer.stalled) = (Duration::ZERO, false);
         if let Some(slot) = self.slot_of(id) {
             self.connection(slot).stalled = false;
         }

@@ -118,6 +118,8 @@ struct Peer {
     /// The time spent waiting for it since it was last heard. Only the intervals between
     /// handshakes that were sent count, so a caller that stops polling blames nobody.
     silence: Duration,
+    /// Whether that has reached `patience`.
+    stalled: bool,
     /// How its device stopped acknowledging, until it is heard from again.
     suspicion: Option<Box<Cause>>,
     /// The failure to report once its slot is free.
@@ -232,6 +234,9 @@ impl Connections {
     /// The caller has something for a peer whose connection is not open.
     pub(crate) fn handle_want(&mut self, id: PeerId) {
         let peer = self.peers.entry(id).or_default();
+        if !peer.is_needed() && peer.suspicion.is_none() {
+            peer.silence = Duration::ZERO;
+        }
         if !std::mem::replace(&mut peer.wanted, true) {
             self.reconsider(id);
         }
@@ -418,7 +423,7 @@ impl Connections {
         let id = self.enter(slot, Phase::Open);
         let peer = self.peer(id);
         let awaited = std::mem::take(&mut peer.wanted);
-        (peer.silence, peer.suspicion) = (Duration::ZERO, None);
+        (peer.silence, peer.stalled, peer.suspicion) = (Duration::ZERO, false, None);
         let connection = self.connection(slot);
         connection.evictable &= !awaited;
         if !connection.evictable {

@@ -9,8 +9,7 @@ impl Connections {
     pub(super) fn reconsider(&mut self, id: PeerId) {
         self.changed = true;
         self.counter += 1;
-        let (ticket, patience) = (self.counter, self.config.patience);
-        let shutting_down = self.shutting_down;
+        let (ticket, shutting_down) = (self.counter, self.shutting_down);
         let peer = self.peer(id);
         let suspect = peer.suspicion.is_some();
         let old = peer.state;
@@ -18,7 +17,7 @@ impl Connections {
             State::Attached(_) | State::Failed => return,
             _ if peer.verdict.is_some() => State::Failed,
             _ if peer.request.is_some() => State::Queued(Queue::Incoming, ticket),
-            _ if peer.is_needed() && (suspect || peer.silence >= patience) => State::Knocking,
+            _ if peer.is_needed() && (suspect || peer.stalled) => State::Knocking,
             _ if peer.is_needed() => State::Queued(Queue::Outgoing, ticket),
             _ if suspect && !shutting_down => State::Knocking,
             _ => State::Idle,

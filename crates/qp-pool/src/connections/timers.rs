@@ -67,10 +67,11 @@ impl Connections {
         if let Some(slot) = slot.filter(|&slot| self.is_open(slot)) {
             return self.end_tenure(slot);
         }
+        let patience = self.config.patience;
         let peer = self.peer(id);
         peer.silence += waited;
-        let silence = peer.silence;
-        let stalled = silence >= self.config.patience;
+        peer.stalled |= peer.silence >= patience;
+        let (stalled, needed) = (peer.stalled, peer.is_needed());
         let step = match slot {
             None => Step::Close,
             Some(slot) => {
@@ -90,7 +91,11 @@ impl Connections {
         };
         let is_closing = slot.is_some() && step == Step::Close;
         if let Some(cause) = self.overdue(id).filter(|_| !is_closing) {
-            return self.handle_failure(id, cause);
+            return match slot {
+                // Only the peer wanted this connection, so nothing here is lost with it.
+                Some(slot) if !needed => self.hang_up(slot),
+                _ => self.handle_failure(id, cause),
+            };
         }
         self.send(id, step);
         let longest = self.config.handshake_interval * MAX_BACKOFF;

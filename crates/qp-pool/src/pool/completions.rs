@@ -93,7 +93,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         };
         match (id.purpose, result) {
             (Purpose::Marker, _) => return current.sends_ended = true,
-            (_, Err(failure)) => return self.handle_error(slot, id, failure),
+            (_, Err(failure)) => return self.handle_error(id, failure, sink),
             (Purpose::Credits, ..) => {
                 current.credits_in_flight = false;
                 self.connections.handle_confirmed(slot);
@@ -103,10 +103,16 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
             (Purpose::Work, ..) => {}
         }
         self.list(slot);
-        // A completion stands for the unsignaled requests before it too.
+        self.acknowledge(slot, id.posted, sink);
+    }
+
+    /// Ends the entries up to the one that made the count `posted`: a completion stands for the
+    /// unsignaled requests before it too.
+    #[inline]
+    fn acknowledge(&mut self, slot: Slot, posted: u32, sink: &mut impl FnMut(Event<'_>)) {
         loop {
             let link = link(&mut self.links, slot);
-            if link.acknowledged == id.posted {
+            if link.acknowledged == posted {
                 break;
             }
             link.acknowledged = link.acknowledged.wrapping_add(1);
@@ -119,7 +125,8 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     }
 
     #[cold]
-    fn handle_error(&mut self, slot: Slot, id: RequestId, failure: Failure) {
+    fn handle_error(&mut self, id: RequestId, failure: Failure, sink: &mut impl FnMut(Event<'_>)) {
+        let slot = Slot::from(id.slot);
         let link = link(&mut self.links, slot);
         let operation = link.operation(id);
         match failure.status {
@@ -131,9 +138,18 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
                 };
                 self.handle_break(slot, cause);
             }
+            // Soft-RoCE says this when the link is down and it finds no route.
+            Status::LocalOperation => {
+                self.handle_break(slot, Cause::Rejected { operation, failure })
+            }
             _ => {
                 let cause = Cause::Rejected { operation, failure };
+                let is_first = self.connections.is_open(slot);
                 self.connections.handle_failure(link.peer, cause);
+                // The requests before the first error succeeded, and must not count as flushed.
+                if is_first && id.purpose == Purpose::Work {
+                    self.acknowledge(slot, id.posted.wrapping_sub(1), sink);
+                }
             }
         }
     }

@@ -113,7 +113,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
                 Action::Attach(slot, peer) => self.attach(slot, peer),
                 Action::Connect(slot, offer) => self.connect_qp(slot, &offer),
                 Action::Confirm(slot) if link(&mut self.links, slot).connected => {
-                    self.post_credits(slot);
+                    self.post_credits(slot, 0);
                 }
                 Action::Confirm(_) => {}
                 Action::Open(slot) => self.open(slot),

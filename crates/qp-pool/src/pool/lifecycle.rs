@@ -12,8 +12,8 @@ use crate::link::{Link, Purpose};
 use crate::stream::{Entry, Stream};
 use crate::{Cause, Event, OpError, Operation, PeerError, PeerId, SideChannel};
 
-/// How long a stopped queue pair may take to show that it is empty. Some drivers never say that
-/// it has taken its last receive, and another reader of the device's events may get the word.
+/// How long a stopped queue pair may take to show that it is empty. The event that says so may go
+/// to another reader of the device's events.
 const RETIREMENT: Duration = Duration::from_millis(20);
 /// Room for a header and a small message; more would enlarge every slot of the send queue.
 const MAX_INLINE: u32 = 128;
@@ -95,11 +95,19 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         self.retiring.push((slot, deadline));
     }
 
-    /// Frees the slots whose queue pairs were empty, or out of time, at `now`.
+    /// Frees the slots whose queue pairs are empty, and destroys those that cannot be shown to be.
     pub(super) fn finish_retirements(&mut self, now: Duration) -> bool {
-        let links = &mut self.links;
-        let is_over =
-            |&mut (slot, deadline): &mut _| link(links, slot).is_empty() || deadline <= now;
+        let event_may_come = self.device.limits().last_receive_event;
+        let is_over = |(slot, deadline): &mut (Slot, Duration)| {
+            let link = link(&mut self.links, *slot);
+            let is_empty = link.receives_ended && link.sends_ended;
+            if !is_empty && (*deadline <= now || link.sends_ended && !event_may_come) {
+                // A message may slip in until the very end, so one more poll must follow.
+                (link.qp, link.receives_ended, link.sends_ended) = (None, true, true);
+                *deadline = now;
+            }
+            is_empty
+        };
         let over: Vec<_> = self.retiring.extract_if(.., is_over).collect();
         for &(slot, _) in &over {
             self.detach(slot);
@@ -109,12 +117,12 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
 
     fn detach(&mut self, slot: Slot) {
         let mut link = self.links[slot].take().expect("the slot is attached");
-        if let Some(mut qp) = link.qp.take() {
-            self.slot_by_qp.remove(&qp.number());
-            if link.is_empty() && qp.reset().is_ok() {
-                self.stats.qps_recycled += 1;
-                self.idle_qps.push(qp);
-            }
+        self.slot_by_qp.retain(|_, owner| *owner != slot);
+        if let Some(mut qp) = link.qp.take()
+            && qp.reset().is_ok()
+        {
+            self.stats.qps_recycled += 1;
+            self.idle_qps.push(qp);
         }
         // The device has now let go of every request.
         self.listed.retain(|&listed| listed != slot);
@@ -150,7 +158,8 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     pub(super) fn confirm(&mut self, peer: PeerId, received: u32) {
         self.stream(peer).confirm(received);
         // What is on a send queue is settled by its completion, or when the queue is retired.
-        if (self.connections.slot_of(peer)).is_some_and(|slot| link(&mut self.links, slot).opened) {
+        let slot = self.connections.slot_of(peer);
+        if slot.is_some_and(|slot| link(&mut self.links, slot).in_flight > 0) {
             return;
         }
         let stream = self.stream(peer);
@@ -165,8 +174,17 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         if let Err(error) = self.read_device_events() {
             self.fatal.get_or_insert(error);
         }
-        if let Cause::Unreachable { link_down, .. } = &mut cause {
-            *link_down = self.link_down;
+        if let Cause::Unreachable {
+            operation, failure, ..
+        }
+        | Cause::Rejected { operation, failure } = cause
+            && self.link_down
+        {
+            cause = Cause::Unreachable {
+                operation,
+                failure,
+                link_down: true,
+            };
         }
         let stream = self.stream(peer);
         let entries = stream.take_among(stream.backlog().len(), |_| true);

@@ -78,7 +78,7 @@ pub struct Pool<D: Device, C: SideChannel = UdChannel<D>> {
     fatal: Option<Error>,
     next_keepalive: Option<Duration>,
     polls_until_clock: u32,
-    batching: bool,
+    corked: bool,
     /// Whether the caller has been told "busy", and whether anything has happened since.
     refused: bool,
     may_retry: bool,
@@ -157,7 +157,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
             fatal: None,
             next_keepalive: None,
             polls_until_clock: 0,
-            batching: false,
+            corked: false,
             refused: false,
             may_retry: false,
             link_down: false,

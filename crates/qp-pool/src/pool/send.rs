@@ -13,9 +13,10 @@ use crate::{Cause, Op, PeerId, SendError, SideChannel, Span};
 impl<D: Device, C: SideChannel> Pool<D, C> {
     /// Sends a message of `len` bytes, which `fill` writes straight into the send buffer.
     ///
-    /// On `Ok` the message has been posted, and the peer has a buffer for it: unless the
-    /// connection breaks, it arrives with no further call. Otherwise `fill` was not called.
-    /// The buffer is aligned to 8 bytes and holds old messages, so `fill` should write all of it.
+    /// On `Ok` the message has been posted (unless [`cork`](Self::cork)ed), and the peer has a
+    /// buffer for it: if the connection holds, it arrives with no further call. On `Err`, `fill`
+    /// was not called. The buffer is aligned to 8 bytes and holds old messages, so `fill` should
+    /// write all of it.
     #[inline]
     pub fn try_send(
         &mut self,
@@ -95,20 +96,16 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         self.slot_with_room(peer).map(drop)
     }
 
-    /// Runs `work`, and posts what it sends only when it returns, in lists: one doorbell for up
-    /// to 16 requests to a peer.
-    pub fn batch<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        /// Ends the batch even if `work` panics.
-        struct Batch<'a, D: Device, C: SideChannel>(&'a mut Pool<D, C>);
-        impl<D: Device, C: SideChannel> Drop for Batch<'_, D, C> {
-            fn drop(&mut self) {
-                self.0.batching = false;
-                self.0.post_listed();
-            }
-        }
-        self.batching = true;
-        let batch = Batch(self);
-        work(batch.0)
+    /// Holds back what is accepted from now on, until [`uncork`](Self::uncork) posts it in lists:
+    /// one doorbell for up to 16 requests to a peer. Polling and arming also post what is held.
+    pub fn cork(&mut self) {
+        self.corked = true;
+    }
+
+    /// Posts what was held back, and stops holding.
+    pub fn uncork(&mut self) {
+        self.corked = false;
+        self.post_listed();
     }
 
     /// The peer's slot, if its connection is open and its backlog not full.
@@ -181,7 +178,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     #[inline]
     fn submit(&mut self, slot: Slot, one_sided: bool) {
         self.connections.handle_use(slot, one_sided);
-        if self.batching {
+        if self.corked {
             self.list(slot);
         } else {
             self.post_backlog(slot);
@@ -207,8 +204,9 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
             self.post_backlog(slot);
             let link = link(&mut self.links, slot);
             if link.window.is_low() && !link.credits_in_flight {
+                let credits = self.budget.refill(&mut link.window);
                 self.stats.credit_messages += 1;
-                self.post_credits(slot);
+                self.post_credits(slot, credits);
             }
         }
     }
@@ -219,15 +217,11 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         self.fail_if_refused(slot, posted);
     }
 
-    pub(super) fn post_credits(&mut self, slot: Slot) {
-        let link = link(&mut self.links, slot);
-        link.credits_in_flight = true;
+    pub(super) fn post_credits(&mut self, slot: Slot, credits: u16) {
+        link(&mut self.links, slot).credits_in_flight = true;
         let header = Header {
             kind: Kind::Credits,
-            credits: match link.opened {
-                true => self.budget.refill(&mut link.window),
-                false => 0,
-            },
+            credits,
         };
         let local = (self.send_buffers).scratch(slot, Scratch::Credits, header.to_bytes());
         self.post_control(slot, Purpose::Credits, Verb::Send { imm: None }, local);

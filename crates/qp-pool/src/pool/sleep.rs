@@ -17,6 +17,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     /// makes [`descriptor`](Self::descriptor) readable or comes with the end of
     /// [`timeout`](Self::timeout). Call it before each sleep.
     pub fn arm(&mut self) -> Result<bool, Error> {
+        self.post_listed();
         self.polls_until_clock = 0;
         self.notifications.drain()?;
         self.cq.arm(Notify::Any)?;

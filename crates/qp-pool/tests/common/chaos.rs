@@ -26,6 +26,7 @@ pub(crate) fn run(seed: u64, mut choose: impl FnMut(usize) -> usize) -> Vec<Stat
         max_inline: pick(&[0, 220]),
         ..SimConfig::default()
     };
+    device.limits.last_receive_event = pick(&[1, 1, 0]) == 1;
     device.limits.max_cq_capacity = pick(&[1 << 20, 64]);
     let workload = Workload {
         seed,
@@ -35,7 +36,8 @@ pub(crate) fn run(seed: u64, mut choose: impl FnMut(usize) -> usize) -> Vec<Stat
         one_sided: true,
     };
     let nodes = workload.nodes as usize;
-    let mut may_kill = pick(&[0, 0, 0, 1]) == 1;
+    // Without probes, nothing reveals a death to a node that is only waiting for credits.
+    let mut may_kill = pick(&[0, 1]) == 1 && config.keepalive.is_some();
     let mut cluster = Cluster::new(workload, &config, &device);
 
     // Each step takes at most 0.7 s, so no outage or absence lasts as long as a timeout.

@@ -178,7 +178,12 @@ impl<D: Device> Node<D> {
         }
         let mut progress = polled.unwrap();
         let mut due = std::mem::take(&mut self.due);
+        // Every other node sends in lists.
+        if self.me % 2 == 1 {
+            self.pool.cork();
+        }
         due.retain(|&to| self.send_to(to, &mut progress) == Err(SendError::Busy));
+        self.pool.uncork();
         self.due = due;
         progress
     }

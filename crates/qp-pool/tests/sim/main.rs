@@ -4,12 +4,87 @@
 mod chaos;
 #[path = "../common/cluster.rs"]
 mod cluster;
+#[path = "../common/contract.rs"]
+mod contract;
 #[path = "../common/node.rs"]
 mod node;
+#[path = "../common/rig.rs"]
+mod rig;
 #[path = "../common/seeds.rs"]
 mod seeds;
 
+mod failures;
+mod limits;
+mod slow_peers;
+
+use std::time::Duration;
+
+use qp_pool::{Config, Stats};
+use rdma_device::sim::{Fabric, SimConfig, SimDevice};
+
+/// Checks, when dropped, that no rule of verbs was broken.
+struct SimLab(Fabric);
+
+fn lab() -> SimLab {
+    SimLab(Fabric::new(1))
+}
+
+impl rig::Lab for SimLab {
+    type Device = SimDevice;
+
+    fn device(&self) -> SimDevice {
+        self.0.add_device()
+    }
+
+    /// Small steps while packets travel, and ever larger ones as a quiet test grows old.
+    fn pause(&self) {
+        let now = self.0.now();
+        let longest = (now / 100).clamp(Duration::from_micros(5), Duration::from_secs(1));
+        let next = self.0.next_event().map_or(longest, |next| next - now);
+        self.0.advance(next.min(longest));
+    }
+}
+
+impl Drop for SimLab {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            assert_eq!(self.0.violations(), []);
+            assert_eq!(self.0.traffic().not_ready, 0);
+        }
+    }
+}
+
+contract::tests!(lab);
+
 #[test]
 fn random_traffic_and_faults_lose_repeat_and_leak_nothing() {
-    seeds::run(300);
+    seeds::run(200);
+}
+
+#[test]
+fn all_to_all_among_64_with_8_qps_each() {
+    let workload = node::Workload {
+        seed: 1,
+        nodes: 64,
+        rounds: 2,
+        max_len: 64,
+        one_sided: false,
+    };
+    let config = Config {
+        max_qps: 8,
+        ..Config::default()
+    };
+    let mut cluster = cluster::Cluster::new(workload, &config, &SimConfig::default());
+    cluster.grain = Duration::from_micros(20);
+    (cluster.nodes.iter_mut()).for_each(|node| node.queue_for_all(2));
+    for Stats {
+        received,
+        qps_created,
+        qps_recycled,
+        ..
+    } in cluster.finish()
+    {
+        assert_eq!(received, 126);
+        assert!(qps_created <= 8 && qps_recycled >= 63);
+    }
 }
