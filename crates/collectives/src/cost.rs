@@ -78,6 +78,9 @@ pub struct Candidate {
     pub spans_hosts: bool,
     /// What the algorithm would do.
     pub work: Work,
+    /// How many ranks' worth of that work all the ranks do together: `ranks` if all are equally
+    /// busy, and 2 if one talks to each of the others.
+    pub busy_ranks: f64,
 }
 
 /// Prices algorithms; the cheapest runs. The ranks involved must all give the same answers, or they
@@ -122,6 +125,9 @@ pub struct LogGp {
     pub remote: Link,
     /// Nanoseconds to reduce or copy one byte.
     pub per_computed_byte: f64,
+    /// How many ranks of one host can run at once. More must take turns, and then the total work
+    /// counts as well as the critical path.
+    pub cores: u32,
 }
 
 impl Default for LogGp {
@@ -139,31 +145,45 @@ impl Default for LogGp {
                 per_byte: 0.05,
             },
             per_computed_byte: 0.015,
+            cores: u32::MAX,
         }
     }
 }
 
 impl LogGp {
-    /// The default for hosts with more ranks than cores, where every round waits for the scheduler.
-    /// It changes only `local`, so each host may choose it for itself.
+    /// [`Self::crowded`] for a small host whose cores are not known.
     pub fn oversubscribed() -> Self {
-        let mut model = Self::default();
-        model.local.latency = 5000.0;
-        model
+        Self::crowded(2)
+    }
+
+    /// The default for a host whose ranks outnumber its `cores`, so that they switch often and find
+    /// their caches cold. Choices between hosts stay the same, so each host may decide on it alone.
+    pub fn crowded(cores: u32) -> Self {
+        let local = Link {
+            latency: 2000.0,
+            per_message: 280.0,
+            per_byte: 0.05,
+        };
+        Self {
+            local,
+            cores,
+            ..Self::default()
+        }
     }
 }
 
 impl CostModel for LogGp {
     fn cost(&self, candidate: &Candidate) -> f64 {
-        let link = if candidate.spans_hosts {
-            self.remote
-        } else {
-            self.local
+        let (link, cores) = match candidate.spans_hosts {
+            true => (self.remote, f64::INFINITY),
+            false => (self.local, f64::from(self.cores.max(1))),
         };
+        let turns = |ranks: f64| (ranks / cores).max(1.0);
         let work = candidate.work;
-        work.rounds * link.latency
-            + work.messages * link.per_message
+        let running = work.messages * link.per_message
             + work.moved * link.per_byte
-            + work.computed * self.per_computed_byte
+            + work.computed * self.per_computed_byte;
+        work.rounds * link.latency * turns(candidate.ranks as f64)
+            + running * turns(candidate.busy_ranks)
     }
 }

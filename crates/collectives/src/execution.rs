@@ -5,6 +5,7 @@ use std::fmt;
 use std::ptr::{self, NonNull};
 use std::task::Poll;
 
+use crate::copy::copy;
 use crate::executor::Key;
 use crate::reduction::Function;
 use crate::scratch::Scratch;
@@ -258,9 +259,7 @@ impl<S: Copy, R: Copy> Execution<S, R> {
                 }
                 Step::Copy { data, out } => {
                     // SAFETY: the buffers are valid, and the regions of a copy do not overlap.
-                    unsafe {
-                        ptr::copy_nonoverlapping(plan.address(data), plan.address(out), out.len)
-                    };
+                    unsafe { copy(plan.address(data), plan.address(out), out.len) };
                     continue;
                 }
                 Step::Reduce { left, right, out } => {

@@ -5,6 +5,7 @@ mod builder;
 mod call;
 mod collective;
 mod communicator;
+mod copy;
 mod cost;
 mod error;
 mod execution;

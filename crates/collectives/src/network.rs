@@ -3,6 +3,7 @@
 use std::ptr::{self, NonNull};
 
 use crate::Rank;
+use crate::copy::copy;
 use crate::reduction::Kernel;
 
 /// Nonblocking point-to-point messages within one group.
@@ -152,7 +153,7 @@ impl Landing {
         let out = self.out.cast::<u8>().as_ptr().wrapping_add(offset);
         let Some(kernel) = self.kernel else {
             // SAFETY: `len` is clamped to both sides, which the caller keeps valid and apart.
-            return unsafe { ptr::copy_nonoverlapping(piece.as_ptr(), out, len) };
+            return unsafe { copy(piece.as_ptr(), out, len) };
         };
         debug_assert!(len == 0 || offset.is_multiple_of(Self::PIECE_ALIGNMENT));
         let (local, incoming) = (self.local.wrapping_add(offset), piece.as_ptr());

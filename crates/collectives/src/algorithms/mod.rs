@@ -220,6 +220,7 @@ fn cheapest<'m>(
                 bytes,
                 spans_hosts: b.team.spans_hosts,
                 work: (method.work)(b.size() as f64, bytes as f64),
+                busy_ranks: busy_ranks(family, method.algorithm, b.size() as f64),
             };
             (b.model.cost(&candidate), method)
         });
@@ -227,6 +228,24 @@ fn cheapest<'m>(
         .min_by(|a, b| a.0.total_cmp(&b.0))
         .expect("every family has an algorithm that keeps the tree")
         .1
+}
+
+/// See [`Candidate::busy_ranks`]. Any tree has `p − 1` messages, each with two ends.
+fn busy_ranks(family: Family, algorithm: Algorithm, p: f64) -> f64 {
+    let rooted = matches!(
+        family,
+        Family::Broadcast | Family::Reduce | Family::Gather | Family::Scatter
+    );
+    let tree =
+        |radix: f64| 2.0 * (p - 1.0) / ((radix - 1.0) * ceil_lg(p) / floor_lg(radix)).min(p - 1.0);
+    match algorithm {
+        Algorithm::Star => 2.0,
+        Algorithm::Direct if rooted => 2.0,
+        Algorithm::Binomial => tree(2.0),
+        Algorithm::Knomial4 => tree(4.0),
+        Algorithm::Knomial16 => tree(16.0),
+        _ => p,
+    }
 }
 
 /// ⌊lg p⌋, in integers so that every rank gets the same answer.

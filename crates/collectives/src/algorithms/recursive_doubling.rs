@@ -83,17 +83,18 @@ fn allreduce(b: &mut Builder<'_>, job: &Job<'_>) {
         ];
         let place = |rounds_left: u32| places[rounds_left as usize % 2];
         let mut held = represent(b, tree, job.input, place(tree.levels));
+        let mut sent = held;
         if tree.levels == 0 || held == place(tree.levels - 1) {
-            b.copy(held, place(tree.levels));
-            held = place(tree.levels);
+            sent = place(tree.levels);
+            b.copy(held, sent);
         }
         for level in 0..tree.levels {
             let peer = tree.agent(tree.seat_of(b.me()) ^ 1 << level, job.root);
             let out = place(tree.levels - 1 - level);
-            b.send(peer, held);
+            b.send(peer, sent);
             b.receive_reduce(peer, held, out);
             b.wait();
-            held = out;
+            (held, sent) = (out, out);
         }
     });
 }

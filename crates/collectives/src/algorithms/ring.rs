@@ -25,15 +25,19 @@ pub(super) const ALLREDUCE: Method = Method {
     build: allreduce,
 };
 
-/// An allgather, in which nothing is sent to the rank that is `complete` already.
+/// An allgather on two or more ranks, in which nothing is sent to the rank that is `complete` already.
 pub(super) fn circulate(b: &mut Builder<'_>, job: &Job<'_>, complete: Option<usize>) {
-    b.copy(job.input, job.output_block(b.me()));
+    let mut held = job.input;
     for round in 1..b.size() {
         if complete != Some(b.after(1)) {
-            b.send(b.after(1), job.output_block(b.before(round - 1)));
+            b.send(b.after(1), held);
         }
+        held = job.output_block(b.before(round));
         if complete != Some(b.me()) {
-            b.receive(b.before(1), job.output_block(b.before(round)));
+            b.receive(b.before(1), held);
+        }
+        if round == 1 {
+            b.copy(job.input, job.output_block(b.me()));
         }
         b.wait();
     }

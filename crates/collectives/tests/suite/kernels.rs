@@ -1,8 +1,10 @@
 //! The built-in operations against plain scalar arithmetic.
 
+use std::ptr::NonNull;
+
 use bytemuck::{Pod, cast_slice};
 use collectives::Operation::{self, *};
-use collectives::{Element, Reduction};
+use collectives::{Element, Landing, Reduction};
 use fastrand::Rng;
 
 /// Compares bit for bit, at lengths around the vector widths and at odd addresses.
@@ -109,6 +111,22 @@ fn pairs_break_ties_by_the_lower_index() {
         })+};
     }
     check_each!(I16I32: i16, i32, I32I32: i32, i32, I64I32: i64, i32, F32I32: f32, i32, F64I32: f64, i32, F32F32: f32, f32, F64F64: f64, f64);
+}
+
+#[test]
+fn plain_landings_copy_exactly_at_every_distance_within_a_page() {
+    let mut memory: Vec<_> = (0..24_000).map(|index| (index % 251) as u8).collect();
+    let (source, rest) = memory.split_at_mut(3 * 4096);
+    for (distance, len) in
+        (0..70).flat_map(|distance| [2048, 2049, 4096, 7001].map(|len| (distance, len)))
+    {
+        rest.fill(0xff);
+        let landing = Landing::plain(NonNull::from(&mut rest[distance..][..len]));
+        // SAFETY: the landing's memory is valid and apart from the source.
+        unsafe { landing.deliver(0, source) };
+        assert_eq!(rest[distance..][..len], source[..len]);
+        assert_eq!(rest[distance + len], 0xff);
+    }
 }
 
 #[test]

@@ -146,7 +146,7 @@ fn hosts_may_differ_in_their_own_level_but_not_between_leaders() {
         ..case(Form::Allreduce, 0, 4)
     };
     let mut job = Job::new(&case, LogGp::default(), None);
-    job.executors[6..].fill_with(|| Executor::new(LogGp::oversubscribed()));
+    job.executors[6..].fill_with(|| Executor::new(LogGp::crowded(2)));
     job.start_all(&case);
     job.complete();
 

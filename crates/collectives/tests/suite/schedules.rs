@@ -119,6 +119,19 @@ fn the_default_model_trades_latency_for_bandwidth() {
 }
 
 #[test]
+fn ranks_that_share_cores_minimise_the_total_work() {
+    let chosen = |ranks, collective| {
+        schedule(ranks, collective, &LogGp::crowded(2))
+            .unwrap()
+            .algorithm()
+    };
+    assert_eq!(chosen(3, Collective::Barrier), Algorithm::Direct);
+    assert_eq!(chosen(16, Collective::Barrier), Algorithm::Star);
+    assert_eq!(chosen(16, sum_of::<f64>(8)), Algorithm::Star);
+    assert_eq!(chosen(16, sum_of::<f64>(1 << 24)), Algorithm::Rabenseifner);
+}
+
+#[test]
 fn a_large_allreduce_neither_copies_nor_needs_scratch_memory() {
     for ranks in [2, 4, 64] {
         let schedule = schedule(ranks, sum_of::<f64>(1 << 24), &LogGp::default()).unwrap();
