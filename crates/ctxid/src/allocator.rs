@@ -1,7 +1,6 @@
-use rustc_hash::FxHashMap;
-
 use crate::agreement::Request;
 use crate::mask::{Bits, Mask};
+use crate::table::Table;
 use crate::{Agreement, ContextId, Error, Proposal, Step};
 
 /// The most bits that one exchange takes. Half a word, so that a parent whose children are freed
@@ -19,7 +18,7 @@ const MAX_FAILURES: u32 = 64;
 #[derive(Debug)]
 pub struct Allocator<O = ()> {
     mask: Mask,
-    live: FxHashMap<ContextId, Entry<O>>,
+    live: Table<Entry<O>>,
     /// The newest generation that this process has agreed to.
     generation: u64,
     pending: u32,
@@ -86,12 +85,13 @@ impl<O> Allocator<O> {
         let mut first_word = mask.take_rest(0);
         first_word.split_off_lowest(predefined.len() as u8);
         mask.release(first_word);
+        let mut live = Table::new();
+        for id in predefined {
+            live.insert(id, Entry::new(id, None));
+        }
         Self {
             mask,
-            live: predefined
-                .into_iter()
-                .map(|id| (id, Entry::new(id, None)))
-                .collect(),
+            live,
             generation: 0,
             pending: 0,
             word: 0,
@@ -106,6 +106,7 @@ impl<O> Allocator<O> {
     /// must end before this process derives from `parent` again.
     ///
     /// The groups of a split share the one ID. A member that joins none of them frees it at once.
+    #[inline]
     pub fn derive(&mut self, parent: ContextId, origin: O) -> Result<Step<O>, Error> {
         self.derive_from(parent, origin, true)
     }
@@ -169,10 +170,7 @@ impl<O> Allocator<O> {
         } else {
             combined.next_word(0)
         };
-        match request
-            .refills
-            .and_then(|parent| self.live.get_mut(&parent))
-        {
+        match request.refills.and_then(|parent| self.live.get_mut(parent)) {
             Some(parent) => {
                 parent.word = word;
                 parent.batch = MAX_BATCH.min(2 * parent.batch);
@@ -211,20 +209,18 @@ impl<O> Allocator<O> {
     /// member gave up.
     pub fn abandon(&mut self, agreement: Agreement<O>) {
         let request = self.withdraw(agreement, Bits::default());
-        if let Some(parent) = request
-            .refills
-            .and_then(|parent| self.live.get_mut(&parent))
-        {
+        if let Some(parent) = request.refills.and_then(|parent| self.live.get_mut(parent)) {
             parent.refilling = false;
         }
     }
 
     /// Frees `id` and its reserve on this process, with no exchange. Its children live on.
+    #[inline]
     pub fn free(&mut self, id: ContextId) -> Result<(), Error> {
         if id.generation() == 0 {
             return Err(Error::Predefined(id));
         }
-        let entry = self.live.remove(&id).ok_or(Error::NotLive(id))?;
+        let entry = self.live.remove(id).ok_or(Error::NotLive(id))?;
         self.mask.release(entry.reserve);
         self.mask.release(Bits::of(id));
         self.counters.freed += 1;
@@ -236,7 +232,7 @@ impl<O> Allocator<O> {
         let mut leaks: Vec<_> = self
             .live
             .iter()
-            .filter_map(|(&id, entry)| Some((id, entry.origin.as_ref()?)))
+            .filter_map(|(id, entry)| Some((*id, entry.origin.as_ref()?)))
             .collect();
         leaks.sort_unstable_by_key(|&(id, _)| id);
         leaks
@@ -257,7 +253,7 @@ impl<O> Allocator<O> {
         origin: O,
         refill: bool,
     ) -> Result<Step<O>, Error> {
-        let entry = self.live.get_mut(&parent).ok_or(Error::NotLive(parent))?;
+        let entry = self.live.get_mut(parent).ok_or(Error::NotLive(parent))?;
         if let Some(index) = entry.reserve.pop() {
             let id = ContextId::new(index, entry.generation);
             return Ok(self.create(id, origin));

@@ -7,6 +7,7 @@ mod error;
 mod id;
 mod mask;
 mod proposal;
+mod table;
 
 pub use agreement::{Agreement, Step};
 pub use allocator::{Allocator, Counters};

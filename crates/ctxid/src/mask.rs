@@ -80,14 +80,18 @@ impl Mask {
         debug_assert_eq!(*word & bits.set, bits.set, "only taken bits are released");
         *word &= !bits.set;
         if *word == 0 {
-            self.occupied -= 1;
-            let last = self
-                .taken
-                .as_raw_slice()
-                .iter()
-                .rposition(|&word| word != 0);
-            self.taken
-                .truncate(last.map_or(0, |last| last + 1) * WORD_BITS as usize);
+            self.vacate_word();
         }
+    }
+
+    fn vacate_word(&mut self) {
+        self.occupied -= 1;
+        let last = self
+            .taken
+            .as_raw_slice()
+            .iter()
+            .rposition(|&word| word != 0);
+        self.taken
+            .truncate(last.map_or(0, |last| last + 1) * WORD_BITS as usize);
     }
 }
