@@ -1,4 +1,4 @@
-//! A PMI-1 client, and the mpiexec that serves it.
+#![doc = include_str!("../README.md")]
 
 mod failure;
 mod job;

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use crate::support::{Running, command, job, mpiexec, run, script};
 
@@ -23,6 +24,7 @@ crate::tests![
     a_killed_process_group_leaves_no_process,
     ranks_that_ignore_a_signal_are_killed,
     signals_reach_every_rank,
+    a_terminal_reaches_rank_0_and_ctrl_c_arrives_once,
     an_ignored_signal_stays_ignored,
     a_failure_ends_the_job_while_output_is_stuck,
 ];
@@ -190,6 +192,36 @@ fn signals_reach_every_rank() {
             .finish()
             .fails(143, "the job was ended by signal 15 (Terminated)"),
         "term\nterm\n"
+    );
+}
+
+fn a_terminal_reaches_rank_0_and_ctrl_c_arrives_once() {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let mut keyboard = std::fs::File::from(openpt(flags).unwrap());
+    unlockpt(&keyboard).unwrap();
+    let terminal = ioctl_tiocgptpeer(&keyboard, flags).unwrap();
+    let text = "trap 'echo int' INT; trap 'exit 0' USR1; read line; echo $line; while :; do sleep 100 & wait; done";
+    let mut command = script("", text);
+    let take_terminal = move || {
+        rustix::process::setsid()?;
+        rustix::process::ioctl_tiocsctty(&terminal)?;
+        // SAFETY: the default action runs none of our code. Tests in the background inherit SIG_IGN.
+        unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
+        Ok(rustix::stdio::dup2_stdin(&terminal)?)
+    };
+    // SAFETY: the closure only makes system calls.
+    let mut running = Running::start(unsafe { command.pre_exec(take_terminal) });
+    writeln!(keyboard, "typed").unwrap();
+    running.expect("typed\n");
+    keyboard.write_all(b"\x03").unwrap();
+    running.expect("int\n");
+    // Forwarded after a second SIGINT would have been.
+    running.signal(Signal::USR1);
+    assert_eq!(
+        running
+            .finish()
+            .fails(130, "the job was ended by signal 2 (Interrupt)"),
+        ""
     );
 }
 

@@ -155,7 +155,7 @@ fn chatter(style: &str) -> Result<(), Error> {
     let mut client = Client::from_env()?;
     let letter = char::from(b'a' + client.rank() as u8).to_string();
     let length = |line: usize| {
-        if style == "huge" && line % 150 == 0 {
+        if style == "huge" && line.is_multiple_of(150) {
             3_000_000
         } else {
             1 + line * 37 % 900
