@@ -45,7 +45,10 @@ fn a_program_starts_its_own_ranks() {
         Ok(())
     });
     assert_eq!(status, Some(0), "{stderr}");
-    assert!(stderr.contains("tenon: rank 4: collectives=1 "), "{stderr}");
+    assert!(
+        stderr.contains("tenon: rank 4: collectives_started=1 "),
+        "{stderr}"
+    );
 }
 
 #[test]

@@ -109,6 +109,16 @@ impl<N: Transport> Transport for Mixed<N> {
         }
     }
 
+    #[inline]
+    fn cork(&mut self) {
+        self.network.iter_mut().for_each(N::cork);
+    }
+
+    #[inline]
+    fn uncork(&mut self) {
+        self.network.iter_mut().for_each(N::uncork);
+    }
+
     fn arm(&mut self) -> bool {
         self.loopback.arm()
             && self.network.as_mut().is_none_or(N::arm)

@@ -182,7 +182,8 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// Fails if `peer` is lost; for `None`, if any peer is.
     pub fn check(&self, peer: Option<Peer>) -> Result<(), Error> {
         let links = &self.state.links;
-        peer.or(links.first_failed).map_or(Ok(()), |peer| links.check(peer))
+        peer.or(links.first_failed)
+            .map_or(Ok(()), |peer| links.check(peer))
     }
 
     /// What the engine has done so far.

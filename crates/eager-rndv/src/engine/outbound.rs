@@ -62,6 +62,7 @@ fn stream(
 impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     #[inline(never)]
     pub(super) fn flush_all(&mut self) {
+        self.transport.cork();
         let mut next = 0;
         while let Some(&peer) = self.state.links.backlog.get(next) {
             if self.drain(peer).is_ok() {
@@ -70,11 +71,15 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
                 next += 1;
             }
         }
+        self.transport.uncork();
     }
 
     pub(super) fn flush(&mut self, peer: Peer) {
+        self.transport.cork();
+        let drained = self.drain(peer);
+        self.transport.uncork();
         // From the back, where a peer that was just added is.
-        if self.drain(peer).is_ok()
+        if drained.is_ok()
             && let Some(position) = self.state.links.backlog.iter().rposition(|&p| p == peer)
         {
             self.unblock(position);

@@ -92,6 +92,15 @@ pub trait Transport {
         fill: impl FnOnce(&mut [u8]),
     ) -> Option<usize>;
 
+    /// Lets the transport hold back the frames and operations that it accepts
+    /// until [`uncork`](Self::uncork), to send them as one batch. Calls do not nest.
+    #[inline]
+    fn cork(&mut self) {}
+
+    /// Sends what was held back. It comes before the next poll.
+    #[inline]
+    fn uncork(&mut self) {}
+
     /// Hands what has happened since the last poll to `sink`.
     fn poll(&mut self, sink: &mut impl Sink);
 

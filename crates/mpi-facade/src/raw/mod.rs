@@ -3,6 +3,9 @@
 //! The typed API and the C library are both thin layers over [`Runtime`]. Ranks
 //! are checked here; buffers are the caller's to keep alive.
 
+#[macro_use]
+mod stats;
+
 mod buffer;
 mod channel;
 mod collective;

@@ -1,12 +1,11 @@
 //! The end of a job.
 
 use std::io::Write;
-use std::task::Poll;
 
 use eager_rndv::Transport;
 
 use super::request::engine_error;
-use super::{Core, Runtime, network};
+use super::{Core, Runtime, stats};
 use crate::Result;
 
 impl Runtime {
@@ -17,7 +16,8 @@ impl Runtime {
         // Once all are here, every message that anyone wanted has been received.
         self.barrier()?;
         if self.with(|core| core.engine.transport().network().is_some()) {
-            self.until(|core| Ok(core.engine.transport_mut().poll_close() == Poll::Ready(())))?;
+            self.until(|core| Ok(core.engine.is_flushed()))?;
+            self.until(|core| Ok(core.engine.transport_mut().poll_close().is_ready()))?;
             // Until all have closed, a peer may still need an answer from us.
             self.barrier()?;
         }
@@ -33,7 +33,7 @@ impl Runtime {
             .iter()
             .flat_map(|ledger| ledger.report())
             .collect();
-        let stats = self.settings.stats.then(|| stats(&core));
+        let stats = self.settings.stats.then(|| stats::read(&core));
         let Core {
             engine,
             me,
@@ -69,46 +69,5 @@ impl Runtime {
                 .map(|lost| Err(engine_error(core.me, lost))),
             result => Some(result.map(drop)),
         })
-    }
-}
-
-/// The blocks' counters, to be called once the transports are gone.
-fn stats(core: &Core) -> impl FnOnce() -> Vec<String> + use<> {
-    let (engine, ids, collectives) = (
-        core.engine.counters(),
-        core.ids.counters(),
-        core.executor.counters(),
-    );
-    let transport = core.engine.transport();
-    let shm = transport
-        .shm()
-        .map(|shm| shm.counters())
-        .unwrap_or_default();
-    let mut lines = vec![
-        format!(
-            "eager_sends={} rendezvous_sends={} starved_sends={} unexpected={} zero_copy_bytes={}",
-            engine.eager_sends,
-            engine.rendezvous_sends,
-            engine.starved_sends,
-            engine.unexpected,
-            engine.zero_copy_bytes
-        ),
-        format!(
-            "collectives={} schedules_built={}",
-            collectives.started, collectives.schedules_built
-        ),
-        format!(
-            "ctxid_created={} ctxid_freed={} ctxid_exchanges={}",
-            ids.created, ids.freed, ids.exchanges
-        ),
-        format!(
-            "shm_frames={} shm_bytes={} shm_sleeps={}",
-            shm.frames, shm.bytes, shm.sleeps
-        ),
-    ];
-    let network = transport.network().map(network::stats);
-    move || {
-        lines.extend(network.into_iter().flat_map(|stats| stats()));
-        lines
     }
 }

@@ -100,8 +100,9 @@ impl Runtime {
         unsafe { engine.allow_zero_copy() };
 
         let placements = || cards.iter().map(|card| &card.placement);
-        // Every rank must price algorithms alike, so the first one's lot decides.
-        let model = match cards[0].placement.is_crowded(placements()) {
+        // The ranks of a host must price algorithms alike, so its first one's lot decides.
+        let first = placements().find(|other| other.host() == mine.placement.host());
+        let model = match first.is_some_and(|first| first.is_crowded(placements())) {
             true => LogGp::oversubscribed(),
             false => LogGp::default(),
         };
