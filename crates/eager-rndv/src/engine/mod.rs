@@ -186,6 +186,12 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
             .map_or(Ok(()), |peer| links.check(peer))
     }
 
+    /// Gives `peer` up for lost on the caller's own evidence, such as a launcher's
+    /// word that it has died. With zero copy it must no longer touch our memory.
+    pub fn fail(&mut self, peer: Peer, failure: Failure) {
+        self.state.fail_peer(peer, failure);
+    }
+
     /// What the engine has done so far.
     pub fn counters(&self) -> Counters {
         self.state.counters

@@ -5,7 +5,7 @@ use std::task::Poll;
 use slab::Slab;
 
 use super::request::Kind;
-use super::{Buffers, Collective, Comm, Core, Execution, Request, Runtime};
+use super::{Buffers, Collective, Comm, Core, Execution, Request, Runtime, Stall};
 use crate::{ErrorKind, Result};
 
 /// Nonblocking collectives, which advance inside every call that makes progress.
@@ -71,6 +71,7 @@ impl Core {
 
     #[cold]
     fn diagnose(&mut self, slot: u32, execution: &mut Execution) -> Result<()> {
+        self.stalls.push(Stall::Collective(execution.to_string()));
         let (mut channel, sequence) = self.channel(slot);
         let verdict = execution
             .check(&mut channel)

@@ -11,6 +11,7 @@ mod channel;
 mod collective;
 mod comm;
 mod create;
+mod hang;
 mod launcher;
 mod leaks;
 mod network;
@@ -83,7 +84,17 @@ struct Core {
     unreported: Option<Error>,
     /// Whether work was posted since the last poll, which rules out sleep.
     posted: bool,
+    /// The collectives and probes that have stalled, while a thread sleeps.
+    stalls: Vec<Stall>,
+    /// Fruitless polls, which never sleep and so must look for the launcher's news themselves.
+    idle_polls: u32,
     launcher: Launcher,
+}
+
+/// A wait that the engine's list of requests does not explain.
+enum Stall {
+    Collective(String),
+    Probe(eager_rndv::Pattern),
 }
 
 impl Runtime {

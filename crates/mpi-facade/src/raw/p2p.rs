@@ -7,7 +7,7 @@ use eager_rndv::{Envelope, Pattern, RecvId, SendId, Sending};
 
 use super::buffer::{Place, Source};
 use super::request::{Kind, Sender, engine_error};
-use super::{Comm, Core, Mode, Request, Runtime};
+use super::{Comm, Core, Mode, Request, Runtime, Stall};
 use crate::{Rank, Result, Tag};
 
 /// A message that was received or probed.
@@ -247,7 +247,13 @@ impl Runtime {
             })
         };
         if block {
-            return self.block_on(|core, _| attempt(core)).map(Some);
+            let found = self.block_on(|core, stalled| {
+                let found = attempt(core);
+                core.stalls
+                    .extend((stalled && found.is_none()).then_some(Stall::Probe(pattern)));
+                found
+            });
+            return found.map(Some);
         }
         let found = self.with(&mut attempt).or_else(|| {
             self.poll();

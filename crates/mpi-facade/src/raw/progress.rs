@@ -11,6 +11,9 @@ use mpi_transports::Backoff;
 
 use super::{Core, Engine, Runtime};
 
+/// Listening to the launcher takes a system call, so few fruitless polls do it.
+const POLLS_PER_LISTEN: u32 = 1024;
+
 #[derive(Default)]
 pub(super) struct Gate {
     /// Whether a thread sleeps on the transports.
@@ -68,6 +71,15 @@ impl Core {
         }
         advanced
     }
+
+    fn progress_or_listen(&mut self) -> bool {
+        let advanced = self.progress();
+        self.idle_polls = self.idle_polls.wrapping_add(u32::from(!advanced));
+        if !advanced && self.idle_polls.is_multiple_of(POLLS_PER_LISTEN) {
+            self.hear_launcher();
+        }
+        advanced
+    }
 }
 
 impl Runtime {
@@ -117,7 +129,7 @@ impl Runtime {
     /// yields, so that a loop of tests or probes does not starve the others.
     pub fn poll(&self) {
         let turn = self.take_turn();
-        let advanced = !turn.another_sleeps() && self.during(&turn, Core::progress);
+        let advanced = !turn.another_sleeps() && self.during(&turn, Core::progress_or_listen);
         drop(turn);
         if !advanced {
             self.check_team();
@@ -206,9 +218,10 @@ impl Runtime {
         if deadline.is_some() {
             self.during(&turn, |core| {
                 core.engine.transport_mut().disarm();
-                core.launcher.exit_if_dead();
+                core.hear_launcher();
             });
         }
+        self.during(&turn, |core| core.stalls.clear());
         self.check_team();
     }
 

@@ -124,6 +124,8 @@ impl Runtime {
                 ledger: settings.report_leaks.then(|| Ledger::new(options.language)),
                 unreported: None,
                 posted: false,
+                stalls: Vec::new(),
+                idle_polls: 0,
                 launcher,
             }),
             settings,
