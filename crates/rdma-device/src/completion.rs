@@ -133,7 +133,7 @@ statuses! {
     LocalLength = 1, "local length error",
         "the message is longer than its receive buffer, or than the port allows";
     LocalOperation = 2, "local operation error",
-        "the request does not suit this queue pair; on Soft-RoCE, also a bad local key or length";
+        "the request does not suit this queue pair; on Soft-RoCE, also a bad local key or length, or a link that is down";
     LocalProtection = 4, "local protection error",
         "the buffer's key was deregistered, does not cover it, or lacks write access";
     Flushed = 5, "flushed",

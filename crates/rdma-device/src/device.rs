@@ -222,6 +222,12 @@ pub trait UdQueuePair: QueuePair {
     /// The device's address handle.
     type Ah;
 
+    /// Returns to [`QpState::Ready`] with the same number and `qkey`, forgetting all requests.
+    /// Completions that were not yet polled may be discarded.
+    ///
+    /// Soft-RoCE fails a QP that sends while its link is down.
+    fn restart(&mut self) -> Result<()>;
+
     /// Posts datagrams as [`RcQueuePair::post_send`] posts requests.
     ///
     /// # Safety

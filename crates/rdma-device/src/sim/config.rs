@@ -23,6 +23,10 @@ pub struct SimConfig {
     /// after the process replaced them. Costs a descriptor for each region and each further MiB,
     /// and system calls for each access. A `fork` without `exec` can cause false reports.
     pub detect_replaced_pages: bool,
+    /// While the device's own link is down, fail its requests with
+    /// [`Status::LocalOperation`](crate::Status::LocalOperation), as Soft-RoCE can, instead of
+    /// losing their packets, as hardware does.
+    pub fail_sends_while_down: bool,
 }
 
 impl Default for SimConfig {
@@ -45,6 +49,7 @@ impl Default for SimConfig {
             max_inline: 220,
             read_depth: 16,
             detect_replaced_pages: false,
+            fail_sends_while_down: false,
         }
     }
 }

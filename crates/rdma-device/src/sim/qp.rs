@@ -162,6 +162,9 @@ impl Qp {
     pub(super) fn on_doorbell(&mut self, env: &mut Env<'_>) {
         self.doorbell = None;
         match self.qkey {
+            _ if env.host.config.fail_sends_while_down && !env.host.link_up => {
+                self.fail_send(env, Status::LocalOperation)
+            }
             Some(qkey) => self.transmit_datagrams(env, qkey),
             None => self.transmit(env),
         }

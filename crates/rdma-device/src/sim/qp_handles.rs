@@ -201,6 +201,11 @@ impl RcQueuePair for SimRc {
 impl UdQueuePair for SimUd {
     type Ah = SimAh;
 
+    fn restart(&mut self) -> Result<()> {
+        self.with(Qp::reset);
+        Ok(())
+    }
+
     unsafe fn post_send(&mut self, datagrams: &[Datagram<'_, SimAh>]) -> Result<(), PostError> {
         self.post(
             datagrams,

@@ -165,6 +165,14 @@ impl VerbsDevice {
         &self.0.port
     }
 
+    pub(super) fn route(&self, to: &PortAddress) -> Result<ibv_ah_attr> {
+        let route = self.port().route(self.library(), &self.0.context, to);
+        route.ok_or(Error::os(
+            "find the port's own address",
+            Errno::ADDRNOTAVAIL,
+        ))
+    }
+
     pub(super) fn ops(&self) -> &ibv_context_ops {
         // SAFETY: the table is valid as long as the context, and never changes.
         unsafe { &(*self.raw_context()).ops }
@@ -303,7 +311,7 @@ impl Device for VerbsDevice {
         let library = self.library();
         // SAFETY: both pointers are valid, and the handle keeps the domain alive.
         let handle = unsafe {
-            let handle = (library.ibv_create_ah)(self.raw_pd(), &mut self.port().route(to));
+            let handle = (library.ibv_create_ah)(self.raw_pd(), &mut self.route(to)?);
             self.own(
                 Count::Ahs,
                 "resolve the route to the peer",

@@ -220,14 +220,29 @@ impl Port {
         })
     }
 
-    /// InfiniBand routes by LID within a subnet, which the first half of a GID names.
-    pub(super) fn route(&self, to: &PortAddress) -> ibv_ah_attr {
-        let other_subnet = to.gid != Gid::default() && to.gid.0[..8] != self.address.gid.0[..8];
+    /// The GID is looked up each time, because an address that is removed and added again, as
+    /// happens when a link flaps, can return at another index.
+    pub(super) fn route(
+        &self,
+        library: &Library,
+        context: &Object<ibv_context>,
+        to: &PortAddress,
+    ) -> Option<ibv_ah_attr> {
         let mut route = self.route;
+        let is_ours = |&index: &u8| {
+            query_gid(library, context, self.number, index)
+                == Some((index, self.address.gid, self.reach))
+        };
+        route.grh.sgid_index = [route.grh.sgid_index]
+            .into_iter()
+            .chain(0..=u8::MAX)
+            .find(is_ours)?;
+        // InfiniBand routes by LID within a subnet, which the first half of a GID names.
+        let other_subnet = to.gid != Gid::default() && to.gid.0[..8] != self.address.gid.0[..8];
         route.is_global |= u8::from(other_subnet);
         route.dlid = to.lid;
         route.grh.dgid = ibv_gid { raw: to.gid.0 };
-        route
+        Some(route)
     }
 }
 

@@ -141,6 +141,15 @@ impl<Kind> VerbsQp<Kind> {
         Ok(())
     }
 
+    fn clear(&mut self) -> Result<()> {
+        self.modify(
+            "reset a queue pair",
+            IBV_QPS_RESET,
+            ibv_qp_attr::default(),
+            Mask(0),
+        )
+    }
+
     fn initialise(&mut self, attr: ibv_qp_attr, mask: Mask) -> Result<()> {
         let mask = mask | Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT;
         self.modify("initialise a queue pair", IBV_QPS_INIT, attr, mask)
@@ -232,7 +241,7 @@ impl RcQueuePair for VerbsRc {
         rules::require(self.fresh, rules::NOT_FRESH)?;
         let port = self.device.port();
         let attr = ibv_qp_attr {
-            ah_attr: port.route(&peer.port),
+            ah_attr: self.device.route(&peer.port)?,
             path_mtu: port.address.mtu.min(peer.port.mtu) as u32,
             dest_qp_num: peer.qp.0,
             rq_psn: peer.psn.get(),
@@ -270,12 +279,7 @@ impl RcQueuePair for VerbsRc {
     }
 
     fn reset(&mut self) -> Result<()> {
-        self.modify(
-            "reset a queue pair",
-            IBV_QPS_RESET,
-            ibv_qp_attr::default(),
-            Mask(0),
-        )?;
+        self.clear()?;
         self.open_to_peers()
     }
 
@@ -302,24 +306,28 @@ impl VerbsUd {
         let (queues, qkey) = config.split();
         let mut qp = Self::new(device, &queues, IBV_QPT_UD)?;
         qp.qkey = qkey;
+        qp.start().map(|()| qp)
+    }
+
+    fn start(&mut self) -> Result<()> {
+        const ACTION: &str = "start a datagram queue pair";
         let attr = ibv_qp_attr {
-            qkey,
+            qkey: self.qkey,
             ..Default::default()
         };
-        qp.initialise(attr, Mask::IBV_QP_QKEY)?;
-        qp.modify("start a datagram queue pair", IBV_QPS_RTR, attr, Mask(0))?;
-        qp.modify(
-            "start a datagram queue pair",
-            IBV_QPS_RTS,
-            attr,
-            Mask::IBV_QP_SQ_PSN,
-        )?;
-        Ok(qp)
+        self.initialise(attr, Mask::IBV_QP_QKEY)?;
+        self.modify(ACTION, IBV_QPS_RTR, attr, Mask(0))?;
+        self.modify(ACTION, IBV_QPS_RTS, attr, Mask::IBV_QP_SQ_PSN)
     }
 }
 
 impl UdQueuePair for VerbsUd {
     type Ah = VerbsAh;
+
+    fn restart(&mut self) -> Result<()> {
+        self.clear()?;
+        self.start()
+    }
 
     unsafe fn post_send(&mut self, datagrams: &[Datagram<'_, VerbsAh>]) -> Result<(), PostError> {
         let convert = |&Datagram {

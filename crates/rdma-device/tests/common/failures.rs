@@ -208,3 +208,23 @@ pub(crate) fn misuse_is_refused_by_name(lab: &impl Lab) {
     refused(a.try_post(0, SEND, &[word], SIGNALED), "not connected");
     refused(receive(&mut a.qp, 0, &[word]), "shared receive queue");
 }
+
+pub(crate) fn a_failed_datagram_qp_restarts_under_its_number(lab: &impl Lab) {
+    let mut a = Side::new(lab.device());
+    let route = a.device.create_ah(&a.device.address()).unwrap();
+    let mut ud = a.device.create_ud(&UdConfig::new(&a.cq, 7)).unwrap();
+    let from = ud.number();
+    datagram(&mut ud, &route, from, a.memory.sge(0..1)).unwrap();
+    assert_eq!(lab.outcome(&mut a.cq).1, Ok(Done::Sent));
+    lab.settle();
+    ud.set_error().unwrap();
+    ud.restart().unwrap();
+
+    receive(&mut ud, 1, &[a.memory.sge(100..200)]).unwrap();
+    datagram(&mut ud, &route, from, a.memory.sge(0..8)).unwrap();
+    let outcomes = [(); 2].map(|()| lab.outcome(&mut a.cq));
+    assert!(
+        outcomes.contains(&(1, Ok(Done::ReceivedDatagram { len: 48, from }))),
+        "{outcomes:?}"
+    );
+}

@@ -236,6 +236,7 @@ macro_rules! conformance {
             transfers::a_batch_rings_once_and_signals_selectively,
             transfers::a_sender_waits_for_a_late_receiver,
             transfers::datagrams_follow_their_header,
+            failures::a_failed_datagram_qp_restarts_under_its_number,
             failures::a_revoked_key_fails_once_and_flushes_the_rest,
             failures::keys_bound_range_and_rights,
             failures::a_bad_local_key_is_a_protection_error,

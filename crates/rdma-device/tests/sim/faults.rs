@@ -240,3 +240,13 @@ fn a_thousand_devices_each_use_64_qps() {
         );
     }
 }
+
+#[test]
+fn a_device_can_fail_sends_while_its_link_is_down() {
+    let mut lab = SimLab::new(1);
+    lab.config.fail_sends_while_down = true;
+    let [mut a, b] = lab.pair();
+    a.device.set_link(false);
+    a.post(1, b.write_at(0), 0..8);
+    assert_eq!(lab.outcome(&mut a.cq), (1, Err(Status::LocalOperation)));
+}
