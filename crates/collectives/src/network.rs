@@ -91,7 +91,9 @@ pub struct Landing {
     out: NonNull<[u8]>,
     kernel: Option<Kernel>,
     local: *const u8,
-    incoming_is_left: bool,
+    /// A whole word: a byte would be reloaded with its padding whenever the landing moves, and such
+    /// a load waits for every earlier store, the send's store to a contended cache line included.
+    incoming_is_left: usize,
 }
 
 // SAFETY: a landing is only addresses; every access through it is an `unsafe` call.
@@ -110,7 +112,7 @@ impl Landing {
             out,
             kernel: None,
             local: ptr::null(),
-            incoming_is_left: false,
+            incoming_is_left: 0,
         }
     }
 
@@ -125,7 +127,7 @@ impl Landing {
             out,
             kernel: Some(kernel),
             local,
-            incoming_is_left,
+            incoming_is_left: incoming_is_left.into(),
         }
     }
 
@@ -157,7 +159,7 @@ impl Landing {
         };
         debug_assert!(len == 0 || offset.is_multiple_of(Self::PIECE_ALIGNMENT));
         let (local, incoming) = (self.local.wrapping_add(offset), piece.as_ptr());
-        let (left, right) = if self.incoming_is_left {
+        let (left, right) = if self.incoming_is_left != 0 {
             (incoming, local)
         } else {
             (local, incoming)
