@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 
-use crate::support::{Ran, command, job, run, script, this_program};
+use crate::support::{Ran, command, directory_with_fifo, job, run, script, this_program};
 
 crate::tests![
     values_of_any_length_reach_every_rank,
@@ -41,8 +41,7 @@ fn a_job_has_more_ranks_than_the_soft_file_limit_allows() {
 }
 
 fn a_barrier_comes_in_two_halves() {
-    let directory = tempfile::tempdir().unwrap();
-    run(command("mkfifo").arg("fifo").current_dir(&directory)).succeeds();
+    let directory = directory_with_fifo();
     run(job("-n 2", "split-barrier").current_dir(&directory)).succeeds();
 }
 

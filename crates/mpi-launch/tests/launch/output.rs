@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{Seek, Write};
 
-use crate::support::{Running, command, job, mpiexec, run, script};
+use crate::support::{Running, command, directory_with_fifo, job, mpiexec, run, script};
 
 crate::tests![
     lines_are_never_torn,
@@ -11,6 +11,7 @@ crate::tests![
     streams_that_share_a_file_keep_their_order,
     a_prompt_appears_and_is_answered,
     an_open_line_does_not_hold_others_for_ever,
+    a_line_cut_by_a_full_buffer_is_not_taken_for_a_prompt,
     unfinished_last_lines_do_not_run_together,
     stdin_reaches_rank_0_whole_and_bytes_come_out_unchanged,
     the_launchers_message_starts_a_line,
@@ -65,16 +66,31 @@ fn a_prompt_appears_and_is_answered() {
     assert_eq!(running.finish().succeeds(), "tenon\n");
 }
 
+/// Rank 0 runs `first` and then copies stdin. Rank 1 copies what is written to `fifo`.
+fn two_writers(first: &str) -> (Running, tempfile::TempDir) {
+    let directory = directory_with_fifo();
+    let text = format!("if [ $PMI_RANK = 0 ]; then {first}; cat; else cat fifo; fi");
+    (
+        Running::start(script("-n 2", &text).current_dir(&directory)),
+        directory,
+    )
+}
+
 fn an_open_line_does_not_hold_others_for_ever() {
-    let directory = tempfile::tempdir().unwrap();
-    run(command("mkfifo").arg("fifo").current_dir(&directory)).succeeds();
-    let text = "if [ $PMI_RANK = 0 ]; then printf 'open'; cat; else cat fifo; fi";
-    let mut running = Running::start(script("-n 2", text).current_dir(&directory));
+    let (mut running, directory) = two_writers("printf open");
     running.expect("open");
     std::fs::write(directory.path().join("fifo"), "whole\n").unwrap();
     running.expect("\nwhole\n");
     drop(running.child.stdin.take());
     assert_eq!(running.finish().succeeds(), "");
+}
+
+fn a_line_cut_by_a_full_buffer_is_not_taken_for_a_prompt() {
+    let (mut running, _directory) =
+        two_writers("head -c 4096 /dev/zero; sleep 0.3; echo whole >fifo");
+    running.expect("whole\n");
+    writeln!(running.child.stdin.take().unwrap(), "end").unwrap();
+    assert_eq!(running.finish().succeeds(), "\0".repeat(4096) + "end\n");
 }
 
 fn unfinished_last_lines_do_not_run_together() {

@@ -53,6 +53,13 @@ pub(crate) fn job(options: &str, role: &str) -> Command {
     command
 }
 
+/// A directory that holds `fifo`, through which ranks can wait for each other.
+pub(crate) fn directory_with_fifo() -> tempfile::TempDir {
+    let directory = tempfile::tempdir().unwrap();
+    run(command("mkfifo").arg("fifo").current_dir(&directory)).succeeds();
+    directory
+}
+
 pub(crate) struct Ran {
     pub(crate) code: Option<i32>,
     pub(crate) out: String,
