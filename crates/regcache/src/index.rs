@@ -81,8 +81,10 @@ impl<T> Index<T> {
         };
         self.by_age.remove(&(filed, start));
         region.retired.store(true, SeqCst);
-        hints.withdraw(&region, region.span);
-        if hints.is_pinned(&region) {
+        if !hints.withdraw(&region, region.span) {
+            // Nothing can show that no reader has it, so it must live for ever.
+            std::mem::forget(region);
+        } else if hints.is_pinned(&region) {
             self.pinned.push(region);
         }
     }

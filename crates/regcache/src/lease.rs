@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::cache::Shared;
-use crate::hints::Pin;
+use crate::pins::Pin;
 use crate::region::Region;
 use crate::registrar::Registrar;
 

@@ -11,6 +11,7 @@ mod index;
 mod lease;
 mod mapping;
 mod miss;
+mod pins;
 mod region;
 mod registrar;
 mod span;

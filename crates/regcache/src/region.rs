@@ -39,6 +39,9 @@ impl Ledger {
 }
 
 /// A registration, which ends when the cache and every lease have let go of it.
+///
+/// What a hit reads is in one cache line, which the alignment keeps apart from the reference count.
+#[repr(C, align(64))]
 pub(crate) struct Region<T> {
     pub(crate) span: Span,
     pub(crate) access: Access,

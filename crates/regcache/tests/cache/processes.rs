@@ -139,6 +139,19 @@ fn where_userfaultfd_is_denied_memory_is_registered_per_use() {
 }
 
 #[test]
+fn where_membarrier_is_denied_hits_and_retirement_still_work() {
+    let _alone = alone();
+    in_child(|| {
+        let denied = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
+        filter(libc::SYS_membarrier, denied, libc::SECCOMP_RET_ALLOW);
+        crate::model::run(&[
+            9, 99, 99, 1, 0, 1, 2, 3, 0, 1, 2, 3, 11, 1, 2, 0, 0, 1, 2, 3,
+        ]);
+        assert_caching(watching());
+    });
+}
+
+#[test]
 fn a_hit_on_an_owned_buffer_makes_no_system_call() {
     let _alone = alone();
     in_child(|| {

@@ -119,3 +119,31 @@ fn hits_survive_eviction_and_invalidation_by_another_thread() {
         (leases as u64, 0)
     );
 }
+
+#[test]
+fn leases_outlive_the_hundreds_of_threads_that_took_them() {
+    const THREADS: usize = 300;
+    let (_alone, cache) = (alone(), cache());
+    let buffer = cache.allocate(page()).unwrap();
+    let pages = Pages {
+        start: buffer.addr().addr(),
+        count: 1,
+    };
+    let all_leased = std::sync::Barrier::new(THREADS);
+    let take = || (lease(&cache, pages), all_leased.wait()).0;
+    let wave = || {
+        thread::scope(|s| {
+            [(); THREADS]
+                .map(|()| s.spawn(take))
+                .map(|t| t.join().unwrap())
+        })
+    };
+    let leases = [wave(), wave()];
+    drop(buffer);
+    assert_eq!(
+        (cache.counters().hits, cache.counters().entries),
+        (2 * THREADS as u64 - 1, 1)
+    );
+    drop(leases);
+    assert_eq!(cache.registrar().pinned.load(SeqCst), 0);
+}
