@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::Instant;
 
 use eager_rndv::{Failure, GRAIN, Header, Peer, RemoteMemory, Sink, Transport, Tuning};
-use qp_pool::{Event, PeerId, SendError};
+use qp_pool::{Event, PeerId, Pool, SendError};
 use rdma_device::Device;
 
 use super::Rdma;
@@ -56,6 +56,14 @@ impl<D: Device> Transport for Rdma<D> {
         self.counters.frames_sent += 1;
         self.counters.bytes_sent += len as u64;
         Some(len)
+    }
+
+    fn cork(&mut self) {
+        self.pool.iter_mut().for_each(Pool::cork);
+    }
+
+    fn uncork(&mut self) {
+        self.pool.iter_mut().for_each(Pool::uncork);
     }
 
     #[inline]

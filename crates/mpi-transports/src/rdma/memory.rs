@@ -143,6 +143,10 @@ impl<D: Device> Rdma<D> {
         op: impl FnOnce(Span) -> Op,
         token: Token,
     ) -> Result<(), Refused> {
+        // Ask first, or memory that cannot be cached would be registered anew at every retry.
+        let pool = self.pool.as_mut().ok_or(Refused::Unavailable)?;
+        pool.ready(PeerId(peer.0))
+            .map_err(|error| refusal(peer, error))?;
         // SAFETY: the caller keeps the bytes until the operation ends, and so does the lease.
         unsafe {
             let lease = self.lease(bytes, rights)?;

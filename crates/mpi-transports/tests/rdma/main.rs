@@ -128,6 +128,26 @@ fn memory_that_either_side_cannot_lock_goes_in_frames() {
 }
 
 #[test]
+fn a_busy_peer_costs_no_extra_registrations() {
+    let (network, mut config) = (Simulation::new(1), config(Rendezvous::Read));
+    (config.cache.watch, config.pool.send_depth) = (false, 2);
+    let mut job = Job::new(&network, 2, &config);
+    job.all_to_all(&[20_000; 20], |_| {});
+    assert_eq!(job.counters(0).cache.misses, 40);
+    job.close();
+}
+
+#[test]
+fn frames_that_had_to_wait_share_doorbells() {
+    let network = Simulation::new(1);
+    let mut job = Job::new(&network, 2, &config(Rendezvous::Read));
+    job.all_to_all(&[8; 500], |_| {});
+    let device = job.counters(0).device;
+    assert!(device.doorbells * 2 < device.work_requests, "{device:?}");
+    job.close();
+}
+
+#[test]
 fn traffic_survives_loss_and_an_outage() {
     for seed in 0..24 {
         println!("seed {seed}");

@@ -158,7 +158,7 @@ pub(crate) fn a_revoked_key_is_one_clear_error(network: &impl Network) {
         matches!(event, eager_rndv::Event::Completed { result: Err(_), .. }),
         "{event:?}"
     );
-    let error = job.ranks[0].first_failure().unwrap().to_string();
+    let error = job.ranks[0].check(None).unwrap_err().to_string();
     assert!(
         error.contains("RDMA read") && error.contains("revoked"),
         "{error}"
