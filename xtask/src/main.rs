@@ -10,6 +10,7 @@ mod paths;
 mod peers;
 mod suite;
 mod test_apps;
+mod test_rdma;
 
 use std::fs;
 
@@ -24,6 +25,8 @@ enum Task {
     Install(install::Args),
     /// Run the OSU benchmarks and other C programs on the installed MPI
     TestApps(suite::Args),
+    /// Run the RDMA blocks and the MPI on Soft-RoCE, in a VM
+    TestRdma(suite::Args),
     /// Race Tenon against other MPIs on two cores of this host
     Compare(compare::Args),
     /// Rewrite docs/mpi-functions.md from the API table
@@ -34,6 +37,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Install(args) => install::run(&args),
         Task::TestApps(args) => test_apps::run(&args),
+        Task::TestRdma(args) => test_rdma::run(&args),
         Task::Compare(args) => compare::run(&args),
         Task::Docs => {
             let page = Api::mpich().status_page();

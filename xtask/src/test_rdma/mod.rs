@@ -1,0 +1,71 @@
+//! Runs the RDMA blocks and the MPI on real libibverbs and Soft-RoCE. Each case boots its own VM.
+
+mod blocks;
+mod job;
+mod scenarios;
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::command::Run;
+use crate::install::Installation;
+use crate::osu::Osu;
+use crate::paths;
+use crate::suite::{Args, Suite};
+use job::Job;
+
+/// In seconds. The slowest case takes about a fifth of it on an idle machine.
+const TIME_LIMIT: u32 = 600;
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let tenon = args.installation()?;
+    let mut suite = Suite::new(args);
+    suite.case("libibverbs is loaded at run time", || is_not_linked(&tenon));
+    osu_cases(&mut suite, &tenon, args.smoke);
+    blocks::cases(&mut suite, args.smoke);
+    scenarios::cases(&mut suite, &tenon, args.smoke);
+    suite.finish()
+}
+
+/// A command whose arguments are run in a new VM, which can write only under the scratch directory.
+fn vm() -> Result<Command> {
+    let mut command = Command::new(paths::source("tools/with-rxe"));
+    command
+        .current_dir(paths::scratch("")?)
+        .env("WITH_RXE_TIMEOUT", TIME_LIMIT.to_string())
+        // Symbolising one takes an emulated CPU many seconds.
+        .env_remove("RUST_BACKTRACE");
+    Ok(command)
+}
+
+fn is_not_linked(tenon: &Installation) -> Result<()> {
+    let dynamic = Command::new("readelf")
+        .arg("--dynamic")
+        .arg(tenon.library())
+        .read()?
+        .stdout;
+    ensure!(
+        dynamic.contains("libc.so") && !dynamic.contains("libibverbs"),
+        "{dynamic}"
+    );
+    Ok(())
+}
+
+fn osu_cases(suite: &mut Suite, tenon: &Installation, smoke: bool) {
+    let largest = if smoke { 64 << 10 } else { 1 << 20 };
+    for (program, smallest, ranks) in [
+        ("pt2pt/osu_latency", 1, 2),
+        ("pt2pt/osu_bw", 1, 2),
+        ("collective/osu_allreduce", 4, 3),
+        ("collective/osu_alltoall", 1, 3),
+    ] {
+        suite.case(&format!("{program}, {ranks} ranks"), || {
+            let osu = Osu::new(tenon, program, smallest..=largest)?;
+            let outcome = Job::new(tenon, ranks).run(osu.command(2))?;
+            osu.check(tenon, ranks, &outcome.stdout)?;
+            outcome.expect_some("rdma_bytes_read")?;
+            outcome.expect_some("regcache_hits")
+        });
+    }
+}

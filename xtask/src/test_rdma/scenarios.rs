@@ -1,0 +1,234 @@
+//! The ways in which RDMA jobs fail in the field, provoked through MPI.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use super::job::{Job, Outcome};
+use crate::command::Run;
+use crate::install::Installation;
+use crate::paths;
+use crate::suite::Suite;
+
+/// One message size for each protocol: inline, eager in pieces, and rendezvous.
+const SIZES: [&str; 3] = ["8", "12000", "200000"];
+
+/// How many transfers `remap.c` tries: 15 ways, by either thread, in either direction.
+const REMAPS: usize = 60;
+
+/// The ways of `remap.c` that need no invalidation: pinned pages are never freed lazily, and
+/// shared memory is never cached.
+const NEVER_STALE: [&str; 3] = ["MADV_FREE", "shmdt", "memfd"];
+
+type Scenario = fn(&Installation) -> Result<()>;
+
+pub(super) fn cases(suite: &mut Suite, tenon: &Installation, smoke: bool) {
+    let quick: &[(&str, Scenario)] = &[
+        ("remapped buffers, read rendezvous", |tenon| {
+            remapped(tenon, "read", "rdma_bytes_read")
+        }),
+        ("6 ranks with 2 QPs each", two_qps),
+    ];
+    let rest: &[(&str, Scenario)] = &[
+        ("remapped buffers, write rendezvous", |tenon| {
+            remapped(tenon, "write", "rdma_bytes_written")
+        }),
+        (
+            "remapped buffers go stale without invalidation",
+            stale_when_blind,
+        ),
+        (
+            "32 MiB with 8 MiB of lockable memory",
+            little_lockable_memory,
+        ),
+        ("system() just before finalize", system_before_finalize),
+        ("a link that goes down and returns", link_returns),
+        (
+            "an address that returns at another GID index",
+            address_returns,
+        ),
+        ("a link that stays down", link_stays_down),
+        ("a killed peer", killed_peer),
+        ("a revoked key", revoked_key),
+        ("a host without libibverbs", no_library),
+        ("200 start-to-finalize cycles", cycles),
+    ];
+    for (name, scenario) in quick.iter().chain(rest.iter().filter(|_| !smoke)) {
+        suite.case(&format!("mpi/{name}"), || scenario(tenon));
+    }
+}
+
+fn source(name: &str) -> PathBuf {
+    paths::source("xtask/programs/rdma").join(name)
+}
+
+/// Links the named C files into one program, and returns its command line.
+fn program(tenon: &Installation, parts: &[&str], arguments: &[&str]) -> Result<Vec<OsString>> {
+    let program = paths::scratch("rdma")?.join(parts.join("-"));
+    Command::new(tenon.program("mpicc"))
+        .args(["-O2", "-Wall", "-Werror", "-pthread", "-rdynamic", "-o"])
+        .arg(&program)
+        .args(parts.iter().map(|part| source(&format!("{part}.c"))))
+        .read()?;
+    Ok([program.into()]
+        .into_iter()
+        .chain(arguments.iter().map(Into::into))
+        .collect())
+}
+
+/// Rounds of exchanges of every size, with rank 0 running `command` after the second.
+fn interrupted(tenon: &Installation, rounds: &str, command: &str) -> Result<Vec<OsString>> {
+    let options = ["-r", rounds, "-a", "2", "-c", command];
+    program(tenon, &["exchange"], &[&options[..], &SIZES].concat())
+}
+
+fn check_remaps(outcome: &Outcome, is_stale: impl Fn(&str) -> bool) -> Result<()> {
+    let lines = outcome.stdout.lines();
+    let as_expected =
+        |line: &&str| line.ends_with(if is_stale(line) { ": stale" } else { ": fresh" });
+    ensure!(
+        lines.filter(as_expected).count() == REMAPS,
+        "{}",
+        outcome.stdout
+    );
+    outcome.expect_each("regcache_hits", |hits| hits > 0)
+}
+
+fn remapped(tenon: &Installation, rendezvous: &str, bytes: &str) -> Result<()> {
+    let job = Job::new(tenon, 2).set(&format!("TENON_RDMA_RENDEZVOUS={rendezvous}"));
+    let outcome = job.run(program(tenon, &["remap"], &[])?)?;
+    check_remaps(&outcome, |_| false)?;
+    outcome.expect_each(bytes, |bytes| bytes > 0)?;
+    outcome.expect_some("regcache_invalidations")
+}
+
+/// Shows that the test above can fail.
+fn stale_when_blind(tenon: &Installation) -> Result<()> {
+    let outcome = Job::new(tenon, 2).run(program(tenon, &["remap", "blind"], &[])?)?;
+    check_remaps(&outcome, |line| {
+        !NEVER_STALE.iter().any(|way| line.starts_with(way))
+    })
+}
+
+fn little_lockable_memory(tenon: &Installation) -> Result<()> {
+    let exchange = program(tenon, &["exchange"], &["200000", &(32 << 20).to_string()])?;
+    let job = Job::new(tenon, 2).under([source("as-nobody.sh")]);
+    let outcome = job.run(exchange)?;
+    outcome.expect_each("rdma_refusals", |refusals| refusals > 0)?;
+    outcome.expect_each("rdma_bytes_read", |bytes| bytes > 0)
+}
+
+fn system_before_finalize(tenon: &Installation) -> Result<()> {
+    let outcome = Job::new(tenon, 3).run(interrupted(tenon, "2", "echo from the child")?)?;
+    ensure!(outcome.stdout == "from the child\n", "{}", outcome.stdout);
+    Ok(())
+}
+
+fn two_qps(tenon: &Installation) -> Result<()> {
+    let job = Job::new(tenon, 6).set("TENON_RDMA_MAX_QPS=2");
+    let outcome = job.run(interrupted(tenon, "3", "rdma resource show qp")?)?;
+    // The kernel's own list, each line of which ends with the QP's process.
+    let reliable = outcome
+        .stdout
+        .lines()
+        .filter(|line| line.contains(" type RC "));
+    let mut owners: Vec<_> = reliable.map(|line| line.split(" pid ").nth(1)).collect();
+    owners.sort();
+    let most = owners.chunk_by(PartialEq::eq).map(<[_]>::len).max();
+    ensure!(matches!(most, Some(1 | 2)), "{}", outcome.stdout);
+    outcome.expect_each("pool_connections", |connections| connections >= 5)?;
+    outcome.expect_some("pool_evictions")
+}
+
+/// Two ranks at the ends of a cable, whose near end `a0` is the subject of `command`.
+fn across_cable<'a>(tenon: &'a Installation, command: &str) -> Result<(Job<'a>, Vec<OsString>)> {
+    let choose = r#"[ "$PMI_RANK" = 0 ] && end=a || end=b; TENON_RDMA_DEVICE=rxe_$end exec "$@""#;
+    let mut words: Vec<OsString> = ["sh", "-c", choose, "sh"].map(Into::into).into();
+    words.extend(interrupted(tenon, "30", command)?);
+    Ok((Job::new(tenon, 2).under([source("on-cable.sh")]), words))
+}
+
+fn survives(tenon: &Installation, outage: &str) -> Result<()> {
+    let (job, program) = across_cable(tenon, outage)?;
+    let outcome = job.run(program)?;
+    outcome.expect_some("pool_breaks")?;
+    outcome.expect_each("pool_flushed", |flushed| flushed == 0)
+}
+
+/// The device gives up after half a second. The second outage comes in the middle of traffic.
+fn link_returns(tenon: &Installation) -> Result<()> {
+    survives(
+        tenon,
+        "ip link set a0 down
+         (sleep 3; ip link set a0 up; sleep 1; ip link set a0 down; sleep 3; ip link set a0 up) &",
+    )
+}
+
+/// Another address takes the freed index first.
+fn address_returns(tenon: &Installation) -> Result<()> {
+    survives(
+        tenon,
+        "ip -4 address flush dev a0
+         (sleep 3; ip address add 192.168.79.1/24 dev a0; ip address add 192.168.78.1/24 dev a0) &",
+    )
+}
+
+/// Checks that the first line has all the words, and that little follows it.
+fn explains(lines: &[String], words: &[&str], most_lines: usize) -> Result<()> {
+    let clear = lines
+        .first()
+        .is_some_and(|line| words.iter().all(|word| line.contains(word)));
+    ensure!(
+        clear && lines.len() <= most_lines,
+        "the job said:\n{}",
+        lines.join("\n")
+    );
+    Ok(())
+}
+
+fn link_stays_down(tenon: &Installation) -> Result<()> {
+    let (job, program) = across_cable(tenon, "ip link set a0 down")?;
+    explains(
+        &job.fail(program)?,
+        &["rank 0", "rank 1", "link is down"],
+        1,
+    )
+}
+
+fn killed_peer(tenon: &Installation) -> Result<()> {
+    let lines = Job::new(tenon, 3).fail(interrupted(tenon, "3", "kill -KILL $PPID")?)?;
+    explains(&lines, &["rank 0", "killed by signal 9"], 1)
+}
+
+fn revoked_key(tenon: &Installation) -> Result<()> {
+    let lines = Job::new(tenon, 2).fail(program(tenon, &["exchange", "revoke"], &SIZES)?)?;
+    explains(
+        &lines,
+        &[
+            "rank 0",
+            "rank 1",
+            "an RDMA read",
+            "status 10",
+            "key was revoked",
+        ],
+        1,
+    )
+}
+
+fn no_library(tenon: &Installation) -> Result<()> {
+    let hide = r#"mount --bind /dev/null "$(readlink -f /usr/lib/*/libibverbs.so.1)" && exec "$@""#;
+    let job = Job::new(tenon, 2).under(["sh", "-c", hide, "sh"]);
+    explains(
+        &job.fail(program(tenon, &["exchange"], &SIZES)?)?,
+        &["cannot load libibverbs"],
+        1,
+    )
+}
+
+fn cycles(tenon: &Installation) -> Result<()> {
+    let job = Job::new(tenon, 2).repeated(200);
+    job.run(program(tenon, &["exchange"], &["8", "20000"])?)
+        .map(drop)
+}
