@@ -1,0 +1,69 @@
+//! The engine through its public interface, on the simulated network.
+
+mod failures;
+mod layers;
+mod matching;
+mod traffic;
+
+use eager_rndv::sim::{self, End};
+use eager_rndv::{Config, Context, Engine, Envelope, Pack, Peer, Rendezvous, Tag, Tuning, Unpack};
+
+const EAGER_LIMIT: usize = 512;
+const WAYS: [Rendezvous; 3] = [Rendezvous::Copy, Rendezvous::Read, Rendezvous::Write];
+
+/// A network with no mischief.
+fn calm(rendezvous: Rendezvous) -> sim::Config {
+    sim::Config {
+        tuning: Tuning {
+            eager_limit: EAGER_LIMIT,
+            rendezvous,
+        },
+        mischief: 0,
+        ..Default::default()
+    }
+}
+
+fn engines<S: Pack, D: Unpack>(
+    peers: u32,
+    network: sim::Config,
+    config: &Config,
+) -> Vec<Engine<End, S, D>> {
+    let engine = |end| {
+        let mut engine = Engine::new(end, peers, config.clone());
+        // SAFETY: the network, the peers and the buffers are all this crate's own.
+        unsafe { engine.allow_zero_copy() };
+        engine
+    };
+    sim::network(peers, network)
+        .into_iter()
+        .map(engine)
+        .collect()
+}
+
+/// Makes progress until nothing has happened for a long while.
+fn settle<S: Pack, D: Unpack>(engines: &mut [Engine<End, S, D>]) {
+    let mut quiet = 0;
+    while quiet < 20 {
+        let advanced = engines
+            .iter_mut()
+            .map(Engine::progress)
+            .filter(|&advanced| advanced)
+            .count();
+        quiet = if advanced > 0 { 0 } else { quiet + 1 };
+    }
+}
+
+fn envelope(peer: u32, tag: u32) -> Envelope {
+    Envelope {
+        peer: Peer(peer),
+        context: Context(0),
+        tag: Tag(tag),
+        word: 0,
+    }
+}
+
+fn noise(seed: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}

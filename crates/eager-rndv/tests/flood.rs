@@ -1,0 +1,120 @@
+//! What a flood costs its receiver, by a count of every byte that it allocates.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use eager_rndv::{Config, Context, Engine, Envelope, Mode, Peer, Sending, Tag, sim};
+
+thread_local! {
+    static ALLOCATED: Cell<isize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: it passes every call on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATED.set(ALLOCATED.get() + layout.size() as isize);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        ALLOCATED.set(ALLOCATED.get() - layout.size() as isize);
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+type Flooded = Engine<sim::End, &'static [u8]>;
+
+fn job(peers: u32, config: &Config) -> Vec<Flooded> {
+    let ends = sim::network(
+        peers,
+        sim::Config {
+            mischief: 0,
+            ..Default::default()
+        },
+    );
+    ends.into_iter()
+        .map(|end| Engine::new(end, peers, config.clone()))
+        .collect()
+}
+
+fn envelope(peer: u32, tag: u32) -> Envelope {
+    Envelope {
+        peer: Peer(peer),
+        context: Context(0),
+        tag: Tag(tag),
+        word: tag.into(),
+    }
+}
+
+/// Sends one message to peer 0. Returns whether the send completed, and what that
+/// cost the receiver: all that was allocated, less what the sender keeps.
+fn send(job: &mut [Flooded], from: usize, tag: u32, data: &'static [u8]) -> (bool, isize) {
+    let done = matches!(
+        job[from].send(envelope(0, tag), data, Mode::Standard),
+        Sending::Done(_)
+    );
+    // The frame's payload is allocated by the sender and freed by the receiver.
+    let in_transit = if done { data.len() } else { 16 };
+    let before = ALLOCATED.get() - in_transit as isize;
+    job[0].progress();
+    (done, ALLOCATED.get() - before)
+}
+
+#[test]
+fn a_million_sends_cost_128_bytes_each_past_the_budget_and_complete_in_reverse() {
+    const COUNT: u32 = 1_000_000;
+    let config = Config::default();
+    let mut job = job(2, &config);
+    let (mut incomplete, mut held) = (0, 0);
+    for tag in 0..COUNT {
+        let (done, cost) = send(&mut job, 1, tag, &[7; 1000]);
+        incomplete += isize::from(!done);
+        held += cost;
+        assert!(
+            held <= config.budget as isize / 3 + 128 * incomplete,
+            "{held} bytes after {tag} sends"
+        );
+    }
+    assert!(incomplete > 900_000);
+    for tag in (0..COUNT).rev() {
+        let recv = job[0].recv(envelope(1, tag).into(), Vec::new());
+        job[1].progress();
+        while job[0].progress() && !job[0].is_received(recv) {}
+        let (data, status) = job[0].poll_recv(recv).unwrap();
+        assert_eq!(
+            (data.len(), status.unwrap().envelope.word),
+            (1000, tag.into())
+        );
+    }
+    assert_eq!(job[1].pending_sends().count(), 0);
+}
+
+#[test]
+fn the_budget_holds_whatever_the_number_of_peers_and_the_size_of_messages() {
+    let config = Config { budget: 4 << 20 };
+    for (peers, data) in [
+        (2, &[][..]),
+        (2, &[7; 1000]),
+        (300, &[7; 24]),
+        (300, &[7; 1000]),
+    ] {
+        let mut job = job(peers, &config);
+        let (mut incomplete, mut held) = (0, 0);
+        for tag in 0..30_000 {
+            let (done, cost) = send(&mut job, 1 + tag as usize % (peers as usize - 1), tag, data);
+            incomplete += isize::from(!done);
+            held += cost;
+        }
+        assert!(
+            incomplete > 0 && held <= config.budget as isize + 128 * incomplete,
+            "{held} bytes from {peers} peers"
+        );
+    }
+}

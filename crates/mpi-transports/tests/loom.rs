@@ -1,0 +1,158 @@
+//! The ring and the sleep handshake under every interleaving and weak-memory
+//! outcome that loom explores. These are the transport's own source files, built
+//! against a model of its `sync` module.
+
+#[path = "../src/shm/ring.rs"]
+mod ring;
+#[path = "../src/shm/wake.rs"]
+mod wake;
+
+mod sync {
+    use bytemuck::Pod;
+    use loom::cell::UnsafeCell;
+    pub(crate) use loom::sync::atomic::{AtomicU32, AtomicU64};
+    use loom::sync::atomic::{Ordering, fence};
+
+    pub(crate) struct Plain<T>(pub(crate) UnsafeCell<T>);
+
+    impl<T: Pod> Plain<T> {
+        pub(crate) unsafe fn read<R>(cells: &[Self], f: impl FnOnce(&[T]) -> R) -> R {
+            // SAFETY: loom panics on a race before giving out the pointer.
+            f(&cells
+                .iter()
+                .map(|cell| cell.0.with(|value| unsafe { *value }))
+                .collect::<Vec<_>>())
+        }
+
+        pub(crate) unsafe fn write(cells: &[Self], f: impl FnOnce(&mut [T])) {
+            let mut values = vec![T::zeroed(); cells.len()];
+            f(&mut values);
+            for (cell, value) in cells.iter().zip(values) {
+                // SAFETY: as above.
+                cell.0.with_mut(|place| unsafe { *place = value });
+            }
+        }
+    }
+
+    /// `membarrier` makes the other side's compiler fence a full one.
+    #[derive(Clone, Copy)]
+    pub(crate) struct Fences;
+
+    impl Fences {
+        pub(crate) fn light(self) {
+            fence(Ordering::SeqCst);
+        }
+
+        pub(crate) fn heavy(self) -> bool {
+            self.light();
+            true
+        }
+    }
+}
+
+use bytemuck::Zeroable;
+use eager_rndv::Header;
+use loom::cell::UnsafeCell;
+use loom::sync::Notify;
+use ring::{Consumer, Line, Producer, Ring, Slot};
+use sync::{AtomicU32, AtomicU64, Fences, Plain};
+use wake::{News, SleepFlag};
+
+/// The smallest ring, and the two processes' flags and doorbells.
+struct Segment {
+    slots: [Slot; 4],
+    lines: [Plain<Line>; 4],
+    freed: AtomicU64,
+    flags: [SleepFlag; 2],
+    doorbells: [Notify; 2],
+}
+
+const SENDER: usize = 0;
+const RECEIVER: usize = 1;
+
+impl Segment {
+    fn new() -> Self {
+        fn plain<T: Zeroable>() -> Plain<T> {
+            Plain(UnsafeCell::new(T::zeroed()))
+        }
+        Self {
+            slots: std::array::from_fn(|_| Slot {
+                content: [plain()],
+                stamp: AtomicU32::new(0),
+            }),
+            lines: std::array::from_fn(|_| plain()),
+            freed: AtomicU64::new(0),
+            flags: Default::default(),
+            doorbells: Default::default(),
+        }
+    }
+
+    fn ring(&self) -> Ring<'_> {
+        Ring {
+            slots: &self.slots,
+            lines: &self.lines,
+            freed: &self.freed,
+        }
+    }
+
+    fn tell(&self, who: usize, news: News) {
+        if self.flags[who].must_wake(news, Fences) {
+            self.doorbells[who].notify();
+        }
+    }
+
+    /// A lost wake-up leaves this waiting for ever, which loom reports as a deadlock.
+    fn sleep_unless(&self, who: usize, wants_room: bool, news: impl FnOnce() -> bool) {
+        if self.flags[who].raise(wants_room, Fences) && !news() {
+            self.doorbells[who].wait();
+        }
+        self.flags[who].lower();
+    }
+}
+
+/// Sends frames of `lens`, enough to wrap the ring, with both sides sleeping whenever they can.
+fn model(lens: &'static [usize]) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(2);
+    model.check(move || {
+        let segment = std::rc::Rc::new(Segment::new());
+        let shared = segment.clone();
+        let sender = loom::thread::spawn(move || {
+            // SAFETY: this is the only producer.
+            let mut producer = unsafe { Producer::new(shared.ring()) };
+            for (n, &len) in (1..).zip(lens) {
+                while producer
+                    .try_push(Header([n; 3]), len, |bytes| bytes.fill(n as u8))
+                    .is_none()
+                {
+                    shared.sleep_unless(SENDER, producer.wants_room(), || producer.gained_room());
+                }
+                shared.tell(RECEIVER, News::Frame);
+            }
+        });
+        // SAFETY: this is the only consumer.
+        let mut consumer = unsafe { Consumer::new(segment.ring()) };
+        for (n, &len) in (1..).zip(lens) {
+            let check = |header, bytes: &[u8]| {
+                assert_eq!((header, bytes), (Header([n; 3]), &vec![n as u8; len][..]))
+            };
+            while consumer.try_pop(check).is_none() {
+                segment.sleep_unless(RECEIVER, false, || consumer.has_frame());
+            }
+            if consumer.report() {
+                segment.tell(SENDER, News::Room);
+            }
+        }
+        sender.join().unwrap();
+    });
+}
+
+#[test]
+fn payloads_in_slots_arrive_and_no_wake_up_is_lost() {
+    model(&[8, 0, 32, 8, 8]);
+}
+
+#[test]
+fn payloads_in_the_data_area_arrive_and_no_wake_up_is_lost() {
+    model(&[64, 33, 64, 64, 40]);
+}

@@ -1,0 +1,162 @@
+//! The shared-memory transport and the mix, through the conformance suite and the engine.
+
+use std::os::fd::BorrowedFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+use eager_rndv::{Config, Context, Engine, Envelope, Mode, Peer, Tag, conformance};
+use mpi_transports::Mixed;
+use mpi_transports::rdma::{self, Rdma};
+use mpi_transports::shm::{Endpoint, Shm};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+fn join(peers: &[u32], before: impl FnOnce(&[Endpoint])) -> Vec<Shm> {
+    let endpoints: Vec<_> = peers.iter().map(|_| Endpoint::open().unwrap()).collect();
+    before(&endpoints);
+    let members: Vec<_> = peers
+        .iter()
+        .zip(&endpoints)
+        .map(|(&peer, end)| (Peer(peer), end.address()))
+        .collect();
+    endpoints
+        .into_iter()
+        .map(|endpoint| endpoint.join(&members).unwrap())
+        .collect()
+}
+
+fn sleep(descriptors: &[BorrowedFd<'_>]) {
+    let mut fds: Vec<_> = descriptors
+        .iter()
+        .map(|fd| PollFd::new(fd, PollFlags::IN))
+        .collect();
+    assert!(
+        poll(
+            &mut fds,
+            Some(&Timespec {
+                tv_sec: 60,
+                tv_nsec: 0
+            })
+        )
+        .unwrap()
+            > 0,
+        "never woken"
+    );
+}
+
+#[test]
+fn it_conforms_with_large_rings_and_with_small() {
+    for members in [2, 5, 130] {
+        let mut ends = join(&Vec::from_iter(0..members), |_| {});
+        conformance::check(&mut ends[..members.min(5) as usize], sleep);
+    }
+}
+
+#[test]
+fn junk_at_its_socket_does_not_disturb_a_member() {
+    let mut ends = join(&[0, 1], |endpoints| {
+        let address = endpoints[1].address();
+        let name = SocketAddr::from_abstract_name(&bytemuck::bytes_of(&address)[..15]).unwrap();
+        UnixDatagram::unbound()
+            .unwrap()
+            .send_to_addr(b"junk", &name)
+            .unwrap();
+    });
+    conformance::check(&mut ends, sleep);
+}
+
+#[test]
+fn it_conforms_where_membarrier_is_denied() {
+    // A seccomp filter binds only the thread that installs it.
+    std::thread::spawn(|| {
+        let instruction = |code: u32, jf, k| libc::sock_filter {
+            code: code as u16,
+            jt: 0,
+            jf,
+            k,
+        };
+        let mut filter = [
+            instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+            instruction(
+                libc::BPF_JMP | libc::BPF_JEQ,
+                1,
+                libc::SYS_membarrier as u32,
+            ),
+            instruction(
+                libc::BPF_RET,
+                0,
+                libc::SECCOMP_RET_ERRNO | libc::EPERM as u32,
+            ),
+            instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+        ];
+        let program = libc::sock_fprog {
+            len: filter.len() as u16,
+            filter: filter.as_mut_ptr(),
+        };
+        rustix::thread::set_no_new_privs(true).unwrap();
+        // SAFETY: the program is valid, and outlives the call.
+        assert_eq!(
+            unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) },
+            0
+        );
+        conformance::check(&mut join(&[0, 1], |_| {}), sleep);
+    })
+    .join()
+    .unwrap();
+}
+
+#[test]
+fn one_engine_reaches_itself_its_host_and_the_network() {
+    // Peers 0 and 2 share one host, and 1 and 3 another.
+    let [mut even, mut odd] = [[0, 2], [1, 3]].map(|peers| join(&peers, |_| {}).into_iter());
+    let fabric = rdma_device::sim::Fabric::real_time(0);
+    let open = |me| Rdma::open(fabric.add_device(), Peer(me), &rdma::Config::default()).unwrap();
+    let networks: Vec<_> = (0..4).map(open).collect();
+    let addresses: Vec<_> = networks.iter().map(Rdma::address).collect();
+    let mut engines = Vec::<Engine<_>>::new();
+    for (me, mut network) in (0..).zip(networks) {
+        for peer in (0..4).filter(|peer| peer % 2 != me % 2) {
+            network
+                .add_peer(Peer(peer), &addresses[peer as usize])
+                .unwrap();
+        }
+        let shm = if me % 2 == 0 { even.next() } else { odd.next() };
+        engines.push(Engine::new(
+            Mixed::new(Peer(me), shm, Some(network)),
+            4,
+            Config::default(),
+        ));
+        // SAFETY: the transports, peers and buffers are the test's own.
+        unsafe { engines[me as usize].allow_zero_copy() };
+    }
+
+    const LONG: usize = 1 << 20;
+    let envelope = |peer| Envelope {
+        peer: Peer(peer),
+        context: Context(0),
+        tag: Tag(0),
+        word: 0,
+    };
+    let mut recvs = Vec::new();
+    for (me, other, len) in (0..16).flat_map(|n| [(n / 4, n % 4, 5), (n / 4, n % 4, LONG)]) {
+        let _ = engines[me as usize].send(envelope(other), vec![me as u8; len], Mode::Standard);
+        recvs.push((
+            me as usize,
+            other,
+            len,
+            engines[me as usize].recv(envelope(other).into(), Vec::new()),
+        ));
+    }
+    for (me, other, len, recv) in recvs {
+        while !engines[me].is_received(recv) {
+            engines.iter_mut().for_each(|engine| _ = engine.progress());
+        }
+        assert!(engines[me].poll_recv(recv).unwrap().0 == vec![other as u8; len]);
+    }
+    for engine in &engines {
+        assert!(engine.transport().shm().unwrap().counters().bytes > LONG as u64);
+        assert_eq!(
+            engine.transport().network().unwrap().counters().bytes_read,
+            2 * LONG as u64
+        );
+    }
+}
