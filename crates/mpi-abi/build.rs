@@ -9,6 +9,9 @@ fn main() -> io::Result<()> {
     fs::write(out.join("types.rs"), api.rust_types())?;
     fs::write(out.join("exports.rs"), api.rust_entry_points())?;
 
+    // The C programs that the tests load find the library in the test binary.
+    println!("cargo::rustc-link-arg-tests=-rdynamic");
+
     println!("cargo::rerun-if-changed=src/wide.c");
     cc::Build::new().file("src/wide.c").compile("wide");
     Ok(())

@@ -1,0 +1,73 @@
+//! Runs each C program in `programs/` as a job.
+//!
+//! This binary exports the library's symbols, so it stands in for `libmpi.so`: each rank is a copy
+//! of it that loads the program as a shared object and calls its `main`.
+
+use std::ffi::c_int;
+use std::path::Path;
+use std::process::{Command, exit};
+use std::time::Duration;
+use std::{env, fs};
+
+use mpi_abi as _;
+use mpi_launch::{Job, Program};
+
+const LOAD: &str = "MPI_ABI_TEST_PROGRAM";
+
+fn run(name: &str) {
+    if let Some(program) = env::var_os(LOAD) {
+        // SAFETY: it is our own program, and that is the type of its `main`.
+        unsafe {
+            let program = libloading::Library::new(program).unwrap();
+            exit(program.get::<extern "C" fn() -> c_int>(b"main").unwrap()());
+        }
+    }
+
+    let work = tempfile::tempdir().unwrap();
+    fs::write(
+        work.path().join("mpi.h"),
+        mpi_bindgen::Api::mpich().header(),
+    )
+    .unwrap();
+    let compiled = Command::new("cc")
+        .args([
+            "-Wall",
+            "-fPIC",
+            "-shared",
+            "-Wl,-Bsymbolic",
+            "-I.",
+            "-o",
+            name,
+        ])
+        .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/programs/{name}.c")))
+        .current_dir(&work)
+        .status();
+    assert!(compiled.unwrap().success());
+
+    for ranks in [1, 2, 3] {
+        let rank = Program::new(env::current_exe().unwrap())
+            .args(["--exact", name, "--quiet", "--no-capture"])
+            .env(LOAD, work.path().join(name));
+        let job = Job::new(rank.ranks(ranks)).timeout(Duration::from_secs(300));
+        job.run()
+            .unwrap_or_else(|failure| panic!("on {ranks} ranks: {failure}"));
+    }
+}
+
+macro_rules! programs {
+    ($($name:ident)+) => {$(
+        #[test]
+        fn $name() {
+            run(stringify!($name));
+        }
+    )+};
+}
+
+programs!(collectives communicators environment errors operations p2p threads topologies);
+
+#[test]
+fn the_list_of_built_functions_is_current() {
+    let page = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/mpi-functions.md");
+    let current = fs::read_to_string(page).unwrap() == mpi_bindgen::Api::mpich().status_page();
+    assert!(current, "run `cargo xtask docs`");
+}

@@ -1,0 +1,87 @@
+#include "test.h"
+
+#include <unistd.h>
+
+static int barriers;
+
+/* A profiling layer. */
+int MPI_Barrier(MPI_Comm comm) {
+    barriers++;
+    return PMPI_Barrier(comm);
+}
+
+static int phase(void) {
+    int initialized, finalized;
+    MPI_Initialized(&initialized);
+    MPI_Finalized(&finalized);
+    return initialized + finalized;
+}
+
+static void host(void) {
+    char name[MPI_MAX_PROCESSOR_NAME], expected[MPI_MAX_PROCESSOR_NAME], *memory;
+    int length, level, is_main;
+    MPI_Get_processor_name(name, &length);
+    gethostname(expected, sizeof expected);
+    CHECK(!strcmp(name, expected) && length == (int)strlen(name));
+    MPI_Query_thread(&level);
+    MPI_Is_thread_main(&is_main);
+    CHECK(level == MPI_THREAD_SERIALIZED && is_main);
+    double before = MPI_Wtime();
+    usleep(2000);
+    CHECK(MPI_Wtime() - before >= 0.001 && MPI_Wtick() > 0);
+
+    MPI_Aint first, last;
+    MPI_Alloc_mem(1000, MPI_INFO_NULL, &memory);
+    memset(memory, 1, 1000);
+    MPI_Get_address(memory, &first);
+    MPI_Get_address(memory + 999, &last);
+    CHECK(MPI_Aint_diff(last, first) == 999 && MPI_Aint_add(first, 999) == last);
+    MPI_Free_mem(memory);
+    MPI_Type_get_name(MPI_UNSIGNED_LONG, name, &length);
+    CHECK(!strcmp(name, "MPI_UNSIGNED_LONG") && MPI_Comm_f2c(MPI_Comm_c2f(WORLD)) == WORLD);
+}
+
+static void info(void) {
+    MPI_Info first, copy;
+    char text[MPI_MAX_INFO_KEY + 1];
+    int count, flag, room = 3;
+    MPI_Info_create(&first);
+    MPI_Info_set(first, "gone", "soon");
+    MPI_Info_set(first, "colour", "red");
+    MPI_Info_set(first, "colour", "green");
+    MPI_Info_dup(first, &copy);
+    MPI_Info_free(&first);
+    MPI_Info_delete(copy, "gone");
+    MPI_Info_get_nkeys(copy, &count);
+    MPI_Info_get_nthkey(copy, 0, text);
+    CHECK(count == 1 && !strcmp(text, "colour") && first == MPI_INFO_NULL);
+    MPI_Info_get(copy, "colour", 5, text, &flag);
+    CHECK(flag && !strcmp(text, "green"));
+    MPI_Info_get_string(copy, "colour", &room, text, &flag);
+    CHECK(room == 6 && !strcmp(text, "gr"));
+    MPI_Info_get_valuelen(copy, "gone", &count, &flag);
+    CHECK(!flag);
+    MPI_Info_free(&copy);
+}
+
+static void tools(void) {
+    int provided, count = -1;
+    CHECK(MPI_T_cvar_get_num(&count) == MPI_T_ERR_NOT_INITIALIZED);
+    MPI_T_init_thread(MPI_THREAD_SINGLE, &provided);
+    CHECK(MPI_T_cvar_get_num(&count) == MPI_SUCCESS && count >= 0);
+    CHECK(MPI_T_cvar_get_index("no such variable", &count) == MPI_T_ERR_INVALID_NAME);
+    CHECK(MPI_T_finalize() == MPI_SUCCESS && MPI_T_finalize() == MPI_T_ERR_NOT_INITIALIZED);
+}
+
+int main(void) {
+    int version, subversion;
+    MPI_Get_version(&version, &subversion);
+    CHECK(phase() == 0 && version == MPI_VERSION && subversion == MPI_SUBVERSION);
+    tools();
+    start(MPI_THREAD_SERIALIZED);
+    MPI_Barrier(WORLD);
+    CHECK(phase() == 1 && barriers == 1);
+    host();
+    info();
+    return MPI_Finalize() || phase() != 2;
+}

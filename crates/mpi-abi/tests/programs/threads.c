@@ -1,0 +1,35 @@
+#include "test.h"
+
+#include <pthread.h>
+
+enum { THREADS = 4, ROUNDS = 50 };
+static MPI_Comm comms[THREADS];
+
+/* Threads share the world for messages, and each makes and frees communicators of its own. */
+static void *work(void *own) {
+    int thread = (MPI_Comm *)own - comms, is_main;
+    MPI_Is_thread_main(&is_main);
+    CHECK(!is_main);
+    EACH(round, ROUNDS) {
+        MPI_Comm copy;
+        MPI_Request requests[2];
+        int out = rank + round, in, sum;
+        MPI_Irecv(&in, 1, MPI_INT, left, thread, WORLD, &requests[0]);
+        MPI_Issend(&out, 1, MPI_INT, right, thread, WORLD, &requests[1]);
+        MPI_Comm_dup(comms[thread], &copy);
+        MPI_Allreduce(&thread, &sum, 1, MPI_INT, MPI_SUM, copy);
+        MPI_Comm_free(&copy);
+        MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+        CHECK(in == left + round && sum == thread * size);
+    }
+    return NULL;
+}
+
+int main(void) {
+    pthread_t threads[THREADS];
+    start(MPI_THREAD_MULTIPLE);
+    EACH(i, THREADS) MPI_Comm_dup(WORLD, &comms[i]);
+    EACH(i, THREADS) CHECK(!pthread_create(&threads[i], NULL, work, &comms[i]));
+    EACH(i, THREADS) pthread_join(threads[i], NULL);
+    return MPI_Finalize();
+}

@@ -1,0 +1,80 @@
+//! Runs our own C programs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use super::Launcher;
+use crate::command::Run;
+use crate::install::Installation;
+use crate::paths;
+use crate::suite::Suite;
+
+/// The argument of `endings.c`, the job's exit status, and what it must say.
+const ENDINGS: [(&str, i32, &str); 5] = [
+    ("abort", 42, "MPI_Abort"),
+    (
+        "argument",
+        6,
+        "MPI_Send: `dest` is 9, but the communicator has ranks 0 to 2",
+    ),
+    (
+        "missing",
+        44,
+        "MPI_Open_port: Tenon does not have this function",
+    ),
+    ("early", 15, "MPI_Barrier: it was called before MPI_Init"),
+    ("late", 15, "MPI_Barrier: it was called after MPI_Finalize"),
+];
+
+pub(super) fn cases(suite: &mut Suite, tenon: &Installation, smoke: bool) -> Result<()> {
+    let mut sources = fs::read_dir(paths::source("crates/mpi-abi/tests/programs"))?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<Result<Vec<_>>>()?;
+    sources.retain(|source| source.extension().is_some_and(|extension| extension == "c"));
+    sources.sort();
+    for source in sources {
+        let name = source.file_name().context("no name")?.display();
+        suite.case(&format!("programs/{name}"), || {
+            let program = compile(tenon, &source)?;
+            for &ranks in if smoke {
+                &[4][..]
+            } else {
+                &[1, 2, 3, 4, 7, 12]
+            } {
+                Launcher::Tenon.start(tenon, ranks)?.arg(&program).read()?;
+            }
+            Ok(())
+        });
+    }
+
+    for (how, status, words) in ENDINGS {
+        suite.case(&format!("endings/{how}"), || {
+            let program = compile(tenon, &paths::source("xtask/programs/endings.c"))?;
+            let mut job = Launcher::Tenon.start(tenon, 3)?;
+            let output = job.arg(program).arg(how).stdin(Stdio::null()).output()?;
+            let said = |bytes, words| String::from_utf8_lossy(bytes).contains(words);
+            ensure!(
+                output.status.code() == Some(status) && said(&output.stderr, words),
+                "{output:?}"
+            );
+            ensure!(
+                how == "early" || said(&output.stdout, "last words"),
+                "output was lost: {output:?}"
+            );
+            Ok(())
+        });
+    }
+    Ok(())
+}
+
+fn compile(tenon: &Installation, source: &Path) -> Result<PathBuf> {
+    let program = paths::scratch("programs")?.join(source.file_stem().context("no name")?);
+    Command::new(tenon.program("mpicc"))
+        .args(["-Wall", "-Wextra", "-Werror", "-pthread", "-o"])
+        .args([&program, source])
+        .read()?;
+    Ok(program)
+}
