@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <linux/userfaultfd.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -15,13 +16,15 @@ int ioctl(int fd, unsigned long request, ...)
     va_start(arguments, request);
     void *argument = va_arg(arguments, void *);
     va_end(arguments);
-    switch (request) {
-    case UFFDIO_REGISTER:
+    static _Atomic bool watching;
+    if (request == UFFDIO_REGISTER) {
+        watching = true;
         return 0;
-    case UFFDIO_CONTINUE: /* Fails thus on memory that is watched. */
+    }
+    /* This is how it fails on watched memory. The cache checks at its start that it can tell. */
+    if (request == UFFDIO_CONTINUE && watching) {
         errno = EINVAL;
         return -1;
-    default:
-        return syscall(SYS_ioctl, fd, request, argument);
     }
+    return syscall(SYS_ioctl, fd, request, argument);
 }

@@ -232,8 +232,7 @@ static bool transfer(char *buffer, int sender)
 /* Only rank 0's buffer changes. */
 static bool survives(const struct way *way, bool threaded, int sender)
 {
-    static uint64_t steady[BYTES / 8];
-    struct change change = {way, rank == 0 ? way->make() : (char *)steady};
+    struct change change = {way, rank == 0 ? way->make() : anonymous()};
     /* The second transfer finds the registration cached. */
     if (!transfer(change.buffer, sender) || !transfer(change.buffer, sender))
         errx(1, "wrong data before %s", way->name);

@@ -73,6 +73,13 @@ impl SimDevice {
         self.with_host(|host| host.killed = true);
     }
 
+    /// Acts as if the device itself had failed: as [`kill`](Self::kill), but its own process
+    /// gets [`Event::DeviceFailed`].
+    pub fn fail(&self) {
+        self.kill();
+        self.with_host(|host| host.raise(Event::DeviceFailed));
+    }
+
     pub(super) fn with_host<T>(&self, act: impl FnOnce(&mut Host) -> T) -> T {
         self.0
             .fabric

@@ -141,14 +141,20 @@ fn an_atomic_that_fails_may_have_been_applied() {
 }
 
 #[test]
-fn a_killed_device_answers_nothing() {
-    let lab = SimLab::new(1);
-    let [mut a, b] = lab.pair();
-    a.memory.write(0, &[1; 8]);
-    a.post(1, b.write_at(0), 0..8);
-    b.device.kill();
-    assert_eq!(lab.outcome(&mut a.cq), (1, Err(Status::RetryExceeded)));
-    assert_eq!(b.word(0), 0);
+fn a_killed_or_failed_device_answers_nothing() {
+    for (stop, event) in [
+        (SimDevice::kill as fn(&_), None),
+        (SimDevice::fail, Some(Event::DeviceFailed)),
+    ] {
+        let lab = SimLab::new(1);
+        let [mut a, b] = lab.pair();
+        a.memory.write(0, &[1; 8]);
+        a.post(1, b.write_at(0), 0..8);
+        stop(&b.device);
+        assert_eq!(lab.outcome(&mut a.cq), (1, Err(Status::RetryExceeded)));
+        assert_eq!(b.word(0), 0);
+        assert_eq!(b.device.poll_event(), Ok(event));
+    }
 }
 
 #[test]
