@@ -44,6 +44,7 @@ enum Input {
 struct Garbage {
     hosts: Vec<bool>,
     rank: u8,
+    split: u8,
     form: u8,
     root: u8,
     len: u8,
@@ -136,7 +137,11 @@ fn survive(g: Garbage) {
     let Some(rank) = u32::from(g.rank).checked_rem(ranks as u32) else {
         return;
     };
-    let group = Group::new(Rank(rank), Hosts::new(&g.hosts[..ranks]));
+    let hosts = Hosts::new(&g.hosts[..ranks]);
+    let group = match u32::from(g.split) % ranks as u32 {
+        0 => Group::new(Rank(rank), hosts),
+        split => Group::between(Rank(rank), hosts, split),
+    };
     let mut communicator = Communicator::new(
         group,
         Script {

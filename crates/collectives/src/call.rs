@@ -190,7 +190,7 @@ impl Call<'_> {
         Ok(self.solve(family, job))
     }
 
-    fn input(&self, len: usize) -> Region {
+    pub(crate) fn input(&self, len: usize) -> Region {
         Region::start_of(
             if self.in_place {
                 Buffer::Output
@@ -201,7 +201,7 @@ impl Call<'_> {
         )
     }
 
-    fn check_len(&self, len: usize) -> Result<(), InvalidCall> {
+    pub(crate) fn check_len(&self, len: usize) -> Result<(), InvalidCall> {
         let element = self.builder.element();
         if len > isize::MAX as usize {
             Err(InvalidCall::TooLarge)
@@ -218,10 +218,18 @@ impl Call<'_> {
     }
 
     fn spans<'s>(&self, spans: &'s [Span]) -> Result<Blocks<'s>, InvalidCall> {
-        if spans.len() != self.builder.size() {
+        self.spans_for(spans, self.builder.size())
+    }
+
+    pub(crate) fn spans_for<'s>(
+        &self,
+        spans: &'s [Span],
+        ranks: usize,
+    ) -> Result<Blocks<'s>, InvalidCall> {
+        if spans.len() != ranks {
             return Err(InvalidCall::BlockCount {
                 given: spans.len(),
-                ranks: self.group.size(),
+                ranks: ranks as u32,
             });
         }
         spans.iter().try_for_each(|span| self.check_len(span.len))?;
@@ -237,6 +245,6 @@ impl Call<'_> {
     }
 }
 
-fn output(len: usize) -> Region {
+pub(crate) fn output(len: usize) -> Region {
     Region::start_of(Buffer::Output, len)
 }

@@ -34,14 +34,16 @@ pub enum InvalidCall {
     Root { root: Rank, ranks: u32 },
     #[error("a neighbour is {peer}, but the group has {ranks} ranks")]
     Neighbor { peer: Rank, ranks: u32 },
-    #[error("{given} blocks were described, but the group has {ranks} ranks")]
+    #[error("{given} blocks were described, but there are {ranks} ranks")]
     BlockCount { given: usize, ranks: u32 },
     #[error("this rank sends itself {sent} bytes, but expects {expected} from itself")]
     OwnBlock { sent: usize, expected: usize },
     #[error("this rank has {sends} edges to itself, but {receives} from itself")]
     OwnEdges { sends: usize, receives: usize },
-    #[error("neighbourhood collectives cannot work in place")]
+    #[error("collectives among neighbours or between two sides cannot work in place")]
     InPlace,
+    #[error("scans and allgatherv are not defined between two sides")]
+    NotBetweenSides,
     #[error("{len} bytes is not a whole number of {element}-byte elements")]
     PartialElement { len: usize, element: usize },
     #[error("{operation} is not defined on {element}")]

@@ -17,12 +17,12 @@ type Slot<S, R> = Option<Box<Plan<S, R>>>;
 
 /// Everything but lists that a schedule depends on. All zeros matches no call.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Key([u64; 5]);
+pub(crate) struct Key([u64; 6]);
 
 impl Key {
     #[inline(always)]
     fn slot(&self) -> usize {
-        let [call, len, _, position, hosts] = self.0;
+        let [call, len, _, position, hosts, _] = self.0;
         let mixed = (call ^ len.rotate_left(20) ^ position.rotate_left(10) ^ hosts)
             .wrapping_mul(0x9e37_79b9_7f4a_7c15);
         (mixed >> (u64::BITS - SLOTS.ilog2())) as usize
@@ -135,6 +135,7 @@ impl<S: Copy, R: Copy> Executor<S, R> {
             reduction.map_or(0, |reduction| reduction.element_size() as u64),
             u64::from(group.rank().0) << 32 | u64::from(group.size()),
             group.hosts().identity() as u64,
+            group.split().into(),
         ]);
         let slot = key.slot();
         let mut plan = match self.slots[slot].take() {

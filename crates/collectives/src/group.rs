@@ -86,6 +86,8 @@ const REMEMBERED: usize = 4;
 pub struct Group {
     rank: Rank,
     hosts: Hosts,
+    /// The first rank of the second side; zero if there are no sides.
+    split: u32,
     started: u64,
     finished: u64,
     /// Every collective numbered below this has finished.
@@ -108,11 +110,38 @@ impl Group {
         Self {
             rank,
             hosts,
+            split: 0,
             started: 0,
             finished: 0,
             settled: 0,
             recent: Default::default(),
         }
+    }
+
+    /// A group of two sides, the ranks below `split` and the rest, whose collectives move data from
+    /// each side to the other as on an MPI inter-communicator.
+    ///
+    /// - A root is a rank of the whole group, and works with the other side only. The rest of its
+    ///   own side do nothing, and may name any of that side's ranks but themselves as the root.
+    /// - Blocks and spans are one for each rank of the other side, except that a reduce-scatter
+    ///   divides the other side's reduction among this side.
+    /// - A side reduces by the flat tree of its size, whatever the hosts.
+    /// - For an allgatherv, or blocks whose size depends on the direction, use `Alltoallv`, whose
+    ///   sends may all be the same span. There are no scans, and nothing works in place.
+    ///
+    /// # Panics
+    /// If `rank` is not one of the ranks of `hosts`, or a side is empty.
+    pub fn between(rank: Rank, hosts: Hosts, split: u32) -> Self {
+        assert!((1..hosts.ranks).contains(&split), "a side is empty");
+        Self {
+            split,
+            ..Self::new(rank, hosts)
+        }
+    }
+
+    #[inline]
+    pub(crate) fn split(&self) -> u32 {
+        self.split
     }
 
     /// This rank.

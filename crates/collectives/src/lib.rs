@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod algorithms;
+mod between;
 mod builder;
 mod call;
 mod collective;

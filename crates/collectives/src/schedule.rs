@@ -1,5 +1,6 @@
 //! One rank's part in a collective, as a list of steps over symbolic buffers.
 
+use crate::between::Between;
 use crate::builder::{Builder, Team};
 use crate::call::Call;
 use crate::signature::Signature;
@@ -151,7 +152,16 @@ impl Schedule {
             in_place,
             root: summary.root.index(),
         };
-        self.algorithm = call.translate(collective, summary.len)?;
+        self.algorithm = match (group.split(), collective) {
+            (0, _) | (_, Collective::Barrier | Collective::Neighbors { .. }) => {
+                call.translate(collective, summary.len)?
+            }
+            (split, _) => {
+                Between::new(&mut call, split as usize).translate(collective, summary)?;
+                self.signature = call.builder.signature;
+                Algorithm::Direct
+            }
+        };
         self.signature = self.signature.by(self.algorithm);
         Ok(())
     }

@@ -48,6 +48,10 @@ const KINDS: [(&str, bool, Option<&str>); 17] = [
 ];
 
 impl Kind {
+    pub(crate) fn is_rooted(self) -> bool {
+        KINDS[self as usize].1
+    }
+
     /// Whether the schedule depends on lists that a [`Summary`] leaves out.
     #[inline]
     pub(crate) fn has_lists(self) -> bool {

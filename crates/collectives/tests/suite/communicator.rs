@@ -8,7 +8,7 @@ use collectives::{
     Operation, Rank, Reduction, Span,
 };
 
-struct Channels {
+pub(crate) struct Channels {
     me: Rank,
     peers: Vec<Sender<Letter>>,
     inbox: Receiver<Letter>,
@@ -33,10 +33,22 @@ impl Mailbox for Channels {
 }
 
 fn on_ranks(ranks: u32, program: impl Fn(u32, &mut Communicator<Channels>) + Sync) {
+    on_groups(
+        ranks,
+        |rank| Group::new(rank, Hosts::single(ranks)),
+        program,
+    );
+}
+
+pub(crate) fn on_groups(
+    ranks: u32,
+    group: impl Fn(Rank) -> Group,
+    program: impl Fn(u32, &mut Communicator<Channels>) + Sync,
+) {
     let (peers, inboxes): (Vec<_>, Vec<_>) = (0..ranks).map(|_| channel()).unzip();
     let connect = |(me, inbox)| {
         Communicator::new(
-            Group::new(me, Hosts::single(ranks)),
+            group(me),
             Channels {
                 me,
                 peers: peers.clone(),

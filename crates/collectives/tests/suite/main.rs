@@ -11,6 +11,7 @@ mod symbolic;
 #[path = "../support/world.rs"]
 mod world;
 
+mod between;
 mod communicator;
 mod execution;
 mod kernels;
