@@ -1,5 +1,6 @@
 //! Frames, polling, sleeping and closing.
 
+use std::fmt;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::task::Poll;
 use std::time::Instant;
 
 use eager_rndv::{Failure, GRAIN, Header, Peer, RemoteMemory, Sink, Transport, Tuning};
-use qp_pool::{Event, PeerId, Pool, SendError};
+use qp_pool::{Cause, Event, PeerError, PeerId, Pool, SendError};
 use rdma_device::Device;
 
 use super::Rdma;
@@ -16,9 +17,29 @@ pub(super) const HEADER: usize = size_of::<Header>();
 /// The shortest message limit under which a long payload can still be cut into frames.
 pub(super) const LEAST: usize = HEADER + GRAIN;
 
+/// The pool's account of a lost peer, less the names, which the engine's error has already.
 #[derive(Debug, thiserror::Error)]
-#[error("it sent a message of {0} bytes, which is too short for a frame")]
-struct Runt(usize);
+struct Lost(PeerError);
+
+impl fmt::Display for Lost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let PeerError {
+            device,
+            cause,
+            flushed,
+            ..
+        } = &self.0;
+        match cause {
+            // The only verdicts of this kind are `poll`'s own.
+            Cause::Dead(verdict) => write!(f, "on {device}, {verdict}."),
+            cause => write!(f, "on {device}, {cause}."),
+        }?;
+        match flushed {
+            0 => Ok(()),
+            flushed => write!(f, " Requests flushed: {flushed}."),
+        }
+    }
+}
 
 impl<D: Device> Transport for Rdma<D> {
     fn tuning(&self, _: Peer) -> Tuning {
@@ -76,7 +97,7 @@ impl<D: Device> Transport for Rdma<D> {
                 Some((header, payload)) => {
                     sink.frame(Peer(peer.0), bytemuck::pod_read_unaligned(header), payload);
                 }
-                None => runts.push((peer, Runt(bytes.len()))),
+                None => runts.push((peer, bytes.len())),
             },
             Event::Completed { token, result, .. } => {
                 let token = self.operations.remove(token as usize).end();
@@ -85,12 +106,12 @@ impl<D: Device> Transport for Rdma<D> {
             Event::Failed(error) => {
                 let peer = Peer(error.peer.0);
                 if self.peers.remove(&peer) {
-                    sink.failed(peer, Arc::new(error));
+                    sink.failed(peer, Arc::new(Lost(error)));
                 }
             }
         });
-        for (peer, runt) in runts {
-            pool.declare_dead(peer, runt.to_string());
+        for (peer, len) in runts {
+            pool.declare_dead(peer, format!("it sent {len} bytes, too few for a frame"));
         }
         if let Some(error) = polled.err().or_else(|| self.fatal.take()) {
             self.fail_everything(error, sink);

@@ -9,6 +9,7 @@ use std::time::Duration;
 use eager_rndv::{Error, Peer, Rendezvous, Sending};
 use job::{Job, Network, ends, message};
 use mpi_transports::rdma::Rdma;
+use qp_pool::{Address, PeerId, Pool};
 use rdma_device::Device;
 use rdma_device::sim::{Fabric, Faults, SimConfig, SimDevice};
 use suite::{LONG, config};
@@ -207,6 +208,47 @@ fn a_dead_peer_ends_its_requests_and_spares_the_rest() {
     }
     job.transfer([message(2, LONG), Vec::new()]);
     job.close();
+}
+
+#[test]
+fn a_failed_device_ends_every_request_and_lets_go_of_their_buffers() {
+    let network = Simulation::new(1);
+    let mut job = Job::new(&network, 3, &config(Rendezvous::Read));
+    let _offered = job.send(1, 0, message(0, LONG));
+    job.until(|job| job.ranks[0].probe(job::envelope(1).into()));
+    let recvs = [1, 2].map(|from| job.recv(0, from, Vec::new()));
+    job.ranks[0].progress();
+    assert_eq!(job.counters(0).bytes_read, LONG as u64);
+    job.device(0).fail();
+    for recv in recvs {
+        let error = job.received(0, recv).1.unwrap_err().to_string();
+        assert!(error.contains("the device has failed"), "{error}");
+    }
+    let counters = job.counters(0);
+    assert_eq!(
+        (counters.device.live.qps, counters.pool.connections),
+        (0, 1)
+    );
+    job.ranks.truncate(1);
+    job.close();
+}
+
+#[test]
+fn a_message_too_short_for_a_frame_fails_its_sender() {
+    let (network, config) = (Simulation::new(1), config(Rendezvous::Read));
+    let mut ends = ends((0..2).map(|_| network.device()), &config);
+    let mut stray = Pool::new(&network.device(), PeerId(1), &config.pool).unwrap();
+    stray.add_peer(PeerId(0), Address::from_bytes(&ends[0].address()).unwrap());
+    ends[0]
+        .add_peer(Peer(1), &stray.address().to_bytes())
+        .unwrap();
+    let mut job = Job::over(&network, ends);
+    let error = job.until(|job| {
+        stray.poll(|_| {}).unwrap();
+        let _ = stray.try_send(PeerId(0), 3, |bytes| bytes.fill(0));
+        job.ranks[0].check(None).err()
+    });
+    assert!(error.to_string().contains("3 bytes, too few"), "{error}");
 }
 
 #[test]
