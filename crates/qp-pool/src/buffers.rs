@@ -24,6 +24,7 @@ fn stride(sizes: &Sizes) -> usize {
 pub(crate) struct ReceiveBuffers<D: Device> {
     memory: Buffer<D>,
     stride: usize,
+    count: u32,
     unposted: Vec<u32>,
 }
 
@@ -32,6 +33,7 @@ impl<D: Device> ReceiveBuffers<D> {
         Ok(Self {
             memory: Buffer::new(device, count as usize * stride, Access::LOCAL_WRITE)?,
             stride,
+            count,
             unposted: (0..count).collect(),
         })
     }
@@ -51,6 +53,11 @@ impl<D: Device> ReceiveBuffers<D> {
         let start = self.memory.as_ptr().wrapping_add(id as usize * self.stride);
         // SAFETY: the device is done with this buffer, and posting it again needs `&mut self`.
         unsafe { slice::from_raw_parts(start, self.stride.min(len as usize)) }
+    }
+
+    /// Takes every buffer back from a queue that has forgotten them.
+    pub(crate) fn take_all(&mut self) {
+        self.unposted = (0..self.count).collect();
     }
 
     /// Posts the waiting buffers if there are more than `slack`.

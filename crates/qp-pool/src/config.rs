@@ -41,7 +41,8 @@ pub struct Config {
     /// How long a peer whose device has stopped acknowledging may stay silent. Default 30 s.
     pub recovery_timeout: Duration,
     /// How often open connections are probed. The peer's device answers, so a peer that is slow
-    /// or stopped passes and a dead one does not. Default 2 s.
+    /// or stopped passes and a dead one does not. With `None`, a caller that only waits, for a
+    /// message or for credits, may never learn that a connection is gone. Default 2 s.
     pub keepalive: Option<Duration>,
     /// Whether the pool reads the device's asynchronous events. If the caller reads them, it
     /// should pass them to [`Pool::handle_device_event`](crate::Pool::handle_device_event).

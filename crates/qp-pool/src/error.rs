@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use rdma_device::Failure;
+use rdma_device::{Failure, Status};
 
 use crate::PeerId;
 
@@ -62,7 +62,7 @@ pub enum OpError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
     /// A message.
-    Send,
+    Send = 1,
     /// A read.
     Read,
     /// A write.
@@ -120,7 +120,11 @@ pub enum Cause {
          The fault is in the peer or path, or the peer is not polling"
     )]
     NoAnswer(Duration),
-    /// The peer has declared this side failed.
+    /// The peer has declared this side failed, because this request of its own did. The reason
+    /// travels, since a job often ends with whichever side reports first.
+    #[error("the peer gave up, because {0} failed there: {1}: {cause}", cause = .1.likely_cause())]
+    AbortedBy(Operation, Status),
+    /// The peer has declared this side failed, for another reason.
     #[error("the peer gave up on this connection; its own error has the cause")]
     Aborted,
     /// The caller knew better: see [`Pool::declare_dead`](crate::Pool::declare_dead).
@@ -140,6 +144,19 @@ pub enum Cause {
     /// The local device refused a call.
     #[error(transparent)]
     Device(rdma_device::Error),
+}
+
+impl Cause {
+    /// The local request that failed, if that is the cause.
+    pub(crate) fn request(&self) -> Option<(Operation, Failure)> {
+        match *self {
+            Self::Unreachable {
+                operation, failure, ..
+            }
+            | Self::Rejected { operation, failure } => Some((operation, failure)),
+            _ => None,
+        }
+    }
 }
 
 /// The loss of a peer.

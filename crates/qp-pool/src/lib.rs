@@ -1,4 +1,4 @@
-//! A bounded pool of RDMA queue pairs, connected on demand. Start at [`Pool`].
+#![doc = include_str!("../README.md")]
 
 mod buffers;
 mod channel;

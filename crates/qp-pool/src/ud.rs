@@ -141,11 +141,26 @@ impl<D: Device> UdChannel<D> {
         Ok(unsafe { self.inbox.post(&mut self.qp, 0) }?)
     }
 
+    /// Revives the queue pair under its published number, dropping all datagrams. An oversized
+    /// one fails it, and so on Soft-RoCE does a send while the link is down.
+    #[cold]
+    fn restart(&mut self) -> Result<(), Error> {
+        self.qp.restart()?;
+        for cq in [&mut self.send_cq, &mut self.receive_cq] {
+            while cq.poll(&mut [Completion::EMPTY; 32])? > 0 {}
+        }
+        self.in_flight.clear();
+        self.inbox.take_all();
+        self.replenish()
+    }
+
     /// Frees the places of the datagrams that have left.
     fn reap(&mut self) -> Result<(), Error> {
         let mut done = [Completion::EMPTY];
         while self.send_cq.poll(&mut done)? > 0 {
-            done[0].result.map_err(broken)?;
+            if done[0].result.is_err() {
+                return self.restart();
+            }
             self.in_flight.pop_front();
         }
         Ok(())
@@ -171,10 +186,6 @@ impl<D: Device> UdChannel<D> {
         let handshake = Handshake::from_bytes(handshake)?;
         (*self.peers.entry(handshake.from).or_insert(sender) == sender).then_some(handshake)
     }
-}
-
-fn broken(failure: rdma_device::Failure) -> Error {
-    Error::Channel(failure.to_string())
 }
 
 impl<D: Device> SideChannel for UdChannel<D> {
@@ -213,9 +224,9 @@ impl<D: Device> SideChannel for UdChannel<D> {
     fn receive(&mut self) -> Result<Option<Handshake>, Error> {
         let mut done = [Completion::EMPTY];
         while self.receive_cq.poll(&mut done)? > 0 {
-            let len = match done[0].result.map_err(broken)? {
-                Done::ReceivedDatagram { len, .. } => len,
-                _ => 0,
+            let Ok(Done::ReceivedDatagram { len, .. }) = done[0].result else {
+                self.restart()?;
+                continue;
             };
             let handshake = self.accept(done[0].id, len);
             self.replenish()?;

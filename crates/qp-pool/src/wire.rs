@@ -10,9 +10,9 @@
 //! other side finishes its own requests and answers [`Step::Gone`].
 
 use bytemuck::{Pod, Zeroable};
-use rdma_device::{Endpoint, RemoteAddr, RemoteKey};
+use rdma_device::{Endpoint, RemoteAddr, RemoteKey, Status};
 
-use crate::PeerId;
+use crate::{Operation, PeerId};
 
 const VERSION: u8 = 1;
 
@@ -48,8 +48,8 @@ pub enum Step<O = Offer> {
     Close,
     /// "This connection and all before it are over."
     Gone,
-    /// "I have declared you failed."
-    Abort,
+    /// "I have declared you failed", with the request and status that were the reason, if any.
+    Abort(Option<(Operation, Status)>),
 }
 
 impl<O> Step<O> {
@@ -62,7 +62,7 @@ impl<O> Step<O> {
             Self::Used => Step::Used,
             Self::Close => Step::Close,
             Self::Gone => Step::Gone,
-            Self::Abort => Step::Abort,
+            Self::Abort(reason) => Step::Abort(reason),
         })
     }
 }
@@ -94,6 +94,8 @@ struct RawHandshake {
     mailbox_key: [u8; 4],
     max_message: [u8; 4],
     endpoint: [u8; Endpoint::BYTES],
+    operation: u8,
+    status: u8,
 }
 
 impl Handshake {
@@ -111,7 +113,7 @@ impl Handshake {
                 Step::Used => 4,
                 Step::Close => 5,
                 Step::Gone => 6,
-                Step::Abort => 7,
+                Step::Abort(_) => 7,
             },
             from: self.from.0.to_be_bytes(),
             to: self.to.0.to_be_bytes(),
@@ -125,6 +127,10 @@ impl Handshake {
             raw.mailbox_key = offer.mailbox.key.0.to_be_bytes();
             raw.max_message = offer.max_message.to_be_bytes();
             raw.endpoint = offer.endpoint.to_bytes();
+        }
+        if let Step::Abort(Some((operation, status))) = self.step {
+            raw.operation = operation as u8;
+            raw.status = status.code().try_into().unwrap_or(u8::MAX);
         }
         bytemuck::cast(raw)
     }
@@ -143,6 +149,12 @@ impl Handshake {
                 max_message: u32::from_be_bytes(raw.max_message),
             })
         };
+        let reason = || {
+            use Operation::{Atomic, Control, Flush, Read, Send, Write};
+            let mut operations = [Send, Read, Write, Atomic, Flush, Control].into_iter();
+            let operation = operations.find(|&operation| operation as u8 == raw.operation)?;
+            Some((operation, Status::from_code(raw.status.into())))
+        };
         let step = match raw.step {
             1 => Step::Request(offer()?),
             2 => Step::Accept(offer()?),
@@ -150,7 +162,7 @@ impl Handshake {
             4 => Step::Used,
             5 => Step::Close,
             6 => Step::Gone,
-            7 => Step::Abort,
+            7 => Step::Abort(reason()),
             _ => return None,
         };
         (raw.version == VERSION).then_some(Self {

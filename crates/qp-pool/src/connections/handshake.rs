@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Action, Connections, Phase, Slot, State};
+use super::{Action, Connections, Phase, Slot};
 use crate::wire::{Handshake, Offer, Step};
 use crate::{Cause, PeerId};
 
@@ -21,16 +21,20 @@ impl Connections {
             return;
         }
         let peer = self.peers.entry(id).or_default();
-        if peer.state == State::Failed || peer.verdict.is_some() {
-            if step != Step::Abort {
-                self.send(id, Step::Abort);
+        if peer.verdict.is_some() {
+            if !matches!(step, Step::Abort(_)) {
+                self.send_abort(id);
             }
             return;
         }
         let (current, requested) = (peer.connection, peer.request.is_some());
         let live = self.live(id);
         match step {
-            Step::Abort => return self.handle_failure(id, Cause::Aborted),
+            Step::Abort(reason) => {
+                let cause =
+                    reason.map_or(Cause::Aborted, |(what, how)| Cause::AbortedBy(what, how));
+                return self.handle_failure(id, cause);
+            }
             Step::Request(offer) if number > current => self.handle_request(id, number, offer),
             Step::Gone if number >= current => self.handle_gone(id, number),
             Step::Close if number > current || (number == current && live.is_none()) => {

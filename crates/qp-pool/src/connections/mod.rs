@@ -122,7 +122,7 @@ struct Peer {
     stalled: bool,
     /// How its device stopped acknowledging, until it is heard from again.
     suspicion: Option<Box<Cause>>,
-    /// The failure to report once its slot is free.
+    /// Why it has failed. That is reported once its slot is free.
     verdict: Option<Box<Cause>>,
     fruitless_breaks: u8,
 }
@@ -347,13 +347,14 @@ impl Connections {
     /// The peer is lost. Only its first failure counts.
     pub(crate) fn handle_failure(&mut self, id: PeerId, cause: Cause) {
         let peer = self.peers.entry(id).or_default();
-        if peer.state == State::Failed || peer.verdict.is_some() {
+        if peer.verdict.is_some() {
             return;
         }
-        let (state, told) = (peer.state, cause == Cause::Aborted);
+        let state = peer.state;
+        let told = matches!(cause, Cause::Aborted | Cause::AbortedBy(..));
         peer.verdict = Some(Box::new(cause));
         if !told {
-            self.send(id, Step::Abort);
+            self.send_abort(id);
         }
         match state {
             State::Attached(slot) => self.retire(slot),
@@ -395,6 +396,12 @@ impl Connections {
     fn send(&mut self, id: PeerId, step: Step<Slot>) {
         let connection = self.peer(id).connection;
         self.act(Action::Send(id, connection, step));
+    }
+
+    fn send_abort(&mut self, id: PeerId) {
+        let request = self.peer(id).verdict.as_deref().and_then(Cause::request);
+        let reason = request.map(|(operation, failure)| (operation, failure.status));
+        self.send(id, Step::Abort(reason));
     }
 
     /// Sends a handshake that is repeated until it is answered.

@@ -9,17 +9,19 @@ impl Connections {
     pub(super) fn reconsider(&mut self, id: PeerId) {
         self.changed = true;
         self.counter += 1;
-        let (ticket, shutting_down) = (self.counter, self.shutting_down);
+        let ticket = self.counter;
         let peer = self.peer(id);
-        let suspect = peer.suspicion.is_some();
+
         let old = peer.state;
         let new = match old {
             State::Attached(_) | State::Failed => return,
             _ if peer.verdict.is_some() => State::Failed,
             _ if peer.request.is_some() => State::Queued(Queue::Incoming, ticket),
-            _ if peer.is_needed() && (suspect || peer.stalled) => State::Knocking,
+            // Even at shutdown: the peer may not know that the connection has broken.
+            _ if peer.suspicion.is_some() => State::Knocking,
+            _ if peer.is_needed() && peer.stalled => State::Knocking,
             _ if peer.is_needed() => State::Queued(Queue::Outgoing, ticket),
-            _ if suspect && !shutting_down => State::Knocking,
+
             _ => State::Idle,
         };
         match (old, new) {
@@ -30,7 +32,7 @@ impl Connections {
         }
         let peer = self.peer(id);
         peer.state = new;
-        if let Some(cause) = peer.verdict.take() {
+        if let Some(cause) = peer.verdict.clone() {
             (peer.request, peer.suspicion) = (None, None);
             self.act(Action::Fail(id, *cause));
         }

@@ -174,10 +174,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         if let Err(error) = self.read_device_events() {
             self.fatal.get_or_insert(error);
         }
-        if let Cause::Unreachable {
-            operation, failure, ..
-        }
-        | Cause::Rejected { operation, failure } = cause
+        if let Some((operation, failure)) = cause.request()
             && self.link_down
         {
             cause = Cause::Unreachable {

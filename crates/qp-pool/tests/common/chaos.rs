@@ -24,6 +24,7 @@ pub(crate) fn run(seed: u64, mut choose: impl FnMut(usize) -> usize) -> Vec<Stat
     };
     let mut device = SimConfig {
         max_inline: pick(&[0, 220]),
+        fail_sends_while_down: pick(&[0, 1]) == 1,
         ..SimConfig::default()
     };
     device.limits.last_receive_event = pick(&[1, 1, 0]) == 1;

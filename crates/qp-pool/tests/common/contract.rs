@@ -194,7 +194,11 @@ pub(crate) fn a_revoked_key_is_reported_once(lab: &impl Lab) {
         .collect();
     assert_eq!(rig.completions(0, 20), flushed);
     assert_eq!(rig.try_send(0, 1, b""), Err(SendError::Failed));
-    assert_eq!(rig.failure(1).cause, Cause::Aborted);
+    let told = rig.failure(1).to_string();
+    assert!(
+        told.contains("an RDMA read failed there: remote access error"),
+        "{told}"
+    );
     rig.deliver(0, 2, b"others are unaffected");
     rig.finish();
 }

@@ -114,8 +114,8 @@ impl<'a, L: Lab> Rig<'a, L> {
     ///
     /// As for [`Pool::try_post`].
     pub(crate) unsafe fn post(&mut self, from: usize, to: u32, op: Op, token: u64) {
-        // SAFETY: by the caller.
         self.until(|rig| {
+            // SAFETY: by the caller.
             accepted(unsafe { rig.members[from].pool.try_post(PeerId(to), op, token) })
         });
     }

@@ -2,7 +2,6 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::time::Duration;
 
 use qp_pool::{Config, Event, PeerId};
 
@@ -35,28 +34,31 @@ fn a_stream_of_messages_allocates_nothing() {
     let lab = lab();
     let mut rig = Rig::new(&lab, 2, &Config::default());
     rig.deliver(0, 1, b"connected");
-    // Lets the last handshakes pass.
-    rig.run_for(Duration::from_millis(300));
     let [sender, receiver] = &mut rig.members[..] else {
         unreachable!()
     };
-    let before = ALLOCATIONS.get();
-    let (mut sent, mut received) = (0, 0);
-    while received < 1000 {
-        let len = if sent % 10 == 0 { 8192 } else { 8 };
-        if sent < 1000
-            && (sender
-                .pool
-                .try_send(PeerId(1), len, |buffer| buffer.fill(1)))
-            .is_ok()
-        {
-            sent += 1;
+    let mut allocations_in_a_stream = || {
+        let before = ALLOCATIONS.get();
+        let (mut sent, mut received) = (0, 0);
+        while received < 1000 {
+            let len = if sent % 10 == 0 { 8192 } else { 8 };
+            if sent < 1000
+                && (sender
+                    .pool
+                    .try_send(PeerId(1), len, |buffer| buffer.fill(1)))
+                .is_ok()
+            {
+                sent += 1;
+            }
+            let mut count =
+                |event: Event<'_>| received += u32::from(matches!(event, Event::Message { .. }));
+            sender.pool.poll(&mut count).unwrap();
+            receiver.pool.poll(&mut count).unwrap();
         }
-        let mut count =
-            |event: Event<'_>| received += u32::from(matches!(event, Event::Message { .. }));
-        sender.pool.poll(&mut count).unwrap();
-        receiver.pool.poll(&mut count).unwrap();
-    }
-    assert_eq!(ALLOCATIONS.get(), before);
+        ALLOCATIONS.get() - before
+    };
+    // The device's lists of requests grow to their size during the first.
+    allocations_in_a_stream();
+    assert_eq!(allocations_in_a_stream(), 0);
     rig.finish();
 }
