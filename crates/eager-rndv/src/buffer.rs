@@ -12,7 +12,8 @@ pub trait Pack {
     fn pack(&mut self, offset: usize, into: &mut [u8]);
 
     /// The whole message, if it lies in one piece that stays put when `self` moves.
-    fn contiguous(&self) -> Option<NonNull<[u8]>> {
+    #[inline]
+    fn contiguous(&self) -> Option<&[u8]> {
         None
     }
 }
@@ -44,8 +45,9 @@ impl Pack for &[u8] {
         into.copy_from_slice(&self[offset..][..into.len()]);
     }
 
-    fn contiguous(&self) -> Option<NonNull<[u8]>> {
-        Some(NonNull::from(*self))
+    #[inline]
+    fn contiguous(&self) -> Option<&[u8]> {
+        Some(self)
     }
 }
 
@@ -60,8 +62,9 @@ impl Pack for Vec<u8> {
         self.as_slice().pack(offset, into);
     }
 
-    fn contiguous(&self) -> Option<NonNull<[u8]>> {
-        Some(NonNull::from(self.as_slice()))
+    #[inline]
+    fn contiguous(&self) -> Option<&[u8]> {
+        Some(self)
     }
 }
 

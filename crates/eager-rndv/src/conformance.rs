@@ -101,13 +101,16 @@ impl<T: Transport> Rig<'_, T> {
         loop {
             let header = Header([sent as u64, payload.len() as u64, !(from as u64)]);
             let piece = self.until("room to send", |rig| {
+                let (end, peer) = (&mut rig.ends[from], Peer(to as u32));
+                if payload.len() % 2 == 1 {
+                    return end.try_send_bytes(peer, header, payload, sent);
+                }
                 let mut filled = None;
                 let fill = |frame: &mut [u8]| {
                     frame.copy_from_slice(&payload[sent..][..frame.len()]);
                     filled = Some(frame.len());
                 };
-                let piece =
-                    rig.ends[from].try_send(Peer(to as u32), header, sent..payload.len(), fill);
+                let piece = end.try_send(peer, header, sent..payload.len(), fill);
                 assert_eq!(
                     piece.unwrap_or(0),
                     filled.unwrap_or(0),

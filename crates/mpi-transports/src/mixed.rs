@@ -100,6 +100,22 @@ impl<N: Transport> Transport for Mixed<N> {
     }
 
     #[inline(always)]
+    fn try_send_bytes(
+        &mut self,
+        to: Peer,
+        header: Header,
+        payload: &[u8],
+        sent: usize,
+    ) -> Option<usize> {
+        match &mut self.shm {
+            Some(shm) if shm.reaches(to) => shm.try_send_bytes(to, header, payload, sent),
+            _ => self.try_send_elsewhere(to, header, sent..payload.len(), |into| {
+                into.copy_from_slice(&payload[sent..][..into.len()])
+            }),
+        }
+    }
+
+    #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) {
         if self.network.is_some() || !self.loopback.is_empty() {
             self.poll_elsewhere(sink);

@@ -7,6 +7,20 @@ mod ring;
 #[path = "../src/shm/wake.rs"]
 mod wake;
 
+/// Hints, which the model has no use for.
+mod cache {
+    #[derive(Default)]
+    pub(crate) struct Distance(());
+
+    impl Distance {
+        pub(crate) fn observe(&mut self, load: impl FnOnce() -> bool) {
+            load();
+        }
+    }
+
+    pub(crate) fn prefetch_to_write<T>(_: &T) {}
+}
+
 mod sync {
     use bytemuck::Pod;
     use loom::cell::UnsafeCell;

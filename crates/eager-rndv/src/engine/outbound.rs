@@ -1,14 +1,31 @@
 //! Handing queued work to the transport, for as long as it has room.
 
+use std::ops::Range;
+
 use super::link::{Chore, Link};
 use super::send::{Phase, Stream};
 use super::{Counters, Engine, State};
 use crate::credit::cost;
 use crate::wire::{Carrier, Control};
-use crate::{Envelope, Mode, Pack, Peer, Transport, Unpack};
+use crate::{Envelope, Header, Mode, Pack, Peer, Transport, Unpack};
 
 /// The transport has no room: try again after a poll.
 pub(super) struct Busy;
+
+#[inline(always)]
+fn send_piece(
+    transport: &mut impl Transport,
+    to: Peer,
+    header: Header,
+    data: &mut impl Pack,
+    unsent: Range<usize>,
+) -> Option<usize> {
+    let offset = unsent.start;
+    match data.contiguous() {
+        Some(bytes) => transport.try_send_bytes(to, header, &bytes[..unsent.end], offset),
+        None => transport.try_send(to, header, unsent, |into| data.pack(offset, into)),
+    }
+}
 
 /// Begins an eager message. Returns its next phase, or `None` if all of it went.
 #[inline(always)]
@@ -21,8 +38,7 @@ pub(super) fn start_eager(
 ) -> Option<Phase> {
     let len = data.packed_len();
     let header = Carrier::Eager { envelope, len }.encode();
-    let Some(mut sent) = transport.try_send(envelope.peer, header, 0..len, |to| data.pack(0, to))
-    else {
+    let Some(mut sent) = send_piece(transport, envelope.peer, header, data, 0..len) else {
         return Some(Phase::Queued(Mode::Standard));
     };
     link.account.available -= cost(len);
@@ -52,7 +68,7 @@ fn stream(
         Stream::Accepted { recv } => Carrier::Data { recv }.encode(),
     };
     while sent < len
-        && let Some(piece) = transport.try_send(to, header, sent..len, |to| data.pack(sent, to))
+        && let Some(piece) = send_piece(transport, to, header, data, sent..len)
     {
         sent += piece;
     }

@@ -45,7 +45,10 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         let send = &self.state.sends[id];
         let peer = send.envelope.peer;
         if send.exposure.is_none() && self.state.links[peer].rendezvous == Rendezvous::Read {
-            let bytes = first(send.data.packed_len(), send.data.contiguous())?;
+            let bytes = first(
+                send.data.packed_len(),
+                send.data.contiguous().map(NonNull::from),
+            )?;
             // SAFETY: the send keeps its buffer until the peer has answered or is lost.
             let exposure = unsafe { self.remote_memory(peer)?.expose(bytes, Access::Read) };
             self.state.sends[id].exposure = exposure.ok();
@@ -96,7 +99,10 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         into: RemoteAddr,
     ) -> Result<bool, Busy> {
         let peer = self.state.sends[send].envelope.peer;
-        let from = first(len, self.state.sends[send].data.contiguous());
+        let from = first(
+            len,
+            self.state.sends[send].data.contiguous().map(NonNull::from),
+        );
         let (Some(from), Some(memory)) = (from, self.remote_memory(peer)) else {
             return Ok(false);
         };

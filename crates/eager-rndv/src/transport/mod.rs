@@ -92,6 +92,21 @@ pub trait Transport {
         fill: impl FnOnce(&mut [u8]),
     ) -> Option<usize>;
 
+    /// As [`try_send`](Self::try_send), for a `payload` that lies in one piece, of
+    /// which `sent` bytes have gone. For transports that have their own way to copy.
+    #[inline(always)]
+    fn try_send_bytes(
+        &mut self,
+        to: Peer,
+        header: Header,
+        payload: &[u8],
+        sent: usize,
+    ) -> Option<usize> {
+        self.try_send(to, header, sent..payload.len(), |into| {
+            into.copy_from_slice(&payload[sent..][..into.len()])
+        })
+    }
+
     /// Lets the transport hold back the frames and operations that it accepts
     /// until [`uncork`](Self::uncork), to send them as one batch. Calls do not nest.
     #[inline]

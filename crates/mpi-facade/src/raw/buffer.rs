@@ -7,7 +7,7 @@ use eager_rndv::{Pack, Unpack};
 
 const _: () = assert!(eager_rndv::GRAIN.is_multiple_of(Landing::PIECE_ALIGNMENT));
 
-/// Bytes to send. They may be uninitialised, so they are never a reference.
+/// Bytes to send.
 pub(super) struct Source(NonNull<[u8]>);
 
 /// Where a message goes.
@@ -22,6 +22,12 @@ impl Source {
     #[inline(always)]
     pub(super) unsafe fn new(bytes: NonNull<[u8]>) -> Self {
         Self(bytes)
+    }
+
+    #[inline(always)]
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: the engine looks only while the send runs, for which `new` was promised them.
+        unsafe { self.0.as_ref() }
     }
 }
 
@@ -42,16 +48,12 @@ impl Pack for Source {
 
     #[inline(always)]
     fn pack(&mut self, offset: usize, into: &mut [u8]) {
-        debug_assert!(offset + into.len() <= self.0.len());
-        // SAFETY: the engine asks only for bytes of the message, which `new` was promised.
-        unsafe {
-            into.as_mut_ptr()
-                .copy_from_nonoverlapping(self.0.cast::<u8>().as_ptr().add(offset), into.len())
-        }
+        self.bytes().pack(offset, into);
     }
 
-    fn contiguous(&self) -> Option<NonNull<[u8]>> {
-        Some(self.0)
+    #[inline(always)]
+    fn contiguous(&self) -> Option<&[u8]> {
+        Some(self.bytes())
     }
 }
 

@@ -25,7 +25,7 @@ pub(super) fn read(core: &Core) -> impl FnOnce() -> Vec<String> + use<> {
         stats_line!("", engine: eager_sends, rendezvous_sends, starved_sends, unexpected, zero_copy_bytes),
         stats_line!("collectives_", executor: started, schedules_built),
         stats_line!("ctxid_", ids: created, freed, exchanges),
-        stats_line!("shm_", shm: frames, bytes, sleeps),
+        stats_line!("shm_", shm: frames, bytes, streamed_bytes, sleeps),
     ];
     let network = transport.network().map(network::stats);
     move || {

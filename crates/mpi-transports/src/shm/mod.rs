@@ -1,5 +1,6 @@
 //! Frames between the processes of one host, through shared memory.
 
+mod cache;
 mod doorbell;
 mod endpoint;
 mod mapping;
@@ -29,6 +30,9 @@ const EAGER_LIMIT: usize = 256 << 10;
 
 /// The most frames to take from one ring in one poll, so that none hogs it.
 const BATCH: usize = 256;
+
+/// The shortest piece for which streaming stores repay their fence.
+const STREAM_FROM: usize = 1 << 10;
 
 /// The size of the pieces of a payload of `len` bytes. The receiver copies one
 /// while the sender fills the next, but each costs a slot's trip between cores.
@@ -69,6 +73,8 @@ pub struct Counters {
     pub frames: u64,
     /// Payload bytes in them.
     pub bytes: u64,
+    /// Those of them that went past the caches, to a distant core.
+    pub streamed_bytes: u64,
     /// Times that it prepared to sleep.
     pub sleeps: u64,
 }
@@ -184,6 +190,49 @@ impl Shm {
             .expect("the peer is another member of the segment")
     }
 
+    #[inline(always)]
+    fn is_far(&mut self, peer: Peer) -> bool {
+        let index = self.index(peer);
+        Self::outgoing(&mut self.outgoing, index)
+            .producer
+            .distance
+            .is_far()
+    }
+
+    #[inline(always)]
+    fn push(
+        &mut self,
+        to: Peer,
+        header: Header,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Option<usize> {
+        let index = self.index(to);
+        if Self::outgoing(&mut self.outgoing, index).state != RingState::Open && !self.open(to) {
+            return None;
+        }
+        let outgoing = Self::outgoing(&mut self.outgoing, index);
+        let len = outgoing.producer.try_push(header, len, fill)?;
+        outgoing
+            .neighbour
+            .tell(News::Frame, self.fences, &self.doorbell);
+        self.counters.frames += 1;
+        self.counters.bytes += len as u64;
+        Some(len)
+    }
+
+    /// Sends the next piece of a payload of `len` bytes past the caches. Its
+    /// pieces are larger, as each ends in a wait for memory.
+    #[inline(never)]
+    fn stream(&mut self, to: Peer, header: Header, unsent: &[u8], len: usize) -> Option<usize> {
+        let piece = (len / 4).clamp(16 << 10, 64 << 10).next_multiple_of(GRAIN);
+        let sent = self.push(to, header, unsent.len().min(piece), |into| {
+            cache::copy_streaming(into, &unsent[..into.len()])
+        })?;
+        self.counters.streamed_bytes += sent as u64;
+        Some(sent)
+    }
+
     /// Reserves the ring to `peer`, and has it poll that ring from now on.
     #[cold]
     fn open(&mut self, peer: Peer) -> bool {
@@ -255,21 +304,24 @@ impl Transport for Shm {
         unsent: Range<usize>,
         fill: impl FnOnce(&mut [u8]),
     ) -> Option<usize> {
-        let index = self.index(to);
-        if Self::outgoing(&mut self.outgoing, index).state != RingState::Open && !self.open(to) {
-            return None;
+        self.push(to, header, unsent.len().min(piece_size(unsent.end)), fill)
+    }
+
+    #[inline(always)]
+    fn try_send_bytes(
+        &mut self,
+        to: Peer,
+        header: Header,
+        payload: &[u8],
+        sent: usize,
+    ) -> Option<usize> {
+        let unsent = &payload[sent..];
+        if unsent.len() >= STREAM_FROM && self.is_far(to) {
+            return self.stream(to, header, unsent, payload.len());
         }
-        let outgoing = Self::outgoing(&mut self.outgoing, index);
-        let len =
-            outgoing
-                .producer
-                .try_push(header, unsent.len().min(piece_size(unsent.end)), fill)?;
-        outgoing
-            .neighbour
-            .tell(News::Frame, self.fences, &self.doorbell);
-        self.counters.frames += 1;
-        self.counters.bytes += len as u64;
-        Some(len)
+        self.try_send(to, header, sent..payload.len(), |into| {
+            into.copy_from_slice(&unsent[..into.len()])
+        })
     }
 
     #[inline(always)]

@@ -11,9 +11,14 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use bytemuck::{Pod, Zeroable};
 use eager_rndv::{GRAIN, Header};
 
+use super::cache::{Distance, prefetch_to_write};
 use super::sync::{AtomicU32, AtomicU64, Plain};
 
 const INLINE: usize = 32;
+
+/// How far ahead the producer takes slots from the consumer's cache, so that a
+/// burst does not wait for each. Well past the slot that the consumer spins on.
+const AHEAD: u32 = 8;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
@@ -98,6 +103,7 @@ pub(super) struct Producer<'a> {
     freed: Position,
     /// Whether a frame was refused since `freed` last moved.
     refused: bool,
+    pub(super) distance: Distance,
 }
 
 impl<'a> Producer<'a> {
@@ -109,6 +115,7 @@ impl<'a> Producer<'a> {
             next: Position::default(),
             freed: Position::default(),
             refused: false,
+            distance: Distance::default(),
         }
     }
 
@@ -150,6 +157,10 @@ impl<'a> Producer<'a> {
         }
         self.next.advance(lines.len());
         slot.stamp.store(self.next.slots, Release);
+        prefetch_to_write(self.ring.slot(Position {
+            slots: self.next.slots.wrapping_add(AHEAD),
+            lines: 0,
+        }));
         Some(len)
     }
 
@@ -161,7 +172,15 @@ impl<'a> Producer<'a> {
 
     #[inline(never)]
     fn find_room(&mut self, lines: usize) -> bool {
-        self.freed = Position::from_bits(self.ring.freed.load(Acquire));
+        let mut look = || {
+            let freed = Position::from_bits(self.ring.freed.load(Acquire));
+            std::mem::replace(&mut self.freed, freed) != freed
+        };
+        if lines > 0 {
+            self.distance.observe(look);
+        } else {
+            look();
+        }
         self.refused = !self.has_room(lines);
         !self.refused
     }

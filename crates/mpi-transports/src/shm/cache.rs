@@ -1,0 +1,98 @@
+//! What the rings know of processor caches. None of it changes what they do.
+//!
+//! Between cores that share no cache, a line written in the usual way crosses
+//! twice: once to take it from the reader, and once to be read. Streaming stores
+//! send it through memory, which is over twice as fast there, and slower between
+//! cores that do share one. A hypervisor or the scheduler may move a process at
+//! any time, so each ring times its own traffic to tell which case it is in.
+
+use std::time::{Duration, Instant};
+
+/// A line takes 10 to 30 ns to come from a shared cache, and 90 or more from another.
+const FAR: Duration = Duration::from_nanos(55);
+
+/// How far the consumer of a ring seems to be.
+#[derive(Default)]
+pub(super) struct Distance {
+    /// From 0 to 3, so that one odd sample changes nothing.
+    evidence: u8,
+}
+
+impl Distance {
+    #[inline(always)]
+    pub(super) fn is_far(&self) -> bool {
+        self.evidence >= 2
+    }
+
+    /// Runs `load`, and if it says that it saw a new value, which came from the
+    /// consumer's cache, notes how long that took.
+    pub(super) fn observe(&mut self, load: impl FnOnce() -> bool) {
+        if !arch::streaming_pays() {
+            load();
+            return;
+        }
+        let before = Instant::now();
+        let missed = load();
+        let after = Instant::now();
+        if missed {
+            let clock = after.elapsed();
+            self.evidence = match after - before > clock + FAR {
+                true => (self.evidence + 1).min(3),
+                false => self.evidence.saturating_sub(1),
+            };
+        }
+    }
+}
+
+pub(super) use arch::{copy_streaming, prefetch_to_write};
+
+#[cfg(target_arch = "x86_64")]
+mod arch {
+    use std::arch::asm;
+    use std::arch::x86_64::{__cpuid, __m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+    use std::sync::LazyLock;
+
+    /// Measured only on AMD's processors, whose groups of cores have a cache each.
+    pub(super) fn streaming_pays() -> bool {
+        static IS_AMD: LazyLock<bool> = LazyLock::new(|| __cpuid(0).ebx.to_le_bytes() == *b"Auth");
+        *IS_AMD
+    }
+
+    /// Copies `from` to `into` past the caches.
+    pub(in super::super) fn copy_streaming(into: &mut [u8], from: &[u8]) {
+        let (head, vectors, tail) = bytemuck::pod_align_to_mut::<u8, __m128i>(into);
+        let (from_head, from) = from.split_at(head.len());
+        let (from_vectors, from_tail) = from.split_at(size_of_val(vectors));
+        head.copy_from_slice(from_head);
+        tail.copy_from_slice(from_tail);
+        // SAFETY: every x86-64 has SSE2, both pointers come from references to 16
+        // bytes, and the fence comes before anything else can touch the stores.
+        unsafe {
+            for (vector, from) in vectors.iter_mut().zip(from_vectors.as_chunks::<16>().0) {
+                _mm_stream_si128(vector, _mm_loadu_si128(from.as_ptr().cast()));
+            }
+            _mm_sfence();
+        }
+    }
+
+    #[inline(always)]
+    pub(in super::super) fn prefetch_to_write<T>(line: &T) {
+        // SAFETY: it is only a hint, and does nothing where it is not supported.
+        unsafe {
+            asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
+        };
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+mod arch {
+    pub(super) fn streaming_pays() -> bool {
+        false
+    }
+
+    pub(in super::super) fn copy_streaming(into: &mut [u8], from: &[u8]) {
+        into.copy_from_slice(from);
+    }
+
+    pub(in super::super) fn prefetch_to_write<T>(_: &T) {}
+}
