@@ -81,7 +81,8 @@ impl<T: Integer> Arg<T> {
 
     #[inline(always)]
     pub(crate) fn unsigned(self, class: c_int) -> Result<usize> {
-        usize::try_from(self.value.wide()).map_err(|_| self.but(class, "it cannot be negative"))
+        usize::try_from(self.value.wide())
+            .map_err(move |_| self.but(class, "it cannot be negative"))
     }
 }
 

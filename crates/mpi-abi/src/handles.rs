@@ -115,7 +115,7 @@ impl<H: Handle, T> Handles<H, T> {
             #[inline(always)]
             |slots| slots.find(handle.value)?.as_mut().map(work),
         );
-        found.ok_or_else(|| invalid(handle.name, handle.value))
+        found.ok_or_else(move || invalid(handle.name, handle.value))
     }
 
     #[inline(always)]
@@ -136,7 +136,7 @@ impl<H: Handle, T> Handles<H, T> {
                 Some(object)
             },
         );
-        removed.ok_or_else(|| invalid(handle.name, handle.value))
+        removed.ok_or_else(move || invalid(handle.name, handle.value))
     }
 
     /// Drops every object, the newest slots first.

@@ -3,11 +3,12 @@
 //! Below `MPI_THREAD_MULTIPLE`, the program promises that its MPI calls never overlap.
 
 use std::cell::UnsafeCell;
+use std::hint::cold_path;
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 static CALLS_OVERLAP: AtomicBool = AtomicBool::new(true);
 
@@ -19,7 +20,11 @@ pub(crate) unsafe fn promise_one_call_at_a_time() {
 
 #[inline(always)]
 fn calls_overlap() -> bool {
-    CALLS_OVERLAP.load(Relaxed)
+    let overlap = CALLS_OVERLAP.load(Relaxed);
+    if overlap {
+        cold_path();
+    }
+    overlap
 }
 
 /// A value that one call at a time may change.
@@ -45,8 +50,7 @@ impl<T> Guarded<T> {
     /// Lends the value to `work`, which must neither wait nor call the program back.
     #[inline(always)]
     pub(crate) fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
-        let _held =
-            calls_overlap().then(|| self.lock.lock().unwrap_or_else(PoisonError::into_inner));
+        let held = calls_overlap().then(|| lock(&self.lock));
         // SAFETY: no other thread is here, and `in_use` stops this one from coming in twice.
         unsafe {
             assert!(
@@ -55,9 +59,25 @@ impl<T> Guarded<T> {
             );
             let result = work(&mut *self.value.get());
             self.in_use.get().write(false);
+            if let Some(held) = held {
+                unlock(held);
+            }
             result
         }
     }
+}
+
+// Out of line, to keep the code of every call short when there are no threads.
+#[cold]
+#[inline(never)]
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cold]
+#[inline(never)]
+fn unlock(held: MutexGuard<'_, ()>) {
+    drop(held);
 }
 
 /// An `Arc` whose count is atomic only where it has to be.

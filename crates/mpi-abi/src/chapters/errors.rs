@@ -6,9 +6,9 @@
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::comm::{Comm, Communicator};
 use super::environment;
@@ -16,6 +16,7 @@ use crate::abi::*;
 use crate::arg::{Arg, Cells, Int, Out, Slice};
 use crate::error::{Error, Fault, Result};
 use crate::handles::Handles;
+use crate::sync::lock;
 
 const CLASS: c_int = 0xff;
 const MESSAGES_KEPT: usize = 256;
@@ -31,10 +32,6 @@ struct Codes {
     recent: VecDeque<(c_int, String)>,
     /// The class and string of each code that the program added.
     added: Vec<(c_int, Vec<u8>)>,
-}
-
-fn codes() -> MutexGuard<'static, Codes> {
-    CODES.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A counted reference to an error handler.
@@ -91,7 +88,7 @@ pub(crate) fn code(class: c_int, message: String) -> c_int {
     if class == MPI_ERR_IN_STATUS {
         return class;
     }
-    let recent = &mut codes().recent;
+    let recent = &mut lock(&CODES).recent;
     let serial = recent
         .back()
         .map_or(0, |(last, _)| ((last | CLASS) % MPI_ERR_LASTCODE) & !CLASS);
@@ -202,7 +199,7 @@ fn added_index(code: c_int) -> Option<usize> {
 
 /// The class and string of a code.
 fn look_up(code: Int) -> Result<(c_int, Vec<u8>)> {
-    let codes = codes();
+    let codes = lock(&CODES);
     let found = match added_index(code.value) {
         Some(index) => codes.added.get(index).cloned(),
         None => {
@@ -231,7 +228,7 @@ pub(crate) fn string(code: Int, string: Cells<u8>, length: Out<c_int>) -> Result
 
 /// Adds a code of `class`, or else a class.
 fn add(class: Option<c_int>, new: Out<c_int>) -> Result {
-    let added = &mut codes().added;
+    let added = &mut lock(&CODES).added;
     let code = LAST_USED_CODE.fetch_add(1, Relaxed) + 1;
     added.push((class.unwrap_or(code), Vec::new()));
     new.put(code)
@@ -246,7 +243,7 @@ pub(crate) fn add_code(class: Int, code: Out<c_int>) -> Result {
 }
 
 pub(crate) fn add_string(code: Int, string: Slice<u8>) -> Result {
-    let added = &mut codes().added;
+    let added = &mut lock(&CODES).added;
     let entry = added_index(code.value).and_then(|index| added.get_mut(index));
     entry
         .ok_or_else(|| code.but(MPI_ERR_ARG, "the program did not add that code"))?
