@@ -1,68 +1,233 @@
-//! The `TENON_*` environment variables. `docs/settings.md` describes them.
+//! The `TENON_*` environment variables, in one table that `tenon-info` prints too.
 
+use std::ffi::OsString;
 use std::fmt::Display;
+use std::num::NonZeroU8;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::Duration;
 
-use crate::{ErrorKind, Result};
+use eager_rndv::Rendezvous;
+use mpi_transports::tcp::{self, Interfaces};
 
 pub(crate) struct Settings {
-    pub(crate) shm: bool,
-    pub(crate) rdma: bool,
+    pub(crate) transports: Vec<Path>,
     pub(crate) stats: bool,
     pub(crate) report_leaks: bool,
+    pub(crate) rdma_device: Option<String>,
+    pub(crate) rdma_port: Option<NonZeroU8>,
+    pub(crate) rdma_gid_index: Option<u8>,
+    pub(crate) rdma: mpi_transports::rdma::Config,
+    pub(crate) tcp: tcp::Config,
 }
 
-/// The variable `name` as `parse` reads it. Empty counts as unset.
-pub(crate) fn read<T, E: Display>(
-    name: &'static str,
-    parse: impl FnOnce(&str) -> Result<T, E>,
-) -> Result<Option<T>> {
-    let value = std::env::var_os(name).unwrap_or_default();
-    let value = value.to_string_lossy();
-    let parsed = Some(value.trim())
-        .filter(|value| !value.is_empty())
-        .map(parse)
-        .transpose();
-    parsed.map_err(|problem| {
-        ErrorKind::Setting {
-            name,
-            value: value.to_string(),
-            problem: problem.to_string(),
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Path {
+    Shm,
+    Rdma,
+    Tcp,
+}
+
+pub(crate) struct Setting {
+    pub(crate) name: &'static str,
+    /// The values that it takes, for people.
+    pub(crate) takes: &'static str,
+    apply: fn(&mut Settings, &str) -> Result<(), String>,
+}
+
+const PREFIX: &str = "TENON_";
+
+const PATHS: &[(&str, Path)] = &[("shm", Path::Shm), ("rdma", Path::Rdma), ("tcp", Path::Tcp)];
+
+/// `docs/settings.md` describes each.
+pub(crate) const TABLE: &[Setting] = &[
+    Setting {
+        name: "TENON_TRANSPORTS",
+        takes: "a list of shm, rdma, tcp",
+        apply: |settings, list| {
+            let paths = list.split(',').map(|word| one_of(PATHS, word.trim()));
+            settings.transports = paths.collect::<Result<_, _>>()?;
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_STATS",
+        takes: "0 or 1",
+        apply: |settings, word| {
+            settings.stats = one_of(&[("0", false), ("1", true)], word)?;
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_LEAKS",
+        takes: "quiet or report",
+        apply: |settings, word| {
+            settings.report_leaks = one_of(&[("quiet", false), ("report", true)], word)?;
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_RDMA_DEVICE",
+        takes: "name or name:port",
+        apply: |settings, text| {
+            let port = text.split_once(':');
+            settings.rdma_device = Some(port.map_or(text, |(name, _)| name).into());
+            let port = port.map(|(_, port)| number(1..=u8::MAX, port));
+            settings.rdma_port = port.transpose()?.and_then(NonZeroU8::new);
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_RDMA_GID_INDEX",
+        takes: "0 to 255",
+        apply: |settings, text| {
+            settings.rdma_gid_index = Some(number(0..=u8::MAX, text)?);
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_RDMA_MAX_QPS",
+        takes: "1 or more",
+        apply: |settings, text| {
+            settings.rdma.pool.max_qps = number(1..=u32::MAX, text)?;
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_RDMA_RENDEZVOUS",
+        takes: "read, write or copy",
+        apply: |settings, word| {
+            use Rendezvous::{Copy, Read, Write};
+            let ways = [("read", Read), ("write", Write), ("copy", Copy)];
+            settings.rdma.tuning.rendezvous = one_of(&ways, word)?;
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_TCP_IFACE",
+        takes: "an interface's name, or a subnet such as 10.1.0.0/16",
+        apply: |settings, text| {
+            settings.tcp.interfaces = (text.parse::<Interfaces>())
+                .map_err(|_| "it is not a subnet such as 10.1.0.0/16")?;
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_TCP_TIMEOUT",
+        takes: "2 to 3600 seconds",
+        apply: |settings, text| {
+            settings.tcp.timeout = Duration::from_secs(number(2..=3600, text)?);
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_CC",
+        takes: "the compiler that mpicc runs",
+        apply: |_, _| Ok(()),
+    },
+    Setting {
+        name: "TENON_CXX",
+        takes: "the compiler that mpicxx runs",
+        apply: |_, _| Ok(()),
+    },
+];
+
+/// A variable that cannot be used as it is.
+pub(crate) enum Complaint {
+    /// No setting has this name.
+    Unknown(String),
+    /// The value is bad, and why.
+    Malformed(&'static str, String, String),
+}
+
+impl Display for Complaint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Unknown(name) => {
+                write!(f, "{name:?} is not a setting, and is ignored")?;
+                match nearest(name, TABLE.iter().map(|setting| (setting.name, setting))) {
+                    Some(Setting { name, takes, .. }) => {
+                        write!(f, "; did you mean {name} ({takes})?")
+                    }
+                    None => f.write_str("; `tenon-info` lists the settings"),
+                }
+            }
+            Self::Malformed(name, value, problem) => write!(f, "{name}={value:?}: {problem}"),
         }
-        .into()
-    })
-}
-
-/// Reads one of a few words.
-pub(crate) fn one_of<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Result<T, String> {
-    move |word| {
-        let found = choices
-            .iter()
-            .find(|(name, _)| name.eq_ignore_ascii_case(word.trim()));
-        found.map(|&(_, value)| value).ok_or_else(|| {
-            let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
-            format!("{:?} is not one of {}", word.trim(), names.join(", "))
-        })
     }
 }
 
+/// The choice whose name is most like `typo`, if any is at all like it.
+fn nearest<'a, T>(typo: &str, choices: impl Iterator<Item = (&'a str, T)>) -> Option<T> {
+    // No name is this long, and comparing takes longer the longer the text.
+    let bare = |name: &str| -> String {
+        let name = name.trim_start_matches(PREFIX).chars().take(64);
+        name.flat_map(char::to_lowercase).collect()
+    };
+    let typo = bare(typo);
+    let likeness = |name| strsim::normalized_damerau_levenshtein(&typo, &bare(name));
+    let scored = choices.map(|(name, choice)| (likeness(name), choice));
+    let (likeness, choice) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (likeness >= 0.4).then_some(choice)
+}
+
+/// A clause that offers the nearest of `names`, or nothing.
+pub(crate) fn suggest<'a>(typo: &str, names: impl Iterator<Item = &'a str>) -> String {
+    let nearest = nearest(typo, names.map(|name| (name, name)));
+    nearest.map_or_else(String::new, |name| format!("; did you mean {name}?"))
+}
+
+fn one_of<T: Copy>(choices: &[(&str, T)], word: &str) -> Result<T, String> {
+    let found = (choices.iter()).find(|(name, _)| name.eq_ignore_ascii_case(word));
+    found.map(|&(_, value)| value).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
+        let guess = suggest(word, names.iter().copied());
+        format!("{word:?} is not one of {}{guess}", names.join(", "))
+    })
+}
+
+fn number<T: FromStr + PartialOrd + Display>(
+    range: RangeInclusive<T>,
+    text: &str,
+) -> Result<T, String> {
+    let number = text.parse().ok().filter(|number| range.contains(number));
+    let (least, most) = (range.start(), range.end());
+    number.ok_or_else(|| format!("{text:?} is not a whole number from {least} to {most}"))
+}
+
 impl Settings {
-    pub(crate) fn from_env() -> Result<Self> {
-        #[derive(Clone, Copy, PartialEq)]
-        enum Path {
-            Shm,
-            Rdma,
-        }
-        let path = one_of(&[("shm", Path::Shm), ("rdma", Path::Rdma)]);
-        let paths: Option<Vec<_>> = read("TENON_TRANSPORTS", |list| {
-            list.split(',').map(path).collect()
-        })?;
-        let allows = |path| paths.as_ref().is_none_or(|paths| paths.contains(&path));
-        let switch = |name, off, on| read(name, one_of(&[(off, false), (on, true)]));
-        Ok(Self {
-            shm: allows(Path::Shm),
-            rdma: allows(Path::Rdma),
-            stats: switch("TENON_STATS", "0", "1")?.unwrap_or(false),
-            report_leaks: switch("TENON_LEAKS", "quiet", "report")?.unwrap_or(false),
-        })
+    /// What the environment asks for, with the default in place of each complaint. An empty variable
+    /// counts as unset.
+    pub(crate) fn from_env() -> (Self, Vec<Complaint>) {
+        let mut settings = Self {
+            transports: PATHS.iter().map(|&(_, path)| path).collect(),
+            stats: false,
+            report_leaks: false,
+            rdma_device: None,
+            rdma_port: None,
+            rdma_gid_index: None,
+            rdma: Default::default(),
+            tcp: Default::default(),
+        };
+        let text = |text: OsString| text.to_string_lossy().into_owned();
+        let mut variables: Vec<_> = std::env::vars_os()
+            .filter(|(name, _)| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()))
+            .map(|(name, value)| (text(name), text(value)))
+            .filter(|(_, value)| !value.trim().is_empty())
+            .collect();
+        variables.sort();
+        let complaint = |(name, value): (String, String)| {
+            let Some(setting) = TABLE.iter().find(|setting| setting.name == name) else {
+                return Some(Complaint::Unknown(name));
+            };
+            let problem = (setting.apply)(&mut settings, value.trim()).err()?;
+            Some(Complaint::Malformed(setting.name, value, problem))
+        };
+        let complaints = variables.into_iter().filter_map(complaint).collect();
+        (settings, complaints)
+    }
+
+    pub(crate) fn allows(&self, path: Path) -> bool {
+        self.transports.contains(&path)
     }
 }

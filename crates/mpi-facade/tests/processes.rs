@@ -114,7 +114,7 @@ fn a_bad_setting_is_named() {
     assert_eq!(status, Some(1));
     assert_eq!(
         stderr,
-        "TENON_TRANSPORTS=\"shm, smh\": \"smh\" is not one of shm, rdma\n"
+        "TENON_TRANSPORTS=\"shm, smh\": \"smh\" is not one of shm, rdma, tcp; did you mean shm?\n"
     );
 }
 

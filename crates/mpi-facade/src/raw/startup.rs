@@ -2,6 +2,9 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::fmt::Display;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -14,8 +17,8 @@ use mpi_transports::{Mixed, Placement, Sleeper, shm};
 use super::leaks::Ledger;
 use super::progress::Gate;
 use super::{Comm, Core, Engine, Launcher, Runtime, network};
-use crate::settings::Settings;
-use crate::{Error, Group, Result};
+use crate::settings::{Complaint, Path, Settings};
+use crate::{Error, ErrorKind, Group, Result};
 
 /// How a runtime will be used.
 #[derive(Clone, Copy, Debug)]
@@ -41,8 +44,12 @@ pub enum Language {
 struct Card {
     placement: Placement,
     shm: shm::Address,
-    allows_shm: u32,
-    allows_rdma: u32,
+    /// Whether it allows each transport.
+    allows: [u8; 3],
+    /// Whether one of its settings has a bad value.
+    malformed: u8,
+    /// A hash of its complaints about settings.
+    complaints: u32,
 }
 
 impl Runtime {
@@ -56,35 +63,34 @@ impl Runtime {
         mut launcher: Launcher,
         options: Options,
     ) -> Result<(Self, Comm, Comm)> {
-        let settings = Settings::from_env()?;
+        let (settings, complaints) = Settings::from_env();
         let me = launcher.rank();
         let endpoint = shm::Endpoint::open().map_err(Error::startup("open a local socket"))?;
         let mine = Card {
             placement: Placement::current()
                 .map_err(Error::startup("identify this host from /proc"))?,
             shm: endpoint.address(),
-            allows_shm: settings.shm.into(),
-            allows_rdma: settings.rdma.into(),
+            allows: [Path::Shm, Path::Rdma, Path::Tcp].map(|path| settings.allows(path).into()),
+            malformed: complaints.iter().find_map(as_error).is_some().into(),
+            complaints: hash(&complaints),
         };
         let cards = exchange_cards(&mut launcher, &mine)?;
+        check_settings(&mut launcher, &cards, &complaints)?;
         let size = cards.len() as u32;
 
+        let is_here = |card: &Card| card.placement.host() == mine.placement.host();
         let neighbours: Vec<_> = ((0..).map(Peer).zip(&cards))
-            .filter(|(_, card)| settings.shm && card.placement.host() == mine.placement.host())
+            .filter(|(_, card)| settings.allows(Path::Shm) && is_here(card))
             .map(|(peer, card)| (peer, card.shm))
             .collect();
         let shm = (neighbours.len() > 1).then(|| endpoint.join(&neighbours));
         let shm = shm
             .transpose()
             .map_err(Error::startup("set up shared memory"))?;
-        // A job that fits on one host opens no device.
+        // A job that fits on one host opens no device and no port.
         let needs_network = neighbours.len().max(1) < cards.len();
-        if needs_network && !settings.rdma {
-            let cause = "the job spans hosts, and TENON_TRANSPORTS allows only shm";
-            return Err(Error::startup("reach every rank")(cause));
-        }
         let network = needs_network
-            .then(|| network::open(&mut launcher))
+            .then(|| network::open(&mut launcher, &settings, !cards.iter().all(is_here)))
             .transpose()?;
 
         let transport = Mixed::new(Peer(me), shm, network);
@@ -138,22 +144,75 @@ impl Runtime {
 
 fn exchange_cards(launcher: &mut Launcher, mine: &Card) -> Result<Vec<Card>> {
     let cards = launcher.exchange("tenon-card", bytemuck::bytes_of(mine))?;
-    let read =
-        |(rank, bytes): (usize, &Vec<u8>)| match bytemuck::try_pod_read_unaligned::<Card>(bytes) {
-            Ok(card)
-                if (card.allows_shm, card.allows_rdma) == (mine.allows_shm, mine.allows_rdma) =>
-            {
-                Ok(card)
-            }
-            Ok(_) => Err(format!("rank {rank} has another TENON_TRANSPORTS")),
-            Err(_) => Err(format!("rank {rank} runs another version of Tenon")),
-        };
+    let read = |(rank, bytes): (usize, &Vec<u8>)| {
+        bytemuck::try_pod_read_unaligned::<Card>(bytes)
+            .map_err(|_| format!("rank {rank} runs another version of Tenon"))
+    };
     cards
         .iter()
         .enumerate()
         .map(read)
         .collect::<Result<_, _>>()
         .map_err(Error::startup("start the job"))
+}
+
+fn hash(complaints: &[Complaint]) -> u32 {
+    let mut hasher = DefaultHasher::new();
+    (complaints.iter()).for_each(|complaint| complaint.to_string().hash(&mut hasher));
+    hasher.finish() as u32
+}
+
+fn as_error(complaint: &Complaint) -> Option<Error> {
+    let Complaint::Malformed(name, value, problem) = complaint else {
+        return None;
+    };
+    let (value, problem) = (value.clone(), problem.clone());
+    Some(
+        ErrorKind::Setting {
+            name,
+            value,
+            problem,
+        }
+        .into(),
+    )
+}
+
+/// Has the first rank with each set of complaints voice them, and stops the job on a bad value.
+fn check_settings(launcher: &mut Launcher, cards: &[Card], complaints: &[Complaint]) -> Result<()> {
+    let me = launcher.rank() as usize;
+    if (cards[..me].iter()).all(|card| card.complaints != cards[me].complaints) {
+        let unknown = |complaint: &&Complaint| matches!(complaint, Complaint::Unknown(_));
+        complaints.iter().filter(unknown).for_each(warn);
+    }
+    let (rank, problem) = if let Some(rank) = cards.iter().position(|card| card.malformed != 0) {
+        (rank, "has a bad setting")
+    } else if let Some(rank) = cards.iter().position(|card| card.allows != cards[0].allows) {
+        (rank, "has another TENON_TRANSPORTS than rank 0")
+    } else {
+        return Ok(());
+    };
+    let error = (complaints.iter().find_map(as_error))
+        .unwrap_or_else(|| Error::startup("start the job")(format!("rank {rank} {problem}")));
+    Err(refuse(launcher, rank as u32, error))
+}
+
+/// Prints a line about the whole job.
+pub(super) fn warn(text: impl Display) {
+    // In one write, so that ranks do not interleave. A closed stderr is no failure.
+    let _ = std::io::stderr().write_all(format!("tenon: {text}\n").as_bytes());
+}
+
+/// Ends a job that every rank knows cannot start. Under a launcher only `speaker` says why, and the
+/// others wait to be ended.
+pub(super) fn refuse(launcher: &mut Launcher, speaker: u32, error: Error) -> Error {
+    if launcher.team().is_none() && !launcher.is_absent() {
+        if launcher.rank() == speaker {
+            Runtime::abort(1, &error.to_string());
+        }
+        // The speaker never joins in, so this ends only with the job.
+        let _ = launcher.exchange("tenon-refusal", &[0]);
+    }
+    error
 }
 
 /// A number for the host of each, unless they are all on one.

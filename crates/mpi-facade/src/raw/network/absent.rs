@@ -1,15 +1,21 @@
 //! A build without verbs.
 
-use crate::raw::Launcher;
-use crate::{Error, Result};
+use eager_rndv::Peer;
 
-pub(crate) type Network = mpi_transports::NoNetwork;
+use crate::settings::Settings;
 
-pub(crate) fn open(_: &mut Launcher) -> Result<Network> {
-    let cause = "this build has no verbs support; rebuild it with the `ibverbs` feature";
-    Err(Error::startup("use RDMA")(cause))
+pub(crate) type Rdma = mpi_transports::NoNetwork;
+
+const ABSENT: &str = "this build has no verbs support; rebuild it with the `ibverbs` feature";
+
+pub(super) fn open(_: Peer, _: &Settings) -> Result<(Rdma, Vec<u8>), String> {
+    Err(ABSENT.into())
 }
 
-pub(crate) fn stats(_: &Network) -> impl FnOnce() -> Vec<String> + use<> {
+pub(super) fn add_peer(_: &mut Rdma, _: Peer, _: &[u8]) -> Result<(), &'static str> {
+    Err(ABSENT)
+}
+
+pub(super) fn stats(_: &Rdma) -> impl FnOnce() -> Vec<String> + use<> {
     Vec::new
 }

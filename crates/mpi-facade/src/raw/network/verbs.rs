@@ -1,65 +1,34 @@
-//! RDMA on libibverbs, and its settings.
+//! RDMA on libibverbs.
 
-use std::num::{NonZeroU8, NonZeroU32, ParseIntError};
-
-use eager_rndv::{Peer, Rendezvous};
-use mpi_transports::rdma::{Config, Rdma};
+use eager_rndv::Peer;
+use mpi_transports::rdma;
 use rdma_device::Device;
 use rdma_device::verbs::{Selection, VerbsDevice};
 
-use crate::raw::Launcher;
-use crate::settings::{one_of, read};
-use crate::{Error, Result};
+use crate::settings::Settings;
 
-pub(crate) type Network = Rdma<VerbsDevice>;
+pub(crate) type Rdma = rdma::Rdma<VerbsDevice>;
 
-/// `name` or `name:port`.
-fn parse_device(text: &str) -> Result<(String, Option<NonZeroU8>), ParseIntError> {
-    Ok(match text.split_once(':') {
-        Some((name, port)) => (name.into(), Some(port.parse()?)),
-        None => (text.into(), None),
-    })
-}
-
-/// Opens a device and swaps addresses with every rank. Connections come later, on demand.
-pub(crate) fn open(launcher: &mut Launcher) -> Result<Network> {
-    let (device, port) = read("TENON_RDMA_DEVICE", parse_device)?.unzip();
+/// The transport and its address, or else what is wrong and how to fix it.
+pub(super) fn open(me: Peer, settings: &Settings) -> Result<(Rdma, Vec<u8>), String> {
     let selection = Selection {
-        device,
-        port: port.flatten().map(NonZeroU8::get),
-        gid_index: read("TENON_RDMA_GID_INDEX", str::parse)?,
+        device: settings.rdma_device.clone(),
+        port: settings.rdma_port.map(Into::into),
+        gid_index: settings.rdma_gid_index,
         ..Selection::default()
     };
-    let mut config = Config::default();
-    if let Some(cap) = read("TENON_RDMA_MAX_QPS", str::parse::<NonZeroU32>)? {
-        config.pool.max_qps = cap.get();
-    }
-    let ways = [
-        ("read", Rendezvous::Read),
-        ("write", Rendezvous::Write),
-        ("copy", Rendezvous::Copy),
-    ];
-    if let Some(way) = read("TENON_RDMA_RENDEZVOUS", one_of(&ways))? {
-        config.tuning.rendezvous = way;
-    }
+    let device = VerbsDevice::open(&selection).map_err(|error| error.to_string())?;
+    let rdma = Rdma::open(device, me, &settings.rdma).map_err(|error| error.to_string())?;
+    let address = rdma.address();
+    Ok((rdma, address))
+}
 
-    let me = Peer(launcher.rank());
-    let device = VerbsDevice::open(&selection).map_err(Error::startup("open an RDMA device"))?;
-    let mut rdma = Rdma::open(device, me, &config).map_err(Error::startup("set up RDMA"))?;
-    let addresses = launcher.exchange("tenon-rdma", &rdma.address())?;
-    for (peer, address) in (0..)
-        .map(Peer)
-        .zip(addresses)
-        .filter(|&(peer, _)| peer != me)
-    {
-        rdma.add_peer(peer, &address)
-            .map_err(Error::startup("set up RDMA"))?;
-    }
-    Ok(rdma)
+pub(super) fn add_peer(rdma: &mut Rdma, peer: Peer, address: &[u8]) -> Result<(), rdma::Error> {
+    rdma.add_peer(peer, address)
 }
 
 /// The counters, to be called once the transport is dropped, so that they show what it left behind.
-pub(crate) fn stats(rdma: &Network) -> impl FnOnce() -> Vec<String> + use<> {
+pub(super) fn stats(rdma: &Rdma) -> impl FnOnce() -> Vec<String> + use<> {
     let (counters, device) = (rdma.counters(), rdma.device().counters().clone());
     move || {
         let (pool, cache, device) = (counters.pool, counters.cache, device.read());

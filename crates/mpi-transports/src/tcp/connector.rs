@@ -1,0 +1,280 @@
+//! From "there is something to send" to one proven connection for each pair of peers.
+//!
+//! A call tries the peer's addresses one after another without giving up on the earlier ones, for a
+//! busy peer looks the same as a wrong, silent listener. When two calls cross, the lower rank's
+//! stands if it has sent its proof, and the higher rank's otherwise.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{TcpListener, TcpStream};
+use std::time::{Duration, Instant};
+
+use eager_rndv::Peer;
+use ipnet::IpNet;
+use rustc_hash::FxHashMap;
+use rustix::io::Errno;
+
+use super::address::{self, Address};
+use super::handshake::{self, Handshake, Secret};
+use super::poller::{Poller, Source};
+use super::{Error, Interfaces, Lost, socket};
+
+/// How many callers may be unproven at once, beyond one for each peer.
+const SPARE_CALLERS: usize = 64;
+
+/// How a peer's wait for a connection ended.
+pub(super) type Outcome = (Peer, Result<TcpStream, Lost>);
+
+struct Contact {
+    address: Address,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum State {
+    Apart,
+    Connected,
+    Lost,
+}
+
+#[derive(Default)]
+struct Call {
+    attempts: Vec<Handshake>,
+    /// How many of the peer's addresses have been tried.
+    tried: usize,
+    problems: Vec<String>,
+}
+
+pub(super) struct Connector {
+    pub(super) poller: Poller,
+    pub(super) address: Address,
+    pub(super) outcomes: Vec<Outcome>,
+    pub(super) strangers: u64,
+    me: Peer,
+    timeout: Duration,
+    subnets: Vec<IpNet>,
+    listeners: Vec<TcpListener>,
+    contacts: FxHashMap<Peer, Contact>,
+    calls: FxHashMap<Peer, Call>,
+    /// Those who have yet to prove themselves, oldest first, with when they came.
+    callers: BTreeMap<u32, (Handshake, Instant)>,
+    next_caller: u32,
+}
+
+impl Connector {
+    pub(super) fn open(me: Peer, on: &Interfaces, timeout: Duration) -> Result<Self, Error> {
+        let poller = Poller::new()?;
+        let subnets: Vec<_> = on.find()?.into_iter().map(|(_, net)| net).collect();
+        let (mut listeners, mut sockets) = (Vec::new(), Vec::new());
+        let mut problem = Error::NoInterface(on.clone());
+        for subnet in subnets.iter().take(address::MOST) {
+            // An address may be listed before it is usable.
+            match socket::listen(subnet.addr()) {
+                Ok(listener) => {
+                    poller.watch(&listener, Source::Listener(listeners.len() as u32))?;
+                    sockets.push(listener.local_addr()?);
+                    listeners.push(listener);
+                }
+                Err(error) => problem = error.into(),
+            }
+        }
+        if listeners.is_empty() {
+            return Err(problem);
+        }
+        let secret = Secret(handshake::random()?);
+        Ok(Self {
+            poller,
+            address: Address { secret, sockets },
+            outcomes: Vec::new(),
+            strangers: 0,
+            me,
+            timeout,
+            subnets,
+            listeners,
+            contacts: FxHashMap::default(),
+            calls: FxHashMap::default(),
+            callers: BTreeMap::new(),
+            next_caller: 0,
+        })
+    }
+
+    pub(super) fn add_peer(&mut self, peer: Peer, mut address: Address) {
+        address.sort_for(&self.subnets);
+        let state = State::Apart;
+        self.contacts.insert(peer, Contact { address, state });
+    }
+
+    pub(super) fn state(&mut self, peer: Peer) -> &mut State {
+        &mut self.contacts.get_mut(&peer).expect("a known peer").state
+    }
+
+    /// Starts to connect to `peer`, unless that has begun already.
+    #[cold]
+    pub(super) fn call(&mut self, peer: Peer) {
+        if *self.state(peer) == State::Apart && !self.calls.contains_key(&peer) {
+            self.try_next_address(peer);
+        }
+    }
+
+    fn try_next_address(&mut self, peer: Peer) {
+        self.poller.want_tick();
+        let call = self.calls.entry(peer).or_default();
+        let address = &self.contacts[&peer].address;
+        while let Some(&at) = address.sockets.get(call.tried) {
+            call.tried += 1;
+            let attempt = socket::connect(at, self.timeout).and_then(|socket| {
+                self.poller.watch(&socket, Source::Call(peer))?;
+                Ok(Handshake::new(socket, address.secret, peer, at))
+            });
+            match attempt {
+                Ok(attempt) => return call.attempts.push(attempt),
+                Err(error) => call.problems.push(format!("{at}: {error}")),
+            }
+        }
+        if call.attempts.is_empty() {
+            let problems = call.problems.join("; ");
+            self.settle(peer, Err(Lost::Unreachable(problems)));
+        }
+    }
+
+    fn settle(&mut self, peer: Peer, outcome: Result<TcpStream, Lost>) {
+        self.hang_up(peer);
+        *self.state(peer) = outcome.as_ref().map_or(State::Lost, |_| State::Connected);
+        self.outcomes.push((peer, outcome));
+    }
+
+    fn hang_up(&mut self, peer: Peer) {
+        for attempt in self.calls.remove(&peer).unwrap_or_default().attempts {
+            self.poller.forget(&attempt.socket);
+        }
+    }
+
+    pub(super) fn continue_call(&mut self, peer: Peer) {
+        let mut next = 0;
+        while let Some(call) = self.calls.get_mut(&peer)
+            && let Some(attempt) = call.attempts.get_mut(next)
+        {
+            let awaits_welcome = attempt.is_answered();
+            let error = match attempt.hear() {
+                Ok(None) => {
+                    next += 1;
+                    continue;
+                }
+                Ok(Some(_)) if awaits_welcome => {
+                    let socket = call.attempts.remove(next).socket;
+                    return self.settle(peer, Ok(socket));
+                }
+                Ok(Some(_)) => match attempt.say(self.me) {
+                    Ok(()) => {
+                        call.attempts.swap(0, next);
+                        let others = call.attempts.drain(1..);
+                        return others.for_each(|other| self.poller.forget(&other.socket));
+                    }
+                    Err(error) => error,
+                },
+                Err(error) => error,
+            };
+            let attempt = call.attempts.remove(next);
+            self.poller.forget(&attempt.socket);
+            if attempt.is_answered() && socket::is_hangup(&error) {
+                // It was the peer, but we were slow or its own call stands. Try again at a tick.
+                self.hang_up(peer);
+                self.calls.insert(peer, Call::default());
+                return self.poller.want_tick();
+            }
+            call.problems.push(format!("{}: {error}", attempt.called));
+            self.try_next_address(peer);
+        }
+    }
+
+    /// Takes one caller from a listener, so that a flood cannot starve the links.
+    pub(super) fn accept(&mut self, listener: usize) {
+        let socket = match socket::accept(&self.listeners[listener]) {
+            Ok(socket) => socket,
+            Err(error @ (Errno::MFILE | Errno::NFILE)) => return self.run_out(error),
+            // The caller has gone.
+            Err(_) => return,
+        };
+        if self.callers.len() >= self.contacts.len() + SPARE_CALLERS {
+            self.drop_oldest_caller();
+        }
+        let (id, at) = (self.next_caller, self.address.sockets[listener]);
+        self.next_caller = id.wrapping_add(1);
+        let mut caller = Handshake::new(socket, self.address.secret, self.me, at);
+        let greeted = caller.say(self.me);
+        match greeted.and_then(|()| self.poller.watch(&caller.socket, Source::Caller(id))) {
+            Ok(()) => drop(self.callers.insert(id, (caller, Instant::now()))),
+            Err(_) => self.strangers += 1,
+        }
+        self.poller.want_tick();
+    }
+
+    /// With no descriptor to spare, nobody new can be reached. Saying so is better than a hang.
+    fn run_out(&mut self, error: Errno) {
+        if !self.callers.is_empty() {
+            return self.drop_oldest_caller();
+        }
+        self.listeners.iter().for_each(|fd| self.poller.forget(fd));
+        let waiting = self
+            .contacts
+            .iter()
+            .filter(|(_, c)| c.state == State::Apart);
+        for peer in waiting.map(|(&peer, _)| peer).collect::<Vec<_>>() {
+            self.settle(peer, Err(Lost::Os(io::Error::from(error))));
+        }
+    }
+
+    fn drop_oldest_caller(&mut self) {
+        if let Some((_, (caller, _))) = self.callers.pop_first() {
+            self.poller.forget(&caller.socket);
+            self.strangers += 1;
+        }
+    }
+
+    pub(super) fn hear_caller(&mut self, id: u32) {
+        let Some(heard) = (self.callers.get_mut(&id)).and_then(|(c, _)| c.hear().transpose())
+        else {
+            return;
+        };
+        let (mut caller, _) = self.callers.remove(&id).expect("it was just heard");
+        match heard {
+            Ok(peer) if self.contacts.contains_key(&peer) => {
+                let ours = self.calls.get(&peer).and_then(|call| call.attempts.first());
+                let ours_stands = self.me < peer && ours.is_some_and(Handshake::is_answered);
+                match self.contacts[&peer].state {
+                    State::Apart if !ours_stands && caller.say(self.me).is_ok() => {
+                        return self.settle(peer, Ok(caller.socket));
+                    }
+                    // Welcomed and then cut off, it gives up too.
+                    State::Lost => drop(caller.say(self.me)),
+                    State::Apart | State::Connected => {}
+                }
+            }
+            _ => self.strangers += 1,
+        }
+        self.poller.forget(&caller.socket);
+    }
+
+    /// Drops the callers whose time is up, and widens the calls that are unanswered.
+    pub(super) fn tick(&mut self) {
+        while let Some((&id, (_, since))) = self.callers.first_key_value()
+            && since.elapsed() >= self.timeout
+        {
+            // It may be we who were slow.
+            self.hear_caller(id);
+            if self.callers.contains_key(&id) {
+                self.drop_oldest_caller();
+            }
+        }
+        if !self.callers.is_empty() {
+            self.poller.want_tick();
+        }
+        let unanswered = self.calls.iter().filter(|(peer, call)| {
+            call.tried < self.contacts[peer].address.sockets.len()
+                && !call.attempts.iter().any(Handshake::is_answered)
+        });
+        for peer in unanswered.map(|(&peer, _)| peer).collect::<Vec<_>>() {
+            self.try_next_address(peer);
+        }
+    }
+}

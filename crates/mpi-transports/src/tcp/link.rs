@@ -1,0 +1,202 @@
+//! One proven connection, and what each record that arrives on it does.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::TcpStream;
+use std::sync::Arc;
+
+use eager_rndv::{Access, Peer, RemoteAddr, Sink, Token};
+
+use super::courier::Outlet;
+use super::exposures::{Exposures, Span};
+use super::outbox::{Job, Outbox};
+use super::socket::{self, Room};
+use super::wire::{HEAD, MAX_PAYLOAD, MAX_REQUESTS, Record, violation};
+
+/// The size of the buffer that all links receive into.
+pub(super) const SCRATCH: usize = 2 * (HEAD + MAX_PAYLOAD);
+
+/// How much to read when a long body may come next. This much of it is copied.
+const PEEK: usize = 4096;
+
+/// The most reads from one link in one poll, so that none starves the others.
+const READS: usize = 4;
+
+/// A read, atomic or flush that awaits its answer.
+pub(super) struct Request {
+    /// None for the flush that closing begins with.
+    pub(super) token: Option<Token>,
+    /// What is still to be filled.
+    pub(super) into: Span,
+}
+
+/// The rest of a body, bound for exposed memory or else for the oldest request.
+#[derive(Default)]
+struct Landing {
+    to: Option<RemoteAddr>,
+    len: usize,
+}
+
+pub(super) struct Link {
+    pub(super) outlet: Arc<Outlet>,
+    pub(super) outbox: Outbox,
+    pub(super) requests: VecDeque<Request>,
+    /// Whether the poller watches for room to send.
+    pub(super) blocked: bool,
+    /// Whether the other host may have something to acknowledge.
+    pub(super) in_flight: bool,
+    /// The start of a head, or of a frame, whose end has not come.
+    partial: Vec<u8>,
+    landing: Landing,
+}
+
+impl Link {
+    pub(super) fn new(socket: TcpStream) -> Self {
+        Self {
+            outlet: Outlet::new(socket),
+            outbox: Outbox::default(),
+            requests: VecDeque::new(),
+            blocked: false,
+            in_flight: true,
+            partial: Vec::new(),
+            landing: Landing::default(),
+        }
+    }
+
+    /// The operations that have not completed.
+    pub(super) fn tokens(&self) -> impl Iterator<Item = Token> {
+        let writes = self.outbox.jobs.iter().filter_map(|job| match *job {
+            Job::Write { token, .. } => Some(token),
+            _ => None,
+        });
+        writes.chain(self.requests.iter().filter_map(|request| request.token))
+    }
+
+    pub(super) fn receive(
+        &mut self,
+        from: Peer,
+        scratch: &mut [u8],
+        exposures: &Exposures,
+        sink: &mut impl Sink,
+    ) -> io::Result<()> {
+        let mut body_is_likely = exposures.any() || !self.requests.is_empty();
+        for _ in 0..READS {
+            if self.landing.len > 0 {
+                self.land(exposures, |socket, room| {
+                    // SAFETY: `land` gives out only what may be written.
+                    socket::receive(socket, unsafe { Room::new(room.0) })
+                })?;
+                if self.landing.len > 0 {
+                    break;
+                }
+                body_is_likely = true;
+            }
+            let kept = self.partial.len();
+            let room = match std::mem::take(&mut body_is_likely) && kept < HEAD {
+                true => &mut scratch[kept..PEEK],
+                false => &mut scratch[kept..],
+            };
+            let wanted = room.len();
+            let received = socket::receive(&self.outlet.socket, room.into())?;
+            if received == 0 {
+                break;
+            }
+            scratch[..kept].copy_from_slice(&self.partial);
+            let rest = self.parse(from, &scratch[..kept + received], exposures, sink)?;
+            self.partial = rest.into();
+            if received < wanted {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets `fill` write the start of the rest of a body, and returns how much it wrote.
+    fn land(
+        &mut self,
+        exposures: &Exposures,
+        fill: impl FnOnce(&TcpStream, Span) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        let fill = |room| fill(&self.outlet.socket, room);
+        let Landing { to, len } = &mut self.landing;
+        let filled;
+        if let Some(to) = to {
+            filled = exposures.with(*to, *len, Access::Write, fill)?;
+            *to = to.offset(filled as u64);
+        } else {
+            let unasked = || violation("data that was not asked for");
+            let into = &mut self.requests.front_mut().ok_or_else(unasked)?.into;
+            filled = fill(into.part(0, *len).ok_or_else(unasked)?)?;
+            into.skip(filled);
+        }
+        *len -= filled;
+        Ok(filled)
+    }
+
+    /// Acts on `bytes`, and returns those that must wait for more.
+    fn parse<'a>(
+        &mut self,
+        peer: Peer,
+        mut bytes: &'a [u8],
+        exposures: &Exposures,
+        sink: &mut impl Sink,
+    ) -> io::Result<&'a [u8]> {
+        while let Some((&head, mut rest)) = bytes.split_first_chunk() {
+            match Record::decode(head)? {
+                Record::Frame { header, len } => match rest.split_off(..len) {
+                    // To pause would only move the copy from the sink to here.
+                    Some(payload) => _ = sink.frame(peer, header, payload),
+                    None => break,
+                },
+                Record::Write { to, len } => {
+                    self.begin_body(Some(to), len, &mut rest, exposures)?
+                }
+                Record::Data { len } => self.begin_body(None, len, &mut rest, exposures)?,
+                Record::Read { from, len } => self.answer(Job::Serve { from, len })?,
+                Record::Atomic { at, operation } => {
+                    let value = exposures.apply(at, operation)?;
+                    self.answer(Job::Tell(Record::Done { value }))?;
+                }
+                Record::Flush => self.answer(Job::Tell(Record::Done { value: 0 }))?,
+                Record::Done { value } => {
+                    let request = self.requests.pop_front_if(|oldest| oldest.into.len() == 0);
+                    let request = request.ok_or_else(|| violation("an answer out of turn"))?;
+                    if let Some(token) = request.token {
+                        sink.completed(token, Ok(value));
+                    }
+                }
+            }
+            bytes = rest;
+        }
+        Ok(bytes)
+    }
+
+    /// Takes from `bytes` the part of a body that came with its head.
+    fn begin_body(
+        &mut self,
+        to: Option<RemoteAddr>,
+        len: usize,
+        bytes: &mut &[u8],
+        exposures: &Exposures,
+    ) -> io::Result<()> {
+        self.landing = Landing { to, len };
+        let copied = self.land(exposures, |_, room| {
+            let len = room.len().min(bytes.len());
+            // SAFETY: `land` gives out only what may be written, and `bytes` is our own buffer.
+            unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), room.0.as_ptr().cast(), len) };
+            Ok(len)
+        })?;
+        *bytes = &bytes[copied..];
+        Ok(())
+    }
+
+    fn answer(&mut self, job: Job) -> io::Result<()> {
+        // Closing adds one flush to a peer's share.
+        if self.outbox.answers > MAX_REQUESTS {
+            return Err(violation("too many requests at once"));
+        }
+        self.outbox.answers += 1;
+        self.outbox.jobs.push_back(job);
+        Ok(())
+    }
+}

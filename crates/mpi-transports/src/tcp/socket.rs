@@ -1,0 +1,150 @@
+//! Nonblocking sockets, and what the kernel knows of the host at their other end.
+//!
+//! A host's kernel answers for a process that is slow or stopped, so only a silent host counts as
+//! lost. `TCP_USER_TIMEOUT` cannot tell the two apart: it also ends a connection whose window has
+//! stayed closed. It therefore guards only the handshake. After that, keepalive guards an idle
+//! connection and [`health`] a busy one.
+
+use std::io::{self, IoSlice};
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
+
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+/// From `linux/tcp.h`, since Linux 6.15.
+const TCP_RTO_MAX_MS: libc::c_int = 44;
+
+pub(super) fn listen(ip: IpAddr) -> io::Result<TcpListener> {
+    let listener = TcpListener::bind((ip, 0))?;
+    listener.set_nonblocking(true)?;
+    // Every peer may call while this process computes. The kernel clamps the number.
+    net::listen(&listener, i32::MAX)?;
+    Ok(listener)
+}
+
+pub(super) fn accept(listener: &TcpListener) -> Result<TcpStream, Errno> {
+    net::accept_with(listener, FLAGS).map(TcpStream::from)
+}
+
+pub(super) fn connect(to: SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
+    let family = match to {
+        SocketAddr::V4(_) => AddressFamily::INET,
+        SocketAddr::V6(_) => AddressFamily::INET6,
+    };
+    let socket = net::socket_with(family, SocketType::STREAM, FLAGS, None)?.into();
+    keep_alive(&socket, timeout)?;
+    sockopt::set_tcp_user_timeout(&socket, timeout.as_millis() as u32)?;
+    match net::connect(&socket, &to) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn keep_alive(socket: &TcpStream, timeout: Duration) -> io::Result<()> {
+    let seconds = timeout.as_secs();
+    let interval = seconds.div_ceil(10);
+    let probes = seconds / 2 / interval;
+    sockopt::set_tcp_keepidle(socket, Duration::from_secs(seconds - probes * interval))?;
+    sockopt::set_tcp_keepintvl(socket, Duration::from_secs(interval))?;
+    sockopt::set_tcp_keepcnt(socket, probes as u32)?;
+    Ok(sockopt::set_socket_keepalive(socket, true)?)
+}
+
+/// Readies a socket for traffic, once its handshake is over.
+pub(super) fn establish(socket: &TcpStream, timeout: Duration) -> io::Result<()> {
+    socket.set_nodelay(true)?;
+    keep_alive(socket, timeout)?;
+    sockopt::set_tcp_user_timeout(socket, 0)?;
+    // Older kernels refuse this, and probe a closed window as rarely as every two minutes.
+    let longest_pause = (timeout.as_millis() / 5).clamp(1000, 120_000) as libc::c_int;
+    // SAFETY: the pointer and the length describe `longest_pause`.
+    unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            TCP_RTO_MAX_MS,
+            (&raw const longest_pause).cast(),
+            size_of_val(&longest_pause) as libc::socklen_t,
+        )
+    };
+    Ok(())
+}
+
+/// Whether all that was sent has been acknowledged. Fails if the other host has ignored several
+/// tries and been silent for `timeout`.
+pub(super) fn health(socket: &TcpStream, timeout: Duration) -> io::Result<bool> {
+    let mut info = MaybeUninit::<libc::tcp_info>::zeroed();
+    let mut len = size_of_val(&info) as libc::socklen_t;
+    let (fd, mut queued): (_, libc::c_int) = (socket.as_raw_fd(), 0);
+    let (level, to) = (libc::IPPROTO_TCP, info.as_mut_ptr().cast());
+    // SAFETY: the kernel writes at most `len` bytes to `info`, and one `int` to `queued`.
+    if unsafe {
+        libc::getsockopt(fd, level, libc::TCP_INFO, to, &mut len) != 0
+            || libc::ioctl(fd, libc::TIOCOUTQ, &mut queued) != 0
+    } {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: it is all integers, and was zeroed.
+    let info = unsafe { info.assume_init() };
+    let silence = Duration::from_millis(info.tcpi_last_ack_recv.into());
+    if silence >= timeout && info.tcpi_retransmits.max(info.tcpi_probes) >= 3 {
+        return Err(io::ErrorKind::TimedOut.into());
+    }
+    Ok(queued == 0)
+}
+
+/// Sends as much of `head` and then `body` as fits, which may be nothing.
+pub(super) fn send(socket: &TcpStream, head: &[u8], body: &[u8]) -> io::Result<usize> {
+    let sent = if body.is_empty() {
+        net::send(socket, head, SendFlags::NOSIGNAL)
+    } else {
+        let parts = [IoSlice::new(head), IoSlice::new(body)];
+        net::sendmsg(socket, &parts, &mut Default::default(), SendFlags::NOSIGNAL)
+    };
+    match sent {
+        Err(Errno::AGAIN | Errno::INTR) => Ok(0),
+        sent => Ok(sent?),
+    }
+}
+
+/// Memory to receive into, which need not be initialized.
+pub(super) struct Room<'a>(NonNull<[u8]>, PhantomData<&'a mut [u8]>);
+
+impl Room<'_> {
+    /// # Safety
+    /// `bytes` must be writable while this lives.
+    pub(super) unsafe fn new(bytes: NonNull<[u8]>) -> Self {
+        Self(bytes, PhantomData)
+    }
+}
+
+impl<'a> From<&'a mut [u8]> for Room<'a> {
+    fn from(bytes: &'a mut [u8]) -> Self {
+        Self(bytes.into(), PhantomData)
+    }
+}
+
+/// Receives what has arrived, which may be nothing. The end of the stream is an error.
+pub(super) fn receive(socket: &TcpStream, Room(room, _): Room<'_>) -> io::Result<usize> {
+    // SAFETY: a `Room` is writable, and the kernel writes only initialized bytes.
+    let room = unsafe { &mut *(room.as_ptr() as *mut [MaybeUninit<u8>]) };
+    match net::recv(socket, room, RecvFlags::empty()) {
+        Ok((_, 0)) => Err(io::ErrorKind::UnexpectedEof.into()),
+        Ok((_, received)) => Ok(received),
+        Err(Errno::AGAIN | Errno::INTR) => Ok(0),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Whether the other end closed the connection, as opposed to falling silent or talking nonsense.
+pub(super) fn is_hangup(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe)
+}
