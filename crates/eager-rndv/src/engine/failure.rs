@@ -1,7 +1,7 @@
 //! Losing a peer.
 
 use super::State;
-use super::recv::{Stage, Step, Transfer};
+use super::recv::Step;
 use super::send::Phase;
 use crate::{Error, Failure, Peer};
 
@@ -27,14 +27,7 @@ impl<S, D> State<S, D> {
         }
 
         let recvs = self.recvs.all_running().filter(|(_, recv)| {
-            recv.peer().is_none_or(|source| source == peer)
-                && !matches!(
-                    recv.stage,
-                    Stage::Matched(Transfer {
-                        step: Step::Reading { .. },
-                        ..
-                    })
-                )
+            recv.peer().is_none_or(|source| source == peer) && recv.step != Step::Reading
         });
         for id in recvs.map(|(id, _)| id).collect::<Vec<_>>() {
             self.fail_recv(id, error.clone());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::link::{Arriving, Chore};
-use super::recv::{Recv, Stage, Step, Transfer};
+use super::recv::{Recv, Step};
 use super::send::{Phase, Send, Stream};
 use super::{Event, State};
 use crate::error::Violation;
@@ -29,7 +29,7 @@ impl<S: Pack, D: Unpack> Sink for State<S, D> {
             };
             let recv = &mut self.recvs[id];
             recv.matched(status);
-            recv.absorb(payload);
+            recv.absorb_whole(payload);
             self.finish_eager(id, &status);
             return self.flow_after_receive();
         }
@@ -119,9 +119,9 @@ impl<S: Pack, D: Unpack> State<S, D> {
         {
             &mut Arriving::Matched { recv: id } => {
                 let recv = &mut self.recvs[id];
-                let &mut Transfer {
+                let Recv {
                     status, arrived, ..
-                } = recv.parts().1;
+                } = *recv;
                 check_piece(piece, arrived, status.len)?;
                 if recv.absorb(piece) == status.len {
                     *arriving = None;
@@ -149,9 +149,9 @@ impl<S: Pack, D: Unpack> State<S, D> {
 
     fn data(&mut self, from: Peer, id: u32, piece: &[u8]) -> Result<Flow, Violation> {
         let recv = self.accepted_recv(from, id)?;
-        let &mut Transfer {
+        let Recv {
             accepted, arrived, ..
-        } = recv.parts().1;
+        } = *recv;
         check_piece(piece, arrived, accepted)?;
         if recv.absorb(piece) < accepted {
             return Ok(Flow::Continue);
@@ -259,16 +259,7 @@ impl<S: Pack, D: Unpack> State<S, D> {
     fn accepted_recv(&mut self, peer: Peer, id: u32) -> Result<&mut Recv<D>, Violation> {
         self.recvs
             .running(id)
-            .filter(|recv| {
-                recv.peer() == Some(peer)
-                    && matches!(
-                        recv.stage,
-                        Stage::Matched(Transfer {
-                            step: Step::Accepted { .. },
-                            ..
-                        })
-                    )
-            })
+            .filter(|recv| recv.peer() == Some(peer) && recv.step == Step::Accepted)
             .ok_or(Violation("a payload that was not asked for"))
     }
 }

@@ -5,57 +5,80 @@ use super::outbound::Busy;
 use super::{Engine, State};
 use crate::message::Body;
 use crate::wire::Control;
-use crate::{Error, Exposure, Message, Pack, Pattern, Peer, RemoteAddr, Status, Transport, Unpack};
+use crate::{
+    Envelope, Error, Exposure, Message, Pack, Pattern, Peer, RemoteAddr, Status, Transport, Unpack,
+};
 
 /// A receive in flight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RecvId(u32);
 
+/// Flat, with no data in enums, so that the fast path moves only the fields that it uses.
 pub(super) struct Recv<D> {
     pub(super) place: D,
-    pub(super) stage: Stage,
-}
-
-pub(super) enum Stage {
-    Posted(Pattern),
-    Matched(Transfer),
-}
-
-pub(super) struct Transfer {
+    /// The message; until there is one, the envelope holds the pattern.
     pub(super) status: Status,
     /// How many of the message's bytes fit.
     pub(super) accepted: usize,
     pub(super) arrived: usize,
     pub(super) step: Step,
+    any_peer: bool,
+    any_tag: bool,
+    /// The peer's number for its offer, while `Reading`.
+    pub(super) offer: u32,
+    /// The buffer, while the sender may write it.
+    exposure: Option<Box<Exposure>>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Step {
+    Posted,
     /// The engine has the next move, or the pieces of an eager message are due.
-    Local,
-    /// The sender has the next move: `Data` frames, or a write if there is an exposure.
-    Accepted { _exposure: Option<Box<Exposure>> },
+    Matched,
+    /// The sender has the next move: `Data` frames, or a write.
+    Accepted,
     /// The transport has the buffer.
-    Reading { send: u32 },
+    Reading,
 }
 
 impl<D> Recv<D> {
+    #[inline(always)]
+    fn new(Pattern { peer, context, tag }: Pattern, place: D) -> Self {
+        let envelope = Envelope {
+            peer: peer.unwrap_or(Peer(0)),
+            context,
+            tag: tag.unwrap_or_default(),
+            word: 0,
+        };
+        Self {
+            place,
+            status: Status { envelope, len: 0 },
+            accepted: 0,
+            arrived: 0,
+            step: Step::Posted,
+            any_peer: peer.is_none(),
+            any_tag: tag.is_none(),
+            offer: 0,
+            exposure: None,
+        }
+    }
+
     /// The peer that the receive depends on, or `None` for any.
     pub(super) fn peer(&self) -> Option<Peer> {
         self.pattern().peer
     }
 
     fn pattern(&self) -> Pattern {
-        match &self.stage {
-            Stage::Posted(pattern) => *pattern,
-            Stage::Matched(transfer) => transfer.status.envelope.into(),
-        }
-    }
-
-    #[inline]
-    pub(super) fn parts(&mut self) -> (&mut D, &mut Transfer) {
-        match &mut self.stage {
-            Stage::Matched(transfer) => (&mut self.place, transfer),
-            Stage::Posted(_) => unreachable!("the receive is matched"),
+        let (
+            Envelope {
+                peer, context, tag, ..
+            },
+            matched,
+        ) = (self.status.envelope, self.step != Step::Posted);
+        Pattern {
+            peer: (matched || !self.any_peer).then_some(peer),
+            context,
+            tag: (matched || !self.any_tag).then_some(tag),
         }
     }
 }
@@ -63,28 +86,26 @@ impl<D> Recv<D> {
 impl<D: Unpack> Recv<D> {
     #[inline(always)]
     pub(super) fn matched(&mut self, status: Status) {
-        let accepted = self.place.accept(status.len).min(status.len);
-        self.stage = Stage::Matched(Transfer {
-            status,
-            accepted,
-            arrived: 0,
-            step: Step::Local,
-        });
+        self.accepted = self.place.accept(status.len).min(status.len);
+        self.status = status;
+        self.step = Step::Matched;
+    }
+
+    /// Takes a message that is all in `payload`, dropping what does not fit.
+    #[inline(always)]
+    pub(super) fn absorb_whole(&mut self, payload: &[u8]) {
+        self.place.unpack(0, &payload[..self.accepted]);
     }
 
     /// Takes the next `piece` of the message, dropping what does not fit.
     /// Returns how many bytes have arrived.
-    #[inline(always)]
     pub(super) fn absorb(&mut self, piece: &[u8]) -> usize {
-        let (place, transfer) = self.parts();
-        let fits = piece
-            .len()
-            .min(transfer.accepted.saturating_sub(transfer.arrived));
+        let fits = piece.len().min(self.accepted.saturating_sub(self.arrived));
         if fits > 0 {
-            place.unpack(transfer.arrived, &piece[..fits]);
+            self.place.unpack(self.arrived, &piece[..fits]);
         }
-        transfer.arrived += piece.len();
-        transfer.arrived
+        self.arrived += piece.len();
+        self.arrived
     }
 }
 
@@ -93,23 +114,33 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// receives that match a message, the oldest gets it.
     #[inline(always)]
     pub fn recv(&mut self, pattern: Pattern, place: D) -> RecvId {
-        if !self.state.unexpected.is_empty()
-            && let Some(message) = self.claim(pattern)
-        {
-            return self.recv_claimed(message, place);
-        }
-        let alive = pattern
-            .peer
-            .map_or(Ok(()), |peer| self.state.links.check(peer));
-        let id = self.state.recvs.start(Recv {
-            place,
-            stage: Stage::Posted(pattern),
-        });
-        match alive {
-            Ok(()) => self.state.posted.push(pattern, id),
-            Err(error) => self.state.recvs.finish(id, Err(error)),
+        let id = self.state.recvs.start(|| Recv::new(pattern, place));
+        if self.state.unexpected.is_empty() && self.state.links.first_failed.is_none() {
+            self.state.posted.push(pattern, id);
+        } else {
+            self.match_or_post(id);
         }
         RecvId(id)
+    }
+
+    #[inline(never)]
+    fn match_or_post(&mut self, id: u32) {
+        let pattern = self.state.recvs[id].pattern();
+        if let Some(message) = self.claim(pattern) {
+            return self.deliver(message, id);
+        }
+        self.state.posted.push(pattern, id);
+        if let Some(Err(error)) = pattern.peer.map(|peer| self.state.links.check(peer)) {
+            self.state.fail_recv(id, error);
+        }
+    }
+
+    fn deliver(&mut self, message: Message, id: u32) {
+        let peer = message.envelope().peer;
+        self.state.deliver(message, id);
+        if self.state.links[peer].blocked {
+            self.flush(peer);
+        }
     }
 
     /// The message that a receive with `pattern` would get now, if any.
@@ -123,17 +154,12 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     }
 
     /// Receives a message that this engine's [`claim`](Self::claim) returned.
-    #[inline(never)]
     pub fn recv_claimed(&mut self, message: Message, place: D) -> RecvId {
-        let envelope = message.status.envelope;
-        let id = self.state.recvs.start(Recv {
-            place,
-            stage: Stage::Posted(envelope.into()),
-        });
-        self.state.deliver(message, id);
-        if self.state.links[envelope.peer].blocked {
-            self.flush(envelope.peer);
-        }
+        let id = self
+            .state
+            .recvs
+            .start(|| Recv::new(message.status.envelope.into(), place));
+        self.deliver(message, id);
         RecvId(id)
     }
 
@@ -146,19 +172,27 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// The receive's buffer and result, once it has ended. That spends the ID.
     #[inline(always)]
     pub fn poll_recv(&mut self, id: RecvId) -> Option<(D, Result<Status, Error>)> {
-        let (mut recv, result) = self.state.recvs.collect(id.0)?;
-        let result = result.and_then(|()| match *recv.parts().1 {
-            Transfer {
-                status, accepted, ..
-            } if accepted == status.len => Ok(status),
-            Transfer {
-                status, accepted, ..
-            } => Err(Error::Truncated {
+        let (
+            Recv {
+                place,
+                status,
+                accepted,
+                exposure,
+                ..
+            },
+            error,
+        ) = self.state.recvs.collect(id.0)?;
+        // It was dropped when the receive ended.
+        std::mem::forget(exposure);
+        let result = match error {
+            None if accepted == status.len => Ok(status),
+            None => Err(Error::Truncated {
                 status,
                 capacity: accepted,
             }),
-        });
-        Some((recv.place, result))
+            Some(error) => Err(*error),
+        };
+        Some((place, result))
     }
 
     /// Lets the receive run on by itself, and drops its buffer at the end. That
@@ -170,8 +204,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// Ends the receive with [`Error::Cancelled`], unless it has matched.
     pub fn cancel_recv(&mut self, RecvId(id): RecvId) {
         if let Some(Recv {
-            stage: Stage::Posted(_),
-            ..
+            step: Step::Posted, ..
         }) = self.state.recvs.running(id)
         {
             self.state.fail_recv(id, Error::Cancelled);
@@ -201,7 +234,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         }
         let exposure = self.expose_recv(peer, recv);
         let into = exposure.as_ref().map(Exposure::addr);
-        let len = self.state.recvs[recv].parts().1.accepted;
+        let len = self.state.recvs[recv].accepted;
         self.tell(
             peer,
             &Control::Accept {
@@ -211,9 +244,8 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
                 into,
             },
         )?;
-        self.state.recvs[recv].parts().1.step = Step::Accepted {
-            _exposure: exposure.map(Box::new),
-        };
+        let recv = &mut self.state.recvs[recv];
+        (recv.step, recv.exposure) = (Step::Accepted, exposure.map(Box::new));
         Ok(())
     }
 }
@@ -230,7 +262,7 @@ impl<S, D: Unpack> State<S, D> {
             &Body::Offered { send } => return self.answer_offer(peer, id, send, None),
             &Body::Exposed { send, from } => return self.answer_offer(peer, id, send, Some(from)),
         };
-        recv.absorb(payload);
+        recv.absorb_whole(payload);
         self.finish_eager(id, &status);
     }
 
@@ -238,7 +270,7 @@ impl<S, D: Unpack> State<S, D> {
         if let Err(error) = self.links.check(peer) {
             return self.fail_recv(recv, error);
         }
-        let chore = match self.recvs[recv].parts().1.accepted {
+        let chore = match self.recvs[recv].accepted {
             0 => Chore::FinishRecv { recv, send },
             _ => Chore::Fetch { recv, send, from },
         };
@@ -254,14 +286,15 @@ impl<S, D> State<S, D> {
     }
 
     pub(super) fn finish_recv(&mut self, id: u32) {
-        self.recvs[id].parts().1.step = Step::Local;
+        self.recvs[id].exposure = None;
         self.recvs.finish(id, Ok(()));
     }
 
     pub(super) fn fail_recv(&mut self, id: u32, error: Error) {
-        match &mut self.recvs[id].stage {
-            Stage::Posted(pattern) => self.posted.cancel(pattern, id),
-            Stage::Matched(transfer) => transfer.step = Step::Local,
+        let recv = &mut self.recvs[id];
+        recv.exposure = None;
+        if recv.step == Step::Posted {
+            self.posted.cancel(&recv.pattern(), id);
         }
         self.recvs.finish(id, Err(error));
         self.advanced = true;

@@ -2,115 +2,144 @@
 
 use std::ops::{Index, IndexMut};
 
-use slab::Slab;
-
 use crate::Error;
 
 /// Requests by number. Numbers travel to peers, and are reused once both ends
 /// are done with them.
+///
+/// Not a `Slab`, which builds each entry on the stack and copies it in: that
+/// alone doubled the cost of posting a receive.
 pub(super) struct Requests<R> {
-    slab: Slab<Request<R>>,
+    entries: Vec<Entry<R>>,
+    /// The first of a chain of vacant entries, which ends at `entries.len()`.
+    vacant: u32,
 }
 
-struct Request<R> {
-    work: R,
+struct Entry<R> {
+    work: Option<R>,
     fate: Fate,
+    next_vacant: u32,
+    error: Option<Box<Error>>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
 enum Fate {
     Running,
     /// Running, and nobody will collect the result.
     Detached,
-    Succeeded,
-    Failed(Box<Error>),
+    Ended,
 }
+
+const SPENT: &str = "the request's result has not been collected";
 
 impl<R> Default for Requests<R> {
     fn default() -> Self {
-        Self { slab: Slab::new() }
-    }
-}
-
-impl<R> Request<R> {
-    #[inline]
-    fn is_running(&self) -> bool {
-        matches!(self.fate, Fate::Running | Fate::Detached)
+        Self {
+            entries: Vec::new(),
+            vacant: 0,
+        }
     }
 }
 
 impl<R> Requests<R> {
-    #[inline]
-    pub(super) fn start(&mut self, work: R) -> u32 {
-        let id = self.slab.insert(Request {
-            work,
-            fate: Fate::Running,
+    #[inline(always)]
+    pub(super) fn start(&mut self, work: impl FnOnce() -> R) -> u32 {
+        let id = self.vacant;
+        if id as usize >= self.entries.len() {
+            self.grow();
+        }
+        let entry = &mut self.entries[id as usize];
+        self.vacant = entry.next_vacant;
+        entry.fate = Fate::Running;
+        // It was `None`, so there is nothing to drop.
+        std::mem::forget(entry.work.replace(work()));
+        id
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let next_vacant = self
+            .vacant
+            .checked_add(1)
+            .expect("fewer than 2^32 requests");
+        self.entries.push(Entry {
+            work: None,
+            fate: Fate::Ended,
+            next_vacant,
+            error: None,
         });
-        u32::try_from(id).expect("fewer than 2^32 requests")
     }
 
     /// The request `id` if it exists and has not ended, for numbers from peers.
     #[inline]
     pub(super) fn running(&mut self, id: u32) -> Option<&mut R> {
-        self.slab
+        self.entries
             .get_mut(id as usize)
-            .filter(|r| r.is_running())
-            .map(|r| &mut r.work)
+            .filter(|entry| entry.fate != Fate::Ended)?
+            .work
+            .as_mut()
     }
 
     pub(super) fn all_running(&self) -> impl Iterator<Item = (u32, &R)> {
-        self.slab
-            .iter()
-            .filter(|(_, r)| r.is_running())
-            .map(|(id, r)| (id as u32, &r.work))
+        let running = (0..)
+            .zip(&self.entries)
+            .filter(|(_, entry)| entry.fate != Fate::Ended);
+        running.filter_map(|(id, entry)| Some((id, entry.work.as_ref()?)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&mut self, id: u32, result: Result<(), Error>) {
-        let request = &mut self.slab[id as usize];
-        match (&request.fate, result) {
-            (Fate::Detached, _) => drop(self.slab.remove(id as usize)),
-            (_, Ok(())) => request.fate = Fate::Succeeded,
-            (_, Err(error)) => request.fate = Fate::Failed(Box::new(error)),
+        let entry = &mut self.entries[id as usize];
+        if let Err(error) = result {
+            entry.error = Some(Box::new(error));
+        }
+        if std::mem::replace(&mut entry.fate, Fate::Ended) == Fate::Detached {
+            self.discard(id);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_ended(&self, id: u32) -> bool {
-        !self.slab[id as usize].is_running()
+        self.entries[id as usize].fate == Fate::Ended
     }
 
-    /// Removes the request if it has ended.
-    #[inline]
-    pub(super) fn collect(&mut self, id: u32) -> Option<(R, Result<(), Error>)> {
-        self.has_ended(id)
-            .then(|| match self.slab.remove(id as usize) {
-                Request {
-                    work,
-                    fate: Fate::Failed(error),
-                } => (work, Err(*error)),
-                Request { work, .. } => (work, Ok(())),
-            })
+    /// Removes the request if it has ended, and gives it with its error, if any.
+    #[inline(always)]
+    pub(super) fn collect(&mut self, id: u32) -> Option<(R, Option<Box<Error>>)> {
+        if !self.has_ended(id) {
+            return None;
+        }
+        let entry = &mut self.entries[id as usize];
+        let work = entry.work.take().expect(SPENT);
+        entry.next_vacant = std::mem::replace(&mut self.vacant, id);
+        Some((work, entry.error.take()))
     }
 
     pub(super) fn detach(&mut self, id: u32) {
-        if self.collect(id).is_none() {
-            self.slab[id as usize].fate = Fate::Detached;
+        match self.has_ended(id) {
+            true => self.discard(id),
+            false => self.entries[id as usize].fate = Fate::Detached,
         }
+    }
+
+    #[cold]
+    fn discard(&mut self, id: u32) {
+        self.collect(id);
     }
 }
 
 impl<R> Index<u32> for Requests<R> {
     type Output = R;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, id: u32) -> &R {
-        &self.slab[id as usize].work
+        self.entries[id as usize].work.as_ref().expect(SPENT)
     }
 }
 
 impl<R> IndexMut<u32> for Requests<R> {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, id: u32) -> &mut R {
-        &mut self.slab[id as usize].work
+        self.entries[id as usize].work.as_mut().expect(SPENT)
     }
 }

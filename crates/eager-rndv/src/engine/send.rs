@@ -105,7 +105,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
             // A caller that only sends has not seen the credit that came back.
             self.transport.poll(&mut self.state);
         }
-        let id = self.state.sends.start(send);
+        let id = self.state.sends.start(|| send);
         match self.state.links.check(peer) {
             Ok(()) => self.state.links.add_send(peer, id),
             Err(error) => self.state.sends.finish(id, Err(error)),
@@ -128,7 +128,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         self.state
             .sends
             .collect(id.0)
-            .map(|(send, result)| (send.data, result))
+            .map(|(send, error)| (send.data, error.map_or(Ok(()), |error| Err(*error))))
     }
 
     /// Lets the send run on by itself, and drops its buffer at the end. That

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use super::link::Chore;
 use super::outbound::Busy;
-use super::recv::Step;
+use super::recv::{Recv, Step};
 use super::send::Phase;
 use super::{Engine, Event, State};
 use crate::{
@@ -59,11 +59,13 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// Opens a receive's buffer to the sender, if that is the way from `peer`.
     pub(super) fn expose_recv(&mut self, peer: Peer, id: u32) -> Option<Exposure> {
         let link = &self.state.links[peer];
-        let (place, transfer) = self.state.recvs[id].parts();
-        if link.rendezvous != Rendezvous::Write || transfer.accepted <= link.eager_limit {
+        let Recv {
+            place, accepted, ..
+        } = &mut self.state.recvs[id];
+        if link.rendezvous != Rendezvous::Write || *accepted <= link.eager_limit {
             return None;
         }
-        let bytes = first(transfer.accepted, place.contiguous())?;
+        let bytes = first(*accepted, place.contiguous())?;
         // SAFETY: the receive keeps its buffer until the peer has written it or is lost.
         unsafe { self.remote_memory(peer)?.expose(bytes, Access::Write) }.ok()
     }
@@ -75,8 +77,10 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         send: u32,
         from: RemoteAddr,
     ) -> Result<bool, Busy> {
-        let (place, transfer) = self.state.recvs[recv].parts();
-        let into = first(transfer.accepted, place.contiguous());
+        let Recv {
+            place, accepted, ..
+        } = &mut self.state.recvs[recv];
+        let into = first(*accepted, place.contiguous());
         let (Some(into), Some(memory)) = (into, self.remote_memory(peer)) else {
             return Ok(false);
         };
@@ -85,7 +89,8 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         let started =
             started(unsafe { memory.read(peer, from, into, Token(READ | u64::from(recv))) })?;
         if started {
-            self.state.recvs[recv].parts().1.step = Step::Reading { send };
+            let recv = &mut self.state.recvs[recv];
+            (recv.step, recv.offer) = (Step::Reading, send);
             self.state.counters.zero_copy_bytes += into.len() as u64;
         }
         Ok(started)
@@ -123,14 +128,18 @@ impl<S, D> State<S, D> {
         let id = token.0 as u32;
         let (peer, chore) = match token.0 - u64::from(id) {
             READ => {
-                let transfer = self.recvs[id].parts().1;
-                let Step::Reading { send } = std::mem::replace(&mut transfer.step, Step::Local)
-                else {
-                    panic!("the transport completed a read that was not in flight")
-                };
+                let recv = &mut self.recvs[id];
+                assert!(
+                    recv.step == Step::Reading,
+                    "the transport completed a read that was not in flight"
+                );
+                recv.step = Step::Matched;
                 (
-                    transfer.status.envelope.peer,
-                    Chore::FinishRecv { recv: id, send },
+                    recv.status.envelope.peer,
+                    Chore::FinishRecv {
+                        recv: id,
+                        send: recv.offer,
+                    },
                 )
             }
             WRITE => {

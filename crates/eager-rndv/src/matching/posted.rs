@@ -29,12 +29,12 @@ impl Filed for Older {
 }
 
 impl Posted {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
         self.recent.is_empty() && self.older.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, pattern: Pattern, recv: u32) {
         if self.recent.len() == RECENT {
             self.age();
@@ -43,10 +43,10 @@ impl Posted {
     }
 
     /// Removes the oldest receive that matches `envelope`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&mut self, envelope: &Envelope) -> Option<u32> {
         if !self.older.is_empty()
-            && let Some(recv) = self.take_older(envelope)
+            && let Some(recv) = self.take_older(*envelope)
         {
             return Some(recv);
         }
@@ -69,10 +69,11 @@ impl Posted {
         self.remove_older(node.expect("the receive is posted"));
     }
 
-    fn take_older(&mut self, envelope: &Envelope) -> Option<u32> {
+    #[inline(never)]
+    fn take_older(&mut self, envelope: Envelope) -> Option<u32> {
         let node = (0..CLASSES)
             .filter(|&class| self.per_class[class] > 0)
-            .filter_map(|class| self.older.oldest(0, &pattern_for(envelope, class)))
+            .filter_map(|class| self.older.oldest(0, &pattern_for(&envelope, class)))
             .min_by_key(|&node| self.older.get(node).order)?;
         Some(self.remove_older(node))
     }
@@ -83,6 +84,7 @@ impl Posted {
         recv
     }
 
+    #[inline(never)]
     fn age(&mut self) {
         if let Some((pattern, recv)) = self.recent.pop_front() {
             self.per_class[class_of(&pattern)] += 1;

@@ -4,17 +4,14 @@ use std::backtrace::Backtrace;
 use std::collections::HashMap;
 use std::panic::Location;
 
-use eager_rndv::{RecvId, SendId};
-
+use super::request::Kind;
 use super::{Core, Language, Runtime};
 
 /// Something that its maker should free or wait for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Item {
     Comm(u32),
-    Send(SendId),
-    Recv(RecvId),
-    Collective(u32),
+    Request(Kind),
 }
 
 pub(super) struct Ledger {
@@ -45,9 +42,9 @@ impl Ledger {
         leaks.into_iter().map(|(item, (_, origin))| {
             let what = match item {
                 Item::Comm(_) => "a communicator",
-                Item::Send(_) => "a send request",
-                Item::Recv(_) => "a receive request",
-                Item::Collective(_) => "a collective request",
+                Item::Request(Kind::Send(_)) => "a send request",
+                Item::Request(Kind::Recv(_)) => "a receive request",
+                Item::Request(Kind::Collective(_)) => "a collective request",
             };
             match origin {
                 Origin::Line(line) => format!("leaked {what} made at {line}"),

@@ -6,7 +6,7 @@ use collectives::Landing;
 use eager_rndv::{Envelope, Pattern, RecvId, SendId, Sending};
 
 use super::buffer::{Place, Source};
-use super::request::{Kind, Sender, engine_error};
+use super::request::{Kind, engine_error};
 use super::{Comm, Core, Mode, Request, Runtime, Stall};
 use crate::{Rank, Result, Tag};
 
@@ -28,36 +28,42 @@ impl Status {
     }
 }
 
+impl From<eager_rndv::Status> for Status {
+    /// A message's word is its sender's rank, which saves looking that up.
+    #[inline(always)]
+    fn from(eager_rndv::Status { envelope, len }: eager_rndv::Status) -> Self {
+        Self {
+            source: Rank(envelope.word as u32),
+            tag: envelope.tag,
+            len,
+        }
+    }
+}
+
 /// A message that is set aside for [`Runtime::start_recv_claimed`].
 #[derive(Debug)]
 #[must_use]
-pub struct Message {
-    inner: eager_rndv::Message,
-    source: Rank,
-}
+pub struct Message(eager_rndv::Message);
 
 impl Message {
     /// Its source, tag and length.
     pub fn status(&self) -> Status {
-        Sender::Known(self.source).status(self.inner.status())
+        self.0.status().into()
     }
 }
 
 impl Comm {
     #[inline(always)]
-    fn pattern(&self, source: Option<Rank>, tag: Option<Tag>) -> Result<(Pattern, Sender)> {
-        let (peer, sender) = match source {
-            Some(rank) => (Some(self.peer(rank)?), Sender::Known(rank)),
-            None => (None, Sender::Among(self.peers.clone())),
+    fn pattern(&self, source: Option<Rank>, tag: Option<Tag>) -> Result<Pattern> {
+        let peer = match source {
+            Some(rank) => Some(self.peer(rank)?),
+            None => None,
         };
-        Ok((
-            Pattern {
-                peer,
-                context: self.context(),
-                tag,
-            },
-            sender,
-        ))
+        Ok(Pattern {
+            peer,
+            context: self.context(),
+            tag,
+        })
     }
 }
 
@@ -77,7 +83,7 @@ impl Runtime {
             peer: comm.peer(to)?,
             context: comm.context(),
             tag,
-            word: 0,
+            word: comm.rank().0.into(),
         };
         // SAFETY: the caller's promise.
         let source = unsafe { Source::new(data) };
@@ -136,9 +142,9 @@ impl Runtime {
         tag: Option<Tag>,
         into: NonNull<[u8]>,
     ) -> Result<Request> {
-        let (pattern, sender) = comm.pattern(source, tag)?;
+        let pattern = comm.pattern(source, tag)?;
         // SAFETY: the caller's promise.
-        Ok(self.issue(Kind::Recv(unsafe { self.post_recv(pattern, into) }, sender)))
+        Ok(self.issue(Kind::Recv(unsafe { self.post_recv(pattern, into) })))
     }
 
     /// Sends, and waits until `data` is free.
@@ -171,9 +177,9 @@ impl Runtime {
         tag: Option<Tag>,
         into: NonNull<[u8]>,
     ) -> Result<Status> {
-        let (pattern, sender) = comm.pattern(source, tag)?;
+        let pattern = comm.pattern(source, tag)?;
         // SAFETY: the receive ends before the call does.
-        self.wait_recv(unsafe { self.post_recv(pattern, into) }, &sender)
+        self.wait_recv(unsafe { self.post_recv(pattern, into) })
     }
 
     /// Sends and receives at once, so that a ring of such calls cannot deadlock.
@@ -187,7 +193,7 @@ impl Runtime {
         (to, send_tag, data): (Rank, Tag, NonNull<[u8]>),
         (source, recv_tag, into): (Option<Rank>, Option<Tag>, NonNull<[u8]>),
     ) -> Result<Status> {
-        let (pattern, sender) = comm.pattern(source, recv_tag)?;
+        let pattern = comm.pattern(source, recv_tag)?;
         // SAFETY: both end before the call does, since nothing below returns early.
         let (send, recv) = unsafe {
             (
@@ -196,7 +202,7 @@ impl Runtime {
             )
         };
         let sent = send.map_or(Ok(()), |id| self.wait_send(id));
-        sent.and(self.wait_recv(recv, &sender))
+        sent.and(self.wait_recv(recv))
     }
 
     /// The message that a receive would get. If there is none yet, it waits for
@@ -208,11 +214,9 @@ impl Runtime {
         tag: Option<Tag>,
         block: bool,
     ) -> Result<Option<Status>> {
-        let (pattern, sender) = comm.pattern(source, tag)?;
+        let pattern = comm.pattern(source, tag)?;
         self.search(pattern, block, |core| {
-            core.engine
-                .probe(pattern)
-                .map(|status| sender.status(status))
+            core.engine.probe(pattern).map(Status::from)
         })
     }
 
@@ -224,13 +228,9 @@ impl Runtime {
         tag: Option<Tag>,
         block: bool,
     ) -> Result<Option<Message>> {
-        let (pattern, sender) = comm.pattern(source, tag)?;
+        let pattern = comm.pattern(source, tag)?;
         self.search(pattern, block, |core| {
-            let inner = core.engine.claim(pattern)?;
-            Some(Message {
-                source: sender.status(inner.status()).source,
-                inner,
-            })
+            core.engine.claim(pattern).map(Message)
         })
     }
 
@@ -270,7 +270,7 @@ impl Runtime {
     pub unsafe fn start_recv_claimed(&self, message: Message, into: NonNull<[u8]>) -> Request {
         // SAFETY: the caller's promise.
         let place = unsafe { Place::new(Landing::plain(into)) };
-        let id = self.with(|core| core.post().recv_claimed(message.inner, place));
-        self.issue(Kind::Recv(id, Sender::Known(message.source)))
+        let id = self.with(|core| core.post().recv_claimed(message.0, place));
+        self.issue(Kind::Recv(id))
     }
 }

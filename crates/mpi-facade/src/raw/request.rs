@@ -6,7 +6,7 @@ use eager_rndv::{RecvId, SendId};
 
 use super::leaks::Item;
 use super::{Core, Runtime, Status};
-use crate::{Error, ErrorKind, Group, Rank, Result, Tag};
+use crate::{Error, ErrorKind, Rank, Result, Tag};
 
 /// An operation in flight. Give it, or one of its clones, to [`Runtime::wait`]
 /// or [`Runtime::detach`] once.
@@ -14,18 +14,11 @@ use crate::{Error, ErrorKind, Group, Rank, Result, Tag};
 #[must_use]
 pub struct Request(Kind);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Kind {
     Send(SendId),
-    Recv(RecvId, Sender),
+    Recv(RecvId),
     Collective(u32),
-}
-
-/// How to name the sender of a message by rank.
-#[derive(Clone, Debug)]
-pub(super) enum Sender {
-    Known(Rank),
-    Among(Group),
 }
 
 /// What [`Runtime::wait_until`] shows of the runtime.
@@ -37,28 +30,6 @@ pub(super) struct Orphans {
     waiting: Vec<(Request, Box<dyn Any + Send>)>,
     /// Sweeping only when the list has doubled keeps detaching O(1).
     sweep_at: usize,
-}
-
-impl Sender {
-    #[inline(always)]
-    pub(super) fn status(
-        &self,
-        eager_rndv::Status { envelope, len }: eager_rndv::Status,
-    ) -> Status {
-        let source = match self {
-            Self::Known(rank) => *rank,
-            Self::Among(group) => Rank(
-                group
-                    .rank_of(envelope.peer.0)
-                    .expect("only members know the context"),
-            ),
-        };
-        Status {
-            source,
-            tag: envelope.tag,
-            len,
-        }
-    }
 }
 
 /// An error that is not a truncation.
@@ -79,16 +50,7 @@ impl Request {
     /// Whether it is a receive, whose result has a meaningful [`Status`].
     #[inline]
     pub fn is_receive(&self) -> bool {
-        matches!(self.0, Kind::Recv(..))
-    }
-
-    #[inline]
-    fn item(&self) -> Item {
-        match self.0 {
-            Kind::Send(id) => Item::Send(id),
-            Kind::Recv(id, _) => Item::Recv(id),
-            Kind::Collective(id) => Item::Collective(id),
-        }
+        matches!(self.0, Kind::Recv(_))
     }
 }
 
@@ -96,11 +58,7 @@ impl Completions<'_> {
     /// Whether [`Runtime::wait`] would return at once.
     #[inline(always)]
     pub fn is_complete(&self, request: &Request) -> bool {
-        match request.0 {
-            Kind::Send(id) => self.0.engine.is_sent(id),
-            Kind::Recv(id, _) => self.0.engine.is_received(id),
-            Kind::Collective(id) => self.0.background.has_ended(id),
-        }
+        self.0.has_ended(request.0)
     }
 }
 
@@ -113,6 +71,14 @@ const NO_MESSAGE: Status = Status {
 
 impl Core {
     #[inline(always)]
+    fn has_ended(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::Send(id) => self.engine.is_sent(id),
+            Kind::Recv(id) => self.engine.is_received(id),
+            Kind::Collective(id) => self.background.has_ended(id),
+        }
+    }
+    #[inline(always)]
     fn collect_send(&mut self, id: SendId) -> Option<Result<()>> {
         Some(
             self.engine
@@ -123,13 +89,13 @@ impl Core {
     }
 
     #[inline(always)]
-    fn collect_recv(&mut self, id: RecvId, sender: &Sender) -> Option<Result<Status>> {
+    fn collect_recv(&mut self, id: RecvId) -> Option<Result<Status>> {
         Some(match self.engine.poll_recv(id)?.1 {
-            Ok(status) => Ok(sender.status(status)),
+            Ok(status) => Ok(Status::from(status)),
             Err(eager_rndv::Error::Truncated { status, capacity }) => {
                 let received = Status {
                     len: capacity,
-                    ..sender.status(status)
+                    ..Status::from(status)
                 };
                 Err(ErrorKind::Truncated {
                     status: received,
@@ -144,11 +110,11 @@ impl Core {
     #[inline(always)]
     fn collect(&mut self, request: &Request) -> Option<Result<Status>> {
         let result = match request.0 {
-            Kind::Recv(id, ref sender) => self.collect_recv(id, sender)?,
+            Kind::Recv(id) => self.collect_recv(id)?,
             Kind::Send(id) => self.collect_send(id)?.map(|()| NO_MESSAGE),
             Kind::Collective(id) => self.background.collect(id)?.map(|()| NO_MESSAGE),
         };
-        self.forget(request.item());
+        self.forget(Item::Request(request.0));
         Some(result)
     }
 
@@ -174,7 +140,7 @@ impl Runtime {
     #[track_caller]
     pub(super) fn issue(&self, kind: Kind) -> Request {
         let request = Request(kind);
-        self.note(request.item());
+        self.note(Item::Request(request.0));
         request
     }
 
@@ -184,20 +150,30 @@ impl Runtime {
     }
 
     #[inline(always)]
-    pub(super) fn wait_recv(&self, id: RecvId, sender: &Sender) -> Result<Status> {
+    pub(super) fn wait_recv(&self, id: RecvId) -> Result<Status> {
         self.block_on(
             #[inline(always)]
-            |core, _| core.collect_recv(id, sender),
+            |core, _| core.collect_recv(id),
         )
     }
 
     /// Waits for the request's result.
-    #[inline]
+    #[inline(always)]
     pub fn wait(&self, request: Request) -> Result<Status> {
-        self.block_on(
-            #[inline(always)]
-            |core, _| core.collect(&request),
-        )
+        loop {
+            match self.with(
+                #[inline(always)]
+                |core| core.collect(&request),
+            ) {
+                Some(result) => return result,
+                None => self.wait_for_end(request.0),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn wait_for_end(&self, kind: Kind) {
+        self.block_on(|core, _| core.has_ended(kind).then_some(()));
     }
 
     /// Makes progress until `ready`, which must not call the runtime, finds what it looks for.
@@ -221,7 +197,7 @@ impl Runtime {
     pub fn cancel(&self, request: &Request) {
         self.with(|core| match request.0 {
             Kind::Send(id) => core.post().cancel_send(id),
-            Kind::Recv(id, _) => core.post().cancel_recv(id),
+            Kind::Recv(id) => core.post().cancel_recv(id),
             Kind::Collective(_) => {}
         });
     }
@@ -230,7 +206,7 @@ impl Runtime {
     /// has ended. If it fails, [`finalize`](Self::finalize) says so.
     pub fn detach(&self, request: Request, buffers: Box<dyn Any + Send>) {
         self.with(|core| {
-            core.forget(request.item());
+            core.forget(Item::Request(request.0));
             core.orphans.waiting.push((request, buffers));
             if core.orphans.waiting.len() > core.orphans.sweep_at {
                 core.sweep_orphans();

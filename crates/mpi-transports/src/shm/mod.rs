@@ -342,8 +342,10 @@ impl Transport for Shm {
                 self.turn + 1
             };
             for _ in 0..BATCH {
-                let Some(flow) = consumer.try_pop(|header, bytes| sink.frame(*peer, header, bytes))
-                else {
+                let Some(flow) = consumer.try_pop(
+                    #[inline(always)]
+                    |header, bytes| sink.frame(*peer, header, bytes),
+                ) else {
                     break;
                 };
                 if consumer.report() {

@@ -138,22 +138,29 @@ impl<'a> Producer<'a> {
             return None;
         }
         let slot = self.ring.slot(self.next);
-        let label = |content: &mut Content| (content.header, content.len) = (header, len as u32);
         // SAFETY: the consumer has freed the slot and the lines, and will not
         // look at them again before the stamp below.
         unsafe {
-            if len > INLINE {
-                // The slot last, as the consumer is spinning on it.
-                Plain::write(lines, |lines| {
-                    fill(&mut bytemuck::cast_slice_mut(lines)[..len])
-                });
-                Plain::write(&slot.content, |content| label(&mut content[0]));
-            } else {
-                Plain::write(&slot.content, |content| {
-                    fill(&mut content[0].inline[..len]);
-                    label(&mut content[0]);
-                });
-            }
+            Plain::write(
+                lines,
+                #[inline(always)]
+                |lines| {
+                    Plain::write(
+                        &slot.content,
+                        #[inline(always)]
+                        |content| {
+                            let content = &mut content[0];
+                            // The slot last, as the consumer is spinning on it.
+                            fill(if len > INLINE {
+                                &mut bytemuck::cast_slice_mut(lines)[..len]
+                            } else {
+                                &mut content.inline[..len]
+                            });
+                            (content.header, content.len) = (header, len as u32);
+                        },
+                    )
+                },
+            );
         }
         self.next.advance(lines.len());
         slot.stamp.store(self.next.slots, Release);
@@ -225,24 +232,37 @@ impl<'a> Consumer<'a> {
         if !self.has_frame() {
             return None;
         }
-        let (slot, lines) = (self.ring.slot(self.next), self.ring.lines(self.next));
-        let consume = |[content]: &[Content; 1]| {
-            let len = content.len as usize;
-            let lines = &lines[..if len > INLINE { len.div_ceil(GRAIN) } else { 0 }];
-            self.next.advance(lines.len());
-            let lend = |lines: &[Line]| {
-                let bytes = if len > INLINE {
-                    bytemuck::cast_slice(lines)
-                } else {
-                    &content.inline[..]
-                };
-                take(content.header, &bytes[..len])
-            };
-            // SAFETY: the stamp published these lines, and they are not reported as freed yet.
-            unsafe { Plain::read(lines, lend) }
+        let slot = &self.ring.slot(self.next).content;
+        // SAFETY: the stamp published the slot, and it is not reported as freed yet.
+        let (header, len) =
+            unsafe { Plain::read(slot, |content| (content[0].header, content[0].len as usize)) };
+        let lines = if len > INLINE {
+            &self.ring.lines(self.next)[..len.div_ceil(GRAIN)]
+        } else {
+            &[]
         };
-        // SAFETY: likewise for the slot.
-        Some(unsafe { Plain::read(&slot.content, |one| consume(one.try_into().expect("one"))) })
+        self.next.advance(lines.len());
+        // SAFETY: likewise for the lines.
+        Some(unsafe {
+            Plain::read(
+                lines,
+                #[inline(always)]
+                |lines| {
+                    Plain::read(
+                        slot,
+                        #[inline(always)]
+                        |content| {
+                            let bytes = if len > INLINE {
+                                bytemuck::cast_slice(lines)
+                            } else {
+                                &content[0].inline[..]
+                            };
+                            take(header, &bytes[..len])
+                        },
+                    )
+                },
+            )
+        })
     }
 
     /// Tells the producer what is free if that is worth a cache line's trip, and
