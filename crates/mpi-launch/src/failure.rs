@@ -9,6 +9,17 @@ use std::{fmt, io};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Failure {
+    /// A failure on the named host.
+    #[error("{0}: {1}")]
+    On(String, Box<Failure>),
+    /// A host could not be reached, or no longer answers for its ranks.
+    #[error("no contact with {}: {why}", RankList(ranks))]
+    Lost {
+        /// Its ranks that had not exited.
+        ranks: Vec<u32>,
+        /// What was seen.
+        why: String,
+    },
     /// A rank failed.
     #[error("rank {rank} {cause}")]
     Rank {
@@ -76,9 +87,19 @@ impl Cause {
 }
 
 impl Failure {
+    /// What happened to the rank, if a rank failed.
+    pub fn cause(&self) -> Option<&Cause> {
+        match self {
+            Self::On(_, failure) => failure.cause(),
+            Self::Rank { cause, .. } => Some(cause),
+            _ => None,
+        }
+    }
+
     /// The status that a launcher should exit with, by the shell's conventions. Never 0.
     pub fn exit_code(&self) -> u8 {
         failing_status(match self {
+            Self::On(_, failure) => failure.exit_code().into(),
             Self::Rank {
                 cause: Cause::Signal(signal),
                 ..
@@ -108,5 +129,22 @@ impl fmt::Display for SignalName {
         // SAFETY: for any number, `strsignal` returns a C string that is static or this thread's own.
         let name = unsafe { CStr::from_ptr(libc::strsignal(self.0)) };
         write!(f, "signal {} ({})", self.0, name.to_string_lossy())
+    }
+}
+
+/// Ascending ranks, as in `ranks 0-3, 8`.
+pub(crate) struct RankList<'a>(pub(crate) &'a [u32]);
+
+impl fmt::Display for RankList<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let runs = self.0.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        });
+        match self.0 {
+            [] => f.write_str("the host"),
+            [rank] => write!(f, "rank {rank}"),
+            _ => write!(f, "ranks {}", runs.collect::<Vec<_>>().join(", ")),
+        }
     }
 }

@@ -7,4 +7,6 @@ mod wait;
 
 pub use failure::{Cause, Failure};
 pub use job::{Binding, Job, Program};
-pub use pmi::{Client, Error, Server, abort};
+#[cfg(feature = "ssh")]
+pub use job::{Cluster, Hosts, HostsError, serve_as_proxy};
+pub use pmi::{Client, Error, Notice, Server, abort};

@@ -28,3 +28,8 @@ pub(crate) fn input(fd: &impl AsFd) -> PollFd<'_> {
 pub(crate) fn is_ready(fd: &PollFd<'_>) -> bool {
     !fd.revents().is_empty()
 }
+
+/// The first of the deadlines that exist.
+pub(crate) fn earliest<const N: usize>(deadlines: [Option<Instant>; N]) -> Option<Instant> {
+    deadlines.into_iter().flatten().min()
+}

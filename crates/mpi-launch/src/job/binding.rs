@@ -8,6 +8,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 /// How ranks are tied to CPUs. They always stay inside the launcher's own affinity mask.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[cfg_attr(feature = "ssh", derive(serde::Serialize, serde::Deserialize))]
 pub enum Binding {
     /// The kernel places ranks, so that jobs sharing a host do not pile onto the same cores.
     None,

@@ -15,6 +15,7 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
+use super::host::Plan;
 use super::{Program, invalid};
 use crate::pmi::INODE_VARIABLE;
 
@@ -39,16 +40,24 @@ pub(super) struct Image {
 pub(super) struct RankSetup {
     rank: u32,
     pub(super) program: usize,
-    socket: UnixStream,
-    /// Pipes for stdout and stderr, or one for both.
-    outputs: Vec<OwnedFd>,
+    stdio: Stdio,
     variables: Vec<CString>,
     cpus: Option<CpuSet>,
     file_limit: Rlimit,
 }
 
+/// A rank's descriptors.
+pub(super) struct Stdio {
+    /// Without it, rank 0 inherits ours and the others read nothing.
+    pub(super) input: Option<OwnedFd>,
+    /// Pipes for stdout and stderr, or one for both.
+    pub(super) outputs: Vec<OwnedFd>,
+    pub(super) socket: UnixStream,
+}
+
 /// The step at which a rank failed to start.
 #[derive(Clone, Copy)]
+#[cfg_attr(feature = "ssh", derive(serde::Serialize, serde::Deserialize))]
 pub(super) enum Step {
     Prepare,
     EnterDirectory,
@@ -77,7 +86,7 @@ impl CArray {
 }
 
 impl Image {
-    pub(super) fn new(program: &Program, job_size: u32) -> io::Result<Self> {
+    pub(super) fn new(program: &Program, plan: &Plan) -> io::Result<Self> {
         if let Some(name) = program
             .env
             .keys()
@@ -91,17 +100,16 @@ impl Image {
         for name in RANK_VARIABLES.iter().chain(&OUTER_VARIABLES) {
             variables.remove(OsStr::new(name));
         }
-        for name in ["PMI_SIZE", "MPI_LOCALNRANKS"] {
-            variables.insert(name.into(), job_size.to_string().into());
+        for (name, count) in [
+            ("PMI_SIZE", plan.job_size as usize),
+            ("MPI_LOCALNRANKS", plan.ranks.len()),
+        ] {
+            variables.insert(name.into(), count.to_string().into());
         }
         let slots = RANK_VARIABLES.iter().map(|_| Ok(CString::default()));
         let args = program.args.iter().map(OsString::as_os_str);
         Ok(Self {
-            directory: program
-                .directory
-                .as_ref()
-                .map(|path| c_string(path.as_os_str()))
-                .transpose()?,
+            directory: program.directory.as_deref().map(c_string).transpose()?,
             argv: CArray::new(
                 [program.path.as_os_str()]
                     .into_iter()
@@ -145,17 +153,17 @@ impl Image {
 
 impl RankSetup {
     pub(super) fn new(
-        rank: u32,
-        program: usize,
-        socket: UnixStream,
-        outputs: Vec<OwnedFd>,
+        plan: &Plan,
+        index: usize,
+        stdio: Stdio,
         cpus: Option<CpuSet>,
         file_limit: Rlimit,
     ) -> io::Result<Self> {
-        let (fd, inode) = (socket.as_raw_fd(), rustix::fs::fstat(&socket)?.st_ino);
+        let ((rank, program), socket) = (plan.ranks[index], &stdio.socket);
+        let (fd, inode) = (socket.as_raw_fd(), rustix::fs::fstat(socket)?.st_ino);
         let values = [
             rank.to_string(),
-            rank.to_string(),
+            index.to_string(),
             fd.to_string(),
             format!("{fd}:{inode}"),
         ];
@@ -167,8 +175,7 @@ impl RankSetup {
         Ok(Self {
             rank,
             program,
-            socket,
-            outputs,
+            stdio,
             variables,
             cpus,
             file_limit,
@@ -176,16 +183,23 @@ impl RankSetup {
     }
 
     fn apply(&self) -> rustix::io::Result<()> {
-        if self.rank != 0 {
+        let Stdio {
+            input,
+            outputs,
+            socket,
+        } = &self.stdio;
+        if let Some(input) = input {
+            dup2_stdin(input)?;
+        } else if self.rank != 0 {
             dup2_stdin(rustix::fs::open(
                 c"/dev/null",
                 OFlags::CLOEXEC,
                 Mode::empty(),
             )?)?;
         }
-        dup2_stdout(&self.outputs[0])?;
-        dup2_stderr(&self.outputs[self.outputs.len() - 1])?;
-        fcntl_setfd(&self.socket, FdFlags::empty())?;
+        dup2_stdout(&outputs[0])?;
+        dup2_stderr(&outputs[outputs.len() - 1])?;
+        fcntl_setfd(socket, FdFlags::empty())?;
         if let Some(cpus) = &self.cpus {
             sched_setaffinity(None, cpus)?;
         }

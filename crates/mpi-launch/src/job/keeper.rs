@@ -6,8 +6,6 @@
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
 
 use libc::{SIGCHLD, c_int};
 use rustix::fs::{Mode, OFlags};
@@ -20,18 +18,20 @@ use super::signals::{self, FORWARDED, Set};
 /// Tells the keeper to kill the job.
 const END: Signal = Signal::ALARM;
 
-/// What the keeper tells the launcher about a rank.
+/// What the keeper tells the launcher about a rank, which it knows by its position on this host.
 pub(super) enum Report {
-    Exited(ExitStatus),
-    NotStarted(Step, io::Error),
+    /// With this raw wait status.
+    Exited(i32),
+    /// With this error number.
+    NotStarted(Step, i32),
 }
 
 impl Report {
     /// Writes to a pipe that are this small are atomic.
     fn send(self, rank: u32, mut pipe: &PipeWriter) {
         let (kind, number) = match self {
-            Self::Exited(status) => (-1, status.into_raw()),
-            Self::NotStarted(step, error) => (step as i32, error.raw_os_error().unwrap_or(0)),
+            Self::Exited(status) => (-1, status),
+            Self::NotStarted(step, errno) => (step as i32, errno),
         };
         // A failure means that the launcher is dead, which `END` announces.
         let _ = pipe.write_all(
@@ -41,16 +41,16 @@ impl Report {
         );
     }
 
-    fn receive(mut pipe: &PipeReader) -> Option<(u32, Self)> {
+    fn receive(mut pipe: &PipeReader) -> Option<(usize, Self)> {
         let mut words = [[0; 4]; 3];
         pipe.read_exact(words.as_flattened_mut()).ok()?;
         let [rank, kind, number] = words.map(i32::from_ne_bytes);
         let steps = [Step::Prepare, Step::EnterDirectory, Step::Execute];
         let report = match steps.into_iter().find(|&step| step as i32 == kind) {
-            Some(step) => Self::NotStarted(step, io::Error::from_raw_os_error(number)),
-            None => Self::Exited(ExitStatus::from_raw(number)),
+            Some(step) => Self::NotStarted(step, number),
+            None => Self::Exited(number),
         };
-        Some((rank as u32, report))
+        Some((rank as usize, report))
     }
 }
 
@@ -77,7 +77,7 @@ impl Keeper {
     }
 
     /// Blocks for the next report. `None` means that the keeper has exited.
-    pub(super) fn next_report(&self) -> Option<(u32, Report)> {
+    pub(super) fn next_report(&self) -> Option<(usize, Report)> {
         Report::receive(self.reports.as_ref()?)
     }
 
@@ -161,14 +161,15 @@ unsafe fn keep(
                 Set::of([]).mask(libc::SIG_SETMASK);
                 // SAFETY: a forked process has one thread, and `fork` exits after this.
                 let (step, error) = unsafe { images[setup.program].exec(setup) };
-                Report::NotStarted(step, error).send(rank, pipe);
+                Report::NotStarted(step, error.raw_os_error().unwrap_or(0)).send(rank, pipe);
             }
         };
         // SAFETY: `become_rank` neither allocates nor locks.
         match unsafe { fork(become_rank) } {
             Ok(child) => *pid = Some(child),
             Err(error) => {
-                Report::NotStarted(Step::Prepare, error).send(rank, pipe);
+                Report::NotStarted(Step::Prepare, error.raw_os_error().unwrap_or(0))
+                    .send(rank, pipe);
                 return kill_descendants(pids);
             }
         }
@@ -198,7 +199,7 @@ fn reap(ranks: &mut [Option<Pid>], pipe: &PipeWriter) -> rustix::io::Result<()> 
     while let Some((child, status)) = process::wait(WaitOptions::NOHANG)? {
         if let Some(rank) = ranks.iter().position(|&pid| pid == Some(child)) {
             ranks[rank] = None;
-            Report::Exited(ExitStatus::from_raw(status.as_raw())).send(rank as u32, pipe);
+            Report::Exited(status.as_raw()).send(rank as u32, pipe);
         }
     }
     Ok(())

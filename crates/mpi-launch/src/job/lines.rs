@@ -16,7 +16,8 @@ const BLOCK: usize = 4096;
 
 pub(super) struct Merger {
     sources: Vec<Source>,
-    label: bool,
+    /// Sources from this one on are not ranks, and get no label.
+    labelled: usize,
     /// The rank whose line is unfinished in the output.
     floor: Option<usize>,
     /// Since when another rank has wanted the floor.
@@ -48,11 +49,11 @@ impl Source {
 }
 
 impl Merger {
-    pub(super) fn new(ranks: usize, label: bool) -> Self {
+    pub(super) fn new(ranks: usize, labelled: usize) -> Self {
         let sources = (0..ranks).map(|_| Source::default()).collect();
         Self {
             sources,
-            label,
+            labelled,
             floor: None,
             contested: None,
             output: Vec::new(),
@@ -126,7 +127,7 @@ impl Merger {
     fn show(&mut self, rank: usize, length: usize) {
         let source = &mut self.sources[rank];
         for line in source.waiting[..length].split_inclusive(|&byte| byte == b'\n') {
-            if self.label && self.floor.is_none() {
+            if rank < self.labelled && self.floor.is_none() {
                 self.output
                     .extend_from_slice(format!("[{rank}] ").as_bytes());
             }

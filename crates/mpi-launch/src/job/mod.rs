@@ -1,24 +1,31 @@
-//! Running a job on this host.
+//! Running a job.
 //!
 //! ```text
 //! launcher ── supervisor: serves PMI, and decides when and why the job ends
 //!    │     └─ relays: one thread for stdout, one for stderr
-//!    └─ keeper: a process that starts the ranks, and kills all that is left at the end
-//!          └─ ranks, and whatever they start
+//!    ├─ keeper: a process that starts the ranks, and kills all that is left at the end
+//!    │     └─ ranks, and whatever they start
+//!    └─ ssh ┄┄ proxy ── keeper ── ranks, for each other host
 //! ```
 
 mod binding;
+#[cfg(feature = "ssh")]
+mod cluster;
+mod host;
 mod image;
 mod keeper;
+mod layout;
 mod lines;
+mod local;
 mod relay;
 mod signals;
 mod supervisor;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::Write;
-use std::os::unix::net::UnixStream;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{io, thread};
@@ -26,20 +33,27 @@ use std::{io, thread};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::binding::Binding;
-use self::image::{Image, RankSetup};
-use self::keeper::Keeper;
+#[cfg(feature = "ssh")]
+pub use self::cluster::{Cluster, Hosts, HostsError, serve_as_proxy};
+use self::host::{Host, Plan};
+use self::layout::Layout;
+pub(crate) use self::layout::this_host_name;
+use self::local::Local;
 use self::relay::Relay;
 use self::signals::Signals;
+use self::supervisor::Supervisor;
 use crate::Failure;
 
 /// A program, and how many ranks run it.
 #[derive(Clone, Debug)]
 #[must_use]
+#[cfg_attr(feature = "ssh", derive(serde::Serialize, serde::Deserialize))]
 pub struct Program {
-    path: PathBuf,
+    // Paths are `OsString`s, which serialize even if they are not UTF-8.
+    path: OsString,
     args: Vec<OsString>,
     env: BTreeMap<OsString, OsString>,
-    directory: Option<PathBuf>,
+    directory: Option<OsString>,
     ranks: u32,
 }
 
@@ -47,7 +61,7 @@ impl Program {
     /// One rank of `path`. A bare name is looked up in `PATH`, and then in the working directory.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self {
-            path: path.into(),
+            path: path.into().into(),
             args: Vec::new(),
             env: BTreeMap::new(),
             directory: None,
@@ -75,7 +89,7 @@ impl Program {
 
     /// Sets the working directory, from which a relative program path is then resolved.
     pub fn current_dir(mut self, directory: impl Into<PathBuf>) -> Self {
-        self.directory = Some(directory.into());
+        self.directory = Some(directory.into().into());
         self
     }
 }
@@ -106,7 +120,7 @@ impl Job {
         self
     }
 
-    /// Fails the job if it runs for longer than `limit`.
+    /// Fails the job if it runs for longer than `limit`, and reports what each rank waits for.
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.timeout = Some(limit);
         self
@@ -118,7 +132,8 @@ impl Job {
         self
     }
 
-    /// Passes SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1 and SIGUSR2 on to the ranks.
+    /// Passes SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP and SIGCONT on to the ranks,
+    /// and answers SIGURG with a report of what each rank waits for.
     ///
     /// It blocks them in the calling thread and installs no handler, so it suits a process with no
     /// other threads. Otherwise a fatal signal kills this process, and the job with it.
@@ -127,52 +142,87 @@ impl Job {
         self
     }
 
-    /// Runs the job until every rank has exited or one has failed.
+    /// Runs the job on this host until every rank has exited or one has failed.
     ///
     /// It raises this process's soft limit on open files if the job needs that.
     pub fn run(&self) -> Result<(), Failure> {
-        let size = self.size()?;
-        let file_limit = make_room_for_files(size)?;
-        let images = self
-            .programs
-            .iter()
-            .map(|program| Image::new(program, size));
-        let mut images = images.collect::<io::Result<Vec<_>>>()?;
-        let mut relays = Relay::for_stdout_and_stderr(self.label_output);
-        let mut cpus = self.binding.places()?.into_iter().cycle();
+        let (size, file_limit) = self.admit()?;
+        self.run_with(&Layout::this_host(size), |_, plan, outputs| {
+            Ok(Box::new(Local::start(&plan, outputs, None, file_limit)?))
+        })
+    }
 
-        let (mut setups, mut sockets) = (Vec::new(), Vec::new());
-        for (rank, program) in (0..).zip(self.program_of_each_rank()) {
-            let (ours, theirs) = UnixStream::pair()?;
+    /// `start` takes a host's name, its plan, and the pipes for its ranks' output.
+    fn run_with(
+        &self,
+        layout: &Layout,
+        start: impl Fn(&str, Plan, Vec<Vec<OwnedFd>>) -> io::Result<Box<dyn Host>>,
+    ) -> Result<(), Failure> {
+        let mut relays = Relay::for_stdout_and_stderr(if self.label_output {
+            layout.host_of_rank.len()
+        } else {
+            0
+        });
+        let mut shares: Vec<(Vec<_>, Vec<_>)> = layout
+            .host_names
+            .iter()
+            .map(|_| Default::default())
+            .collect();
+        for ((rank, program), &host) in (0..)
+            .zip(self.program_of_each_rank())
+            .zip(&layout.host_of_rank)
+        {
             let outputs = relays
                 .iter_mut()
-                .map(Relay::add_rank)
+                .map(Relay::add_writer)
                 .collect::<io::Result<_>>()?;
-            setups.push(RankSetup::new(
-                rank,
-                program,
-                theirs,
-                outputs,
-                cpus.next(),
-                file_limit,
-            )?);
-            sockets.push(ours);
+            shares[host].extend([((rank, program), outputs)]);
         }
+        let reports = &File::from(
+            relays
+                .last_mut()
+                .expect("stderr has a relay")
+                .add_writer()?,
+        );
+        let hosts = layout
+            .host_names
+            .iter()
+            .zip(shares)
+            .map(|(name, (ranks, outputs))| {
+                let job_size = layout.host_of_rank.len() as u32;
+                start(
+                    name,
+                    Plan {
+                        programs: self.programs.clone(),
+                        job_size,
+                        ranks,
+                        binding: self.binding,
+                    },
+                    outputs,
+                )
+            });
+        let hosts = hosts.collect::<io::Result<_>>()?;
 
         thread::scope(|scope| {
             let signals = Signals::intercept(self.forward_signals)?;
-            let keeper = Keeper::start(&mut images, setups)?;
             let (job_over, end_job) = io::pipe()?;
-            let mut threads = Vec::new();
+            let (mut threads, mut printers) = (Vec::new(), Vec::new());
             for relay in relays {
                 let job_over = job_over.try_clone()?;
                 threads.push(
                     thread::Builder::new().spawn_scoped(scope, move || relay.run(&job_over))?,
                 );
             }
-            let outcome = supervisor::supervise(self, keeper, sockets, &signals);
+            let print = |report: String| {
+                printers.push(scope.spawn(move || (&*reports).write_all(report.as_bytes())))
+            };
+            let outcome = Supervisor::new(self, layout, hosts).run(&signals, print);
             // The job is gone. If its output is stuck behind a reader, signals can now end us.
-            drop((signals, end_job));
+            drop(signals);
+            printers
+                .into_iter()
+                .for_each(|printer| drop(printer.join()));
+            drop(end_job);
             let relayed = threads
                 .into_iter()
                 .map(|thread| thread.join().expect("relays do not panic"));
@@ -187,14 +237,16 @@ impl Job {
         })
     }
 
-    fn size(&self) -> io::Result<u32> {
+    /// Returns the number of ranks, and the limit on open files for them to inherit.
+    fn admit(&self) -> io::Result<(u32, Rlimit)> {
         let mut counts = self.programs.iter().map(|program| program.ranks);
         if self.programs.is_empty() || counts.clone().any(|count| count == 0) {
             return Err(invalid("each program needs at least one rank".into()));
         }
-        counts
+        let size = counts
             .try_fold(0, u32::checked_add)
-            .ok_or_else(|| invalid("too many ranks".into()))
+            .ok_or_else(|| invalid("too many ranks".into()))?;
+        Ok((size, make_room_for_files(size)?))
     }
 
     fn program_of_each_rank(&self) -> impl Iterator<Item = usize> {
@@ -216,10 +268,10 @@ impl FromIterator<Program> for Job {
     }
 }
 
-/// Returns the limit on open files as it was, for the ranks to inherit.
+/// Returns the limit on open files as it was.
 fn make_room_for_files(ranks: u32) -> io::Result<Rlimit> {
-    // Both ends of a socket and two pipes for each rank, and some to spare.
-    let needed = 6 * u64::from(ranks) + 64;
+    // Both ends of two pipes for each rank, and of its socket or else its host's three pipes to ssh.
+    let needed = 7 * u64::from(ranks) + 64;
     let limit = getrlimit(Resource::Nofile);
     if let Some(hard) = limit.maximum.filter(|&hard| hard < needed) {
         return Err(invalid(format!(

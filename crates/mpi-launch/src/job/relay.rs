@@ -16,15 +16,16 @@ use crate::wait::{input, is_ready, wait};
 
 pub(super) struct Relay {
     sink: BorrowedFd<'static>,
-    label: bool,
-    /// Each rank's pipe, until it closes.
+    /// How many of the writers, from the first, have their lines labelled.
+    labelled: usize,
+    /// Each writer's pipe, until it closes.
     pipes: Vec<Option<PipeReader>>,
 }
 
 impl Relay {
     /// One relay for each stream, or one for both if they are the same file, where lines of one
     /// could otherwise tear lines of the other.
-    pub(super) fn for_stdout_and_stderr(label: bool) -> Vec<Self> {
+    pub(super) fn for_stdout_and_stderr(labelled: usize) -> Vec<Self> {
         let identity = |fd| rustix::fs::fstat(fd).map(|file| (file.st_dev, file.st_ino));
         let count = if identity(stdout()) == identity(stderr()) {
             1
@@ -35,14 +36,14 @@ impl Relay {
         sinks
             .map(|sink| Self {
                 sink,
-                label,
+                labelled,
                 pipes: Vec::new(),
             })
             .collect()
     }
 
-    /// Returns the end of a pipe for the next rank to write to.
-    pub(super) fn add_rank(&mut self) -> io::Result<OwnedFd> {
+    /// Returns the end of a pipe for the next rank, or after them the launcher, to write to.
+    pub(super) fn add_writer(&mut self) -> io::Result<OwnedFd> {
         let (reader, writer) = io::pipe()?;
         self.pipes.push(Some(reader));
         Ok(writer.into())
@@ -59,7 +60,7 @@ impl Relay {
     }
 
     fn relay(&mut self, job_over: &PipeReader) -> io::Result<bool> {
-        let mut merger = Merger::new(self.pipes.len(), self.label);
+        let mut merger = Merger::new(self.pipes.len(), self.labelled);
         let mut buffer = vec![0; 64 * 1024];
         while self.pipes.iter().any(Option::is_some) {
             let open = self

@@ -5,10 +5,14 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd};
 use std::{mem, ptr};
 
-use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, c_int};
+use libc::{
+    SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGURG, SIGUSR1, SIGUSR2, c_int,
+};
 
 /// The signals that go on to the ranks.
-pub(super) const FORWARDED: [c_int; 6] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2];
+pub(super) const FORWARDED: [c_int; 8] = [
+    SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT,
+];
 
 /// A set of signals.
 pub(super) struct Set(libc::sigset_t);
@@ -58,13 +62,35 @@ fn is_ignored(signal: c_int) -> bool {
 pub(super) struct Received {
     pub(super) signal: c_int,
     /// The terminal sends its signals to the whole process group, the ranks included.
-    pub(super) reached_ranks: bool,
+    pub(super) from_terminal: bool,
 }
 
 impl Received {
-    pub(super) fn ends_job(&self) -> bool {
-        !matches!(self.signal, SIGUSR1 | SIGUSR2)
+    pub(super) fn meaning(&self) -> Meaning {
+        match self.signal {
+            SIGINT | SIGTERM | SIGHUP | SIGQUIT => Meaning::End,
+            SIGURG => Meaning::Inquire,
+            SIGTSTP => Meaning::Suspend,
+            _ => Meaning::PassOn,
+        }
     }
+}
+
+/// What a signal asks of the launcher.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Meaning {
+    End,
+    Inquire,
+    Suspend,
+    PassOn,
+}
+
+/// Stops this process until SIGCONT, as the SIGTSTP that was intercepted would have.
+pub(super) fn suspend() {
+    let old_mask = Set::of([SIGTSTP]).mask(libc::SIG_UNBLOCK);
+    // SAFETY: `raise` has no preconditions.
+    unsafe { libc::raise(SIGTSTP) };
+    old_mask.mask(libc::SIG_SETMASK);
 }
 
 /// Diverts signals from this thread to a descriptor, until dropped.
@@ -76,11 +102,9 @@ pub(super) struct Signals {
 impl Signals {
     /// Takes the `FORWARDED` signals if `enabled`. Ignored ones stay ignored, as `nohup` needs.
     pub(super) fn intercept(enabled: bool) -> io::Result<Self> {
-        let set = Set::of(
-            FORWARDED
-                .into_iter()
-                .filter(|&signal| enabled && !is_ignored(signal)),
-        );
+        // With SIGTTIN blocked, reading the terminal from the background fails rather than stops us.
+        let wanted = FORWARDED.into_iter().chain([SIGURG, SIGTTIN]);
+        let set = Set::of(wanted.filter(|&signal| enabled && !is_ignored(signal)));
         // SAFETY: the set is initialized, and a descriptor that `signalfd` returns is ours.
         let queue = unsafe {
             match libc::signalfd(-1, &set.0, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
@@ -99,11 +123,16 @@ impl Signals {
         (&self.queue).read_exact(&mut bytes).ok()?;
         // SAFETY: the structure holds only integers.
         let info: libc::signalfd_siginfo = unsafe { mem::transmute(bytes) };
-        let signal = info.ssi_signo as c_int;
-        let reached_ranks = info.ssi_code == libc::SI_KERNEL && matches!(signal, SIGINT | SIGQUIT);
+        // A rank that reads the terminal from the background suspends the job.
+        let signal = match info.ssi_signo as c_int {
+            SIGTTIN => SIGTSTP,
+            signal => signal,
+        };
+        let from_terminal =
+            info.ssi_code == libc::SI_KERNEL && matches!(signal, SIGINT | SIGQUIT | SIGTSTP);
         Some(Received {
             signal,
-            reached_ranks,
+            from_terminal,
         })
     }
 }

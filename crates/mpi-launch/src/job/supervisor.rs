@@ -1,184 +1,318 @@
 //! The launcher's event loop: it serves PMI, and decides when and why the job ends.
 
 use std::io;
-use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use rustix::io::Errno;
-use rustix::net::{RecvFlags, SendFlags};
-
-use super::Job;
+use super::host::{Event, Host, Order};
 use super::image::Step;
-use super::keeper::{Keeper, Report};
-use super::signals::Signals;
-use crate::wait::{input, is_ready, wait};
+use super::signals::{self, Meaning, Signals};
+use super::{Job, Layout};
+use crate::wait::{earliest, input, is_ready, wait};
 use crate::{Cause, Failure, Server};
 
 /// How long ranks have to act on a signal that ends the job.
 const GRACE: Duration = Duration::from_secs(3);
 /// How long processes that nobody waits for have to finish their output.
 const LINGER: Duration = Duration::from_secs(1);
+/// How long ranks that were told of a death have to return an error and act on it.
+const MOURNING: Duration = Duration::from_millis(500);
+/// How long the news of a death may lag behind the failures that it causes.
+const SETTLE: Duration = Duration::from_millis(200);
+/// How long ranks have to say what they wait for.
+const INQUIRY: Duration = Duration::from_secs(1);
 
-struct Supervisor<'a> {
+pub(super) struct Supervisor<'a> {
     job: &'a Job,
-    keeper: Keeper,
+    layout: &'a Layout,
+    /// `None` once a host has given its last event.
+    hosts: Vec<Option<Box<dyn Host>>>,
     server: Server,
-    /// Each rank's PMI socket, until it closes.
-    sockets: Vec<Option<UnixStream>>,
-    running: usize,
-    /// A failure that leaves the other ranks until `deadline`.
-    verdict: Option<Failure>,
-    deadline: Option<Instant>,
+    /// Whether each rank has yet to exit or abort.
+    running: Vec<bool>,
+    /// Ranks that abort wait to be killed.
+    any_aborted: bool,
+    /// The first failure, and when it was seen.
+    verdict: Option<(Failure, Instant)>,
+    /// When to kill whatever is left.
+    end: Option<Instant>,
+    has_ended: bool,
+    timeout: Option<Instant>,
+    /// When to stop waiting for answers to an inquiry.
+    inquiry: Option<Instant>,
 }
 
-/// Returns once every process of the job is gone.
-pub(super) fn supervise(
-    job: &Job,
-    keeper: Keeper,
-    sockets: Vec<UnixStream>,
-    signals: &Signals,
-) -> Result<(), Failure> {
-    let mut supervisor = Supervisor {
-        job,
-        keeper,
-        server: Server::new(job.programs.iter().map(|program| program.ranks)),
-        running: sockets.len(),
-        sockets: sockets.into_iter().map(Some).collect(),
-        verdict: None,
-        deadline: job
-            .timeout
-            .and_then(|limit| Instant::now().checked_add(limit)),
-    };
-    let outcome = supervisor.run(signals);
-    supervisor.verdict.map_or(outcome, Err)
-}
+impl<'a> Supervisor<'a> {
+    pub(super) fn new(job: &'a Job, layout: &'a Layout, hosts: Vec<Box<dyn Host>>) -> Self {
+        let mut server = Server::new(job.programs.iter().map(|program| program.ranks));
+        server.set_hosts(&layout.host_of_rank);
+        Self {
+            job,
+            layout,
+            hosts: hosts.into_iter().map(Some).collect(),
+            server,
+            running: vec![true; layout.host_of_rank.len()],
+            any_aborted: false,
+            verdict: None,
+            end: None,
+            has_ended: false,
+            timeout: job
+                .timeout
+                .and_then(|limit| Instant::now().checked_add(limit)),
+            inquiry: None,
+        }
+    }
 
-impl Supervisor<'_> {
-    fn run(&mut self, signals: &Signals) -> Result<(), Failure> {
-        while self
-            .deadline
-            .is_none_or(|deadline| Instant::now() < deadline)
-        {
-            let open = || {
-                (0..)
-                    .zip(&self.sockets)
-                    .filter_map(|(rank, socket)| Some((rank, socket.as_ref()?)))
-            };
-            let mut fds = vec![input(signals), input(&self.keeper)];
-            fds.extend(open().map(|(_, socket)| input(socket)));
-            wait(&mut fds, self.deadline)?;
-            let has_report = is_ready(&fds[1]);
-            let callers = open().zip(&fds[2..]).filter(|(_, fd)| is_ready(fd));
-            let callers: Vec<u32> = callers.map(|((rank, _), _)| rank).collect();
-
-            // Causes before their effects: a signal kills ranks, and a death makes others abort.
-            if is_ready(&fds[0]) || has_report {
-                self.forward(signals);
+    /// Returns once every process of the job is gone. Hang reports go to `print`.
+    pub(super) fn run(
+        mut self,
+        signals: &Signals,
+        mut print: impl FnMut(String),
+    ) -> Result<(), Failure> {
+        while self.hosts.iter().any(Option::is_some) {
+            let events = self.sleep(signals)?;
+            // Causes before their effects: a signal kills ranks.
+            if !self.handle_signals(signals) {
+                break;
             }
-            if has_report {
-                match self.keeper.next_report() {
-                    Some((rank, Report::Exited(status))) => self.handle_exit(rank, status)?,
-                    Some((rank, Report::NotStarted(step, error))) => {
-                        return Err(self.not_started(rank, step, error));
-                    }
-                    None if self.running == 0 => return Ok(()),
-                    None => {
-                        return Err(io::Error::other("the ranks' parent process was killed").into());
+            for (host, event) in events {
+                self.handle(host, event);
+            }
+            self.handle_time(&mut print);
+            self.send_replies();
+            if !self.has_ended && self.end.is_some_and(|end| end <= Instant::now()) {
+                (self.has_ended, self.end, self.timeout, self.inquiry) = (true, None, None, None);
+                // This host comes last, since it kills before it returns.
+                let mut hosts: Vec<_> = self.hosts.iter_mut().flatten().collect();
+                hosts.sort_by_key(|host| host.shares_terminal());
+                hosts.into_iter().for_each(|host| host.order(Order::End));
+            }
+        }
+        self.verdict.map_or(Ok(()), |(failure, _)| Err(failure))
+    }
+
+    fn sleep(&mut self, signals: &Signals) -> io::Result<Vec<(usize, Event)>> {
+        let (mut fds, mut spans) = (vec![input(signals)], Vec::new());
+        let mut deadline = earliest([self.end, self.timeout, self.inquiry]);
+        for host in &self.hosts {
+            let start = fds.len();
+            deadline = earliest([
+                deadline,
+                host.as_ref().and_then(|host| host.watch(&mut fds)),
+            ]);
+            spans.push(start..fds.len());
+        }
+        wait(&mut fds, deadline)?;
+        let ready: Vec<bool> = fds.iter().map(is_ready).collect();
+
+        let (mut all, mut events) = (Vec::new(), Vec::new());
+        for (index, (host, span)) in self.hosts.iter_mut().zip(spans).enumerate() {
+            host.iter_mut()
+                .for_each(|host| host.pump(&ready[span.clone()], &mut events));
+            all.extend(events.drain(..).map(|event| (index, event)));
+        }
+        Ok(all)
+    }
+
+    /// Returns false to stop waiting for hosts that have been told to end.
+    fn handle_signals(&mut self, signals: &Signals) -> bool {
+        while let Some(received) = signals.take() {
+            let meaning = received.meaning();
+            for host in self.hosts.iter_mut().flatten() {
+                if meaning != Meaning::Inquire
+                    && !(received.from_terminal && host.shares_terminal())
+                {
+                    host.order(Order::Signal(received.signal));
+                }
+            }
+            match meaning {
+                Meaning::End => {
+                    self.fail(Failure::Interrupted(received.signal), GRACE);
+                    if self.has_ended {
+                        return false;
                     }
                 }
-            } else {
-                callers
-                    .into_iter()
-                    .try_for_each(|rank| self.serve(rank).map(drop))?;
+                Meaning::Inquire => self.inquire(),
+                Meaning::Suspend => {
+                    signals::suspend();
+                    // In an orphaned process group the stop is discarded, and no SIGCONT comes.
+                    self.hosts
+                        .iter_mut()
+                        .flatten()
+                        .for_each(|host| host.order(Order::Signal(libc::SIGCONT)));
+                }
+                Meaning::PassOn => {}
             }
         }
-        match self.job.timeout {
-            Some(limit) if self.running > 0 => Err(Failure::Timeout(limit)),
-            _ => Ok(()),
-        }
+        true
     }
 
-    fn forward(&mut self, signals: &Signals) {
-        while let Some(received) = signals.take() {
-            if !received.reached_ranks {
-                self.keeper.forward(received.signal);
-            }
-            if received.ends_job() {
-                self.verdict
-                    .get_or_insert(Failure::Interrupted(received.signal));
-                self.end_within(GRACE);
-            }
-        }
-    }
-
-    fn handle_exit(&mut self, rank: u32, status: ExitStatus) -> Result<(), Failure> {
-        // Its last words may be an abort or a finalize.
-        while self.serve(rank)? {}
-        self.sockets[rank as usize] = None;
-        self.running -= 1;
-        match self.server.handle_exit(rank, status) {
-            Err(_) if self.verdict.is_some() => {}
-            // Nobody waits for a finalized rank, and the others may be printing their results.
-            Err(failure) if self.server.has_finalized(rank) && !status.success() => {
-                self.verdict = Some(failure);
-                self.end_within(LINGER);
-            }
-            outcome => outcome?,
-        }
-        if self.running == 0 {
-            self.end_within(LINGER);
-        }
-        Ok(())
-    }
-
-    /// Answers what `rank` has sent. Returns whether there was anything.
-    fn serve(&mut self, rank: u32) -> Result<bool, Failure> {
-        let Some(socket) = &self.sockets[rank as usize] else {
-            return Ok(false);
-        };
-        let mut bytes = [0; 4096];
-        match rustix::net::recv(socket, &mut bytes, RecvFlags::DONTWAIT) {
-            Ok((length @ 1.., _)) => self.server.handle_input(rank, &bytes[..length])?,
-            Err(Errno::AGAIN) => return Ok(false),
-            // Whether this is a failure shows when the rank exits.
-            _ => self.sockets[rank as usize] = None,
-        }
-        while let Some((rank, reply)) = self.server.poll_reply() {
-            let Some(socket) = &self.sockets[rank as usize] else {
-                continue;
-            };
-            let sent = rustix::net::send(
-                socket,
-                reply.as_bytes(),
-                SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
+    fn handle_time(&mut self, print: &mut impl FnMut(String)) {
+        let now = Instant::now();
+        if self.timeout.take_if(|timeout| *timeout <= now).is_some() && self.running.contains(&true)
+        {
+            self.fail(
+                Failure::Timeout(self.job.timeout.unwrap_or_default()),
+                INQUIRY,
             );
-            if sent == Err(Errno::AGAIN) || sent.is_ok_and(|length| length < reply.len()) {
-                return Err(Cause::Protocol("it does not read its replies".into()).of(rank));
-            }
+            self.inquire();
         }
-        Ok(true)
+        if self
+            .inquiry
+            .take_if(|end| *end <= Instant::now() || self.server.all_have_answered())
+            .is_some()
+        {
+            self.server
+                .explain(|rank| self.layout.host_name(rank))
+                .into_iter()
+                .for_each(print);
+            if matches!(self.verdict, Some((Failure::Timeout(_), _))) {
+                self.end_within(Duration::ZERO);
+            }
+        } else if matches!(self.verdict, Some((Failure::Timeout(_), _))) {
+            self.end = self.end.max(self.inquiry);
+        }
     }
 
-    fn not_started(&self, rank: u32, step: Step, error: io::Error) -> Failure {
+    fn inquire(&mut self) {
+        if self.inquiry.is_none() && !self.has_ended {
+            self.server.inquire();
+            self.inquiry = Some(Instant::now() + INQUIRY);
+        }
+    }
+
+    fn handle(&mut self, host: usize, event: Event) {
+        let on_host = |failure| self.layout.on_host(host, failure);
+        match event {
+            Event::Gone => self.hosts[host] = None,
+            Event::Lost(why) => {
+                self.hosts[host] = None;
+                let ranks: Vec<_> = self
+                    .layout
+                    .ranks_on(host)
+                    .filter(|&rank| self.running[rank as usize])
+                    .collect();
+                // Even with no rank left, output may be missing.
+                self.mourn(
+                    &ranks,
+                    on_host(Failure::Lost {
+                        ranks: ranks.clone(),
+                        why,
+                    }),
+                );
+            }
+            _ if self.has_ended => {}
+            Event::Said(rank, bytes) => match self.server.handle_input(rank, &bytes) {
+                Ok(()) => {}
+                // The rank stays until it is killed, so any death in the meantime is not its doing.
+                Err(failure) if matches!(failure.cause(), Some(Cause::Abort { .. })) => {
+                    (self.running[rank as usize], self.any_aborted) = (false, true);
+                    self.fail(on_host(failure), SETTLE);
+                }
+                Err(failure) => self.fail(self.layout.locate(failure), Duration::ZERO),
+            },
+            Event::Deaf(rank) => {
+                let cause = Cause::Protocol("it does not read its replies".into());
+                self.fail(on_host(cause.of(rank)), Duration::ZERO);
+            }
+            Event::NotStarted(rank, step, errno) => {
+                self.fail(on_host(self.not_started(rank, step, errno)), Duration::ZERO);
+            }
+            Event::Exited(rank, status) => self.handle_exit(rank, ExitStatus::from_raw(status)),
+        }
+        if !self.running.contains(&true) {
+            self.end_within(if self.any_aborted {
+                Duration::ZERO
+            } else {
+                LINGER
+            });
+        }
+    }
+
+    fn handle_exit(&mut self, rank: u32, status: ExitStatus) {
+        if !std::mem::take(&mut self.running[rank as usize]) {
+            return;
+        }
+        let has_finalized = self.server.has_finalized(rank);
+        let Err(failure) = self.server.handle_exit(rank, status) else {
+            return;
+        };
+        let failure = self.layout.locate(failure);
+        // Nobody waits for a finalized rank, and the others may be printing their results.
+        if has_finalized && !status.success() {
+            return self.fail(failure, LINGER);
+        }
+        // A rank that saw this one's connections close may have failed, and been heard, first.
+        let is_effect = |(first, when): &mut (Failure, Instant)| match first.cause() {
+            Some(Cause::Abort { .. }) => true,
+            Some(Cause::Status(_) | Cause::NotFinalized) => {
+                status.signal() == Some(libc::SIGKILL) && when.elapsed() < SETTLE
+            }
+            _ => false,
+        };
+        if self.verdict.take_if(is_effect).is_some() {
+            self.end = None;
+        }
+        self.mourn(&[rank], failure);
+    }
+
+    /// Fails the job, once the ranks that listen have been told who is dead.
+    fn mourn(&mut self, dead: &[u32], failure: Failure) {
+        let mut is_heard = false;
+        for &rank in dead {
+            self.running[rank as usize] = false;
+            is_heard |= self.server.announce_death(
+                rank,
+                &self
+                    .verdict
+                    .as_ref()
+                    .map_or(&failure, |(first, _)| first)
+                    .to_string(),
+            );
+        }
+        self.fail(failure, if is_heard { MOURNING } else { Duration::ZERO });
+    }
+
+    /// Only the first failure counts, and it decides how long the rest of the job has.
+    fn fail(&mut self, failure: Failure, time_left: Duration) {
+        if self.verdict.is_none() {
+            self.verdict = Some((failure, Instant::now()));
+            self.timeout = None;
+            self.end_within(time_left);
+        }
+    }
+
+    fn end_within(&mut self, time: Duration) {
+        if !self.has_ended {
+            self.end = earliest([self.end, Some(Instant::now() + time)]);
+        }
+    }
+
+    fn send_replies(&mut self) {
+        let mut replies = std::iter::from_fn(|| self.server.poll_reply()).peekable();
+        while let Some((rank, mut lines)) = replies.next() {
+            while let Some((_, line)) = replies.next_if(|&(next, _)| next == rank) {
+                lines += &line;
+            }
+            if let Some(host) = &mut self.hosts[self.layout.host_of_rank[rank as usize]] {
+                host.order(Order::Tell(rank, lines));
+            }
+        }
+    }
+
+    fn not_started(&self, rank: u32, step: Step, errno: i32) -> Failure {
         let program = self.job.program_of_each_rank().nth(rank as usize);
-        let program = &self.job.programs[program.expect("the keeper reports only the job's ranks")];
+        let program = &self.job.programs[program.expect("hosts report only the job's ranks")];
+        let error = io::Error::from_raw_os_error(errno);
         match step {
             Step::Prepare => {
                 io::Error::new(error.kind(), format!("starting rank {rank}: {error}")).into()
             }
             Step::EnterDirectory => {
-                Failure::Directory(program.directory.clone().unwrap_or_default(), error)
+                Failure::Directory(program.directory.clone().unwrap_or_default().into(), error)
             }
-            Step::Execute => Failure::Program(program.path.clone(), error),
+            Step::Execute => Failure::Program(program.path.clone().into(), error),
         }
-    }
-
-    fn end_within(&mut self, time: Duration) {
-        self.deadline = self
-            .deadline
-            .into_iter()
-            .chain([Instant::now() + time])
-            .min();
     }
 }

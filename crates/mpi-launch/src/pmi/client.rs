@@ -1,5 +1,6 @@
 //! A rank's end of PMI.
 
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -10,7 +11,7 @@ use rustix::net::RecvFlags;
 
 use super::discover;
 use super::launcher::Launcher;
-use super::wire::{Decoder, Message};
+use super::wire::{self, Decoder, Message};
 use super::{Error, Server, mapping};
 use crate::wait::{input, wait};
 
@@ -18,6 +19,23 @@ use crate::wait::{input, wait};
 const MAX_REQUEST: usize = 1024;
 /// Room in a key for the number of a value's piece.
 const PIECE_SUFFIX: usize = 8;
+
+/// How many `get`s are sent at once to our own launcher. Their replies fit in a socket's buffer.
+const PIPELINE: usize = 64;
+
+/// News from the launcher, for a rank that [listens](Client::listen).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// The job may hang. [Answer](Client::answer) with what this rank waits for.
+    Inquiry,
+    /// A rank is dead or cut off, and the job will be killed within a second.
+    Death {
+        /// The rank.
+        rank: u32,
+        /// The job's first failure.
+        cause: String,
+    },
+}
 
 /// A rank's connection to its launcher: a key-value store and a barrier.
 ///
@@ -34,6 +52,7 @@ pub struct Client {
     max_key: usize,
     max_value: usize,
     in_barrier: bool,
+    notices: VecDeque<Notice>,
 }
 
 #[derive(Debug)]
@@ -62,6 +81,7 @@ impl Client {
             max_key: 0,
             max_value: 0,
             in_barrier: false,
+            notices: VecDeque::new(),
         };
         client.call("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         let limits = client.call("get_maxes", "maxes")?;
@@ -148,6 +168,65 @@ impl Client {
         BASE64.decode(text).map_err(|_| malformed())
     }
 
+    /// Reads many values, as [`get`](Self::get) does, in fewer round trips where the launcher allows.
+    pub fn get_all(&mut self, keys: &[String]) -> Result<Vec<Vec<u8>>, Error> {
+        if !self.is_under_our_launcher() {
+            return keys.iter().map(|key| self.get(key)).collect();
+        }
+        let mut values = Vec::with_capacity(keys.len());
+        for keys in keys.chunks(PIPELINE) {
+            let requests = keys
+                .iter()
+                .map(|key| Ok(format!("get key={}", self.piece_key(key, 0)?)));
+            self.send(&requests.collect::<Result<Vec<_>, Error>>()?.join("\ncmd="))?;
+            let replies: Vec<_> = keys
+                .iter()
+                .map(|_| self.reply("get_result"))
+                .collect::<Result<_, _>>()?;
+            for (key, reply) in keys.iter().zip(replies) {
+                let whole = reply
+                    .field("value")
+                    .and_then(|value| BASE64.decode(value.strip_prefix('.')?).ok());
+                values.push(whole.map_or_else(|| self.get(key), Ok)?);
+            }
+        }
+        Ok(values)
+    }
+
+    /// Asks for [`Notice`]s, which only our own launcher sends. From then on, call
+    /// [`poll_notice`](Self::poll_notice) whenever [`fd`](Self::fd) turns readable.
+    pub fn listen(&mut self) -> Result<(), Error> {
+        if self.is_under_our_launcher() {
+            self.call("listen", "listening")?;
+        }
+        Ok(())
+    }
+
+    /// The next notice, if one has arrived. It never blocks, and fails if the launcher is dead.
+    pub fn poll_notice(&mut self) -> Result<Option<Notice>, Error> {
+        self.poll_barrier()?;
+        Ok(self.notices.pop_front())
+    }
+
+    /// Whether another call has taken in a notice, which [`fd`](Self::fd) then no longer announces.
+    pub fn has_notice(&self) -> bool {
+        !self.notices.is_empty()
+    }
+
+    /// Answers a [`Notice::Inquiry`], once. `activity` completes a sentence whose subject is this
+    /// rank, and `awaited` lists the ranks that it waits for. Long ones are cut.
+    pub fn answer(&mut self, activity: &str, awaited: &[u32]) -> Result<(), Error> {
+        let awaited: String = awaited
+            .iter()
+            .take(128)
+            .map(|rank| format!("{rank},"))
+            .collect();
+        self.send(&format!(
+            "waiting for={awaited} message={}",
+            wire::one_line(activity)
+        ))
+    }
+
     /// Enters the job-wide barrier without waiting. Does nothing if this rank is already in it.
     pub fn enter_barrier(&mut self) -> Result<(), Error> {
         if !self.in_barrier {
@@ -189,7 +268,15 @@ impl Client {
 
     /// Tells the launcher that this rank's exit is orderly. It waits for no other rank.
     pub fn finalize(mut self) -> Result<(), Error> {
-        self.call("finalize", "finalize_ack").map(drop)
+        self.call("finalize", "finalize_ack")?;
+        if let Link::Socket(launcher) = self.link {
+            launcher.note_finalized();
+        }
+        Ok(())
+    }
+
+    fn is_under_our_launcher(&self) -> bool {
+        matches!(self.link, Link::Socket(launcher) if launcher.is_ours)
     }
 
     fn piece_key(&self, key: &str, index: u32) -> Result<String, Error> {
@@ -225,6 +312,10 @@ impl Client {
 
     fn exchange(&mut self, request: &str, expected: &str) -> Result<Message, Error> {
         self.send(request)?;
+        self.reply(expected)
+    }
+
+    fn reply(&mut self, expected: &str) -> Result<Message, Error> {
         loop {
             match self.next_reply()? {
                 Some(reply) if reply.command() == expected => return Ok(reply),
@@ -248,12 +339,22 @@ impl Client {
         Ok(())
     }
 
-    /// The next reply that has arrived, other than the end of a barrier, which is noted.
+    /// The next reply that has arrived, other than notices and the end of a barrier, which are noted.
     fn next_reply(&mut self) -> Result<Option<Message>, Error> {
         loop {
             match self.replies.pop().map_err(Error::Reply)? {
                 Some(reply) if reply.command() == "barrier_out" && reply.succeeded() => {
                     self.in_barrier = false
+                }
+                Some(reply) if reply.command() == "inquiry" => {
+                    self.notices.push_back(Notice::Inquiry)
+                }
+                Some(reply) if reply.command() == "death" => {
+                    let (rank, cause) = (
+                        field(&reply, "rank")?,
+                        reply.text().unwrap_or_default().into(),
+                    );
+                    self.notices.push_back(Notice::Death { rank, cause });
                 }
                 Some(reply) => return Ok(Some(reply)),
                 None if self.receive()? => {}

@@ -51,6 +51,7 @@ pub(super) fn claim() -> Result<Option<&'static Launcher>, Error> {
         rank,
         size,
         is_ours: inode.is_some(),
+        unfinalized: std::process::id().into(),
     })))
 }
 

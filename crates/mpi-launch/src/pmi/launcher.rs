@@ -4,15 +4,18 @@ use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags};
 use rustix::io::retry_on_intr;
 use rustix::net::SendFlags;
 
 use super::wire;
 use crate::Cause;
 use crate::failure::failing_status;
-use crate::wait::{input, wait};
+use crate::wait::wait;
 
 /// Never closed, so that the number in `PMI_FD` cannot come to mean something else, and so that
 /// any thread can abort.
@@ -25,7 +28,27 @@ pub(super) struct Launcher {
     pub(super) size: u32,
     /// Whether the launcher is a [`Job`](crate::Job).
     pub(super) is_ours: bool,
+    /// The process that has yet to finalize, or 0. A forked child is not that process.
+    pub(super) unfinalized: AtomicU32,
 }
+
+/// Slurm takes an exit with status 0 for success, and leaves the other ranks waiting. This runs
+/// after the exit handlers and static destructors in which programs finalize.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: extern "C" fn() = {
+    extern "C" fn check_finalized() {
+        let is_unfinalized = |launcher: &Launcher| {
+            !launcher.is_ours && launcher.unfinalized.load(Relaxed) == std::process::id()
+        };
+        if LAUNCHER.get().is_some_and(is_unfinalized) && std::env::var_os("PMI_JOBID").is_some() {
+            // SAFETY: a null stream means all of them, which `exit` is about to flush anyway.
+            unsafe { libc::fflush(std::ptr::null_mut()) };
+            abort(1, &format!("it {}", Cause::NotFinalized));
+        }
+    }
+    check_finalized
+};
 
 impl Launcher {
     pub(super) fn send(&self, request: &str) -> io::Result<()> {
@@ -42,6 +65,10 @@ impl Launcher {
                 [retry_on_intr(|| rustix::net::send(&self.socket, rest, SendFlags::NOSIGNAL))?..];
         }
         Ok(())
+    }
+
+    pub(super) fn note_finalized(&self) {
+        self.unfinalized.store(0, Relaxed);
     }
 
     fn has_unread_request(&self) -> bool {
@@ -63,29 +90,32 @@ pub fn abort(code: i32, reason: &str) -> ! {
         code,
         reason: reason.into(),
     };
-    match LAUNCHER.get() {
-        None => print(cause.to_string()),
-        Some(launcher) if launcher.is_ours => {
-            if launcher
-                .send(&format!(
-                    "abort exitcode={code} message={}",
-                    wire::one_line(reason)
-                ))
-                .is_err()
-            {
-                print(cause.of(launcher.rank).to_string());
-            }
+    if let Some(launcher) = LAUNCHER.get() {
+        let tell = || {
+            print(format!(
+                "{}: {}",
+                crate::job::this_host_name(),
+                cause.clone().of(launcher.rank)
+            ))
+        };
+        let request = if launcher.is_ours {
+            format!("abort exitcode={code} message={}", wire::one_line(reason))
+        } else {
+            tell();
+            format!("abort exitcode={status}")
+        };
+        match launcher.send(&request) {
+            // Waits to be killed. If this process left first, its peers or its launcher would take
+            // that for a crash, and report it instead.
+            Ok(()) => drop(wait(
+                &mut [PollFd::new(&launcher.socket, PollFlags::RDHUP)],
+                Some(Instant::now() + Duration::from_secs(5)),
+            )),
+            Err(_) if launcher.is_ours => tell(),
+            Err(_) => {}
         }
-        Some(launcher) => {
-            print(cause.of(launcher.rank).to_string());
-            if launcher.send(&format!("abort exitcode={status}")).is_ok() {
-                // Other launchers report a crash if they see the exit before the request.
-                let _ = wait(
-                    &mut [input(&launcher.socket)],
-                    Some(Instant::now() + Duration::from_secs(1)),
-                );
-            }
-        }
+    } else {
+        print(cause.to_string());
     }
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(status) }

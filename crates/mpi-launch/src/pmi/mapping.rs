@@ -2,8 +2,17 @@
 
 pub(super) const KEY: &str = "PMI_process_mapping";
 
-pub(super) fn one_host(size: usize) -> String {
-    format!("(vector,(0,1,{size}))")
+/// Describes each rank's host, in blocks of consecutive hosts that take as many ranks each.
+pub(super) fn format(hosts: &[usize]) -> String {
+    let runs: Vec<_> = hosts
+        .chunk_by(|a, b| a == b)
+        .map(|run| (run[0], run.len()))
+        .collect();
+    let blocks = runs.chunk_by(|a, b| (a.0 + 1, a.1) == *b);
+    let blocks: String = blocks
+        .map(|block| format!(",({},{},{})", block[0].0, block.len(), block[0].1))
+        .collect();
+    format!("(vector{blocks})")
 }
 
 /// Expands `(vector,(first host, hosts, ranks per host),…)`, which repeats until every rank is placed.

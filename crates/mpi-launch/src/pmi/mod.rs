@@ -3,12 +3,13 @@
 mod client;
 mod discover;
 mod error;
+mod hang;
 mod launcher;
 mod mapping;
 mod server;
 mod wire;
 
-pub use client::Client;
+pub use client::{Client, Notice};
 pub use error::Error;
 pub use launcher::abort;
 pub use server::Server;

@@ -5,15 +5,17 @@ use std::hash::{BuildHasher, RandomState};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use super::hang::{self, Activity};
 use super::mapping;
 use super::wire::{self, Decoder, Message};
+use crate::failure::RankList;
 use crate::{Cause, Failure};
 
 const MAX_NAME: usize = 256;
 const MAX_KEY: usize = 64;
 const MAX_VALUE: usize = 1024;
 
-/// A PMI-1 server for the ranks of one host, which also judges how they end. It does no I/O.
+/// A PMI-1 server for all ranks of a job, which also judges how they end. It does no I/O.
 ///
 /// Give it each rank's bytes with [`handle_input`](Self::handle_input), and then send what
 /// [`poll_reply`](Self::poll_reply) returns. When a rank has exited, give it the rank's last bytes,
@@ -33,15 +35,25 @@ pub struct Server {
     departed: Option<u32>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Rank {
     program: usize,
     phase: Phase,
     requests: Decoder,
+    /// Whether it takes notices, which are our addition to PMI-1.
+    listens: bool,
+    /// Whether it owes an answer to an inquiry.
+    is_asked: bool,
+    answer: Option<Answer>,
+    has_exited: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// What a rank said that it waits for, and from whom.
+type Answer = (String, Vec<u32>);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Phase {
+    #[default]
     Started,
     Initialized,
     InBarrier,
@@ -56,13 +68,12 @@ impl Server {
             .flat_map(|(program, count)| (0..count).map(move |_| program))
             .map(|program| Rank {
                 program,
-                phase: Phase::Started,
-                requests: Decoder::default(),
+                ..Rank::default()
             })
             .collect();
         Self {
             name: format!("tenon_{:016x}", RandomState::new().hash_one(())),
-            store: HashMap::from([(mapping::KEY.into(), mapping::one_host(ranks.len()))]),
+            store: HashMap::from([(mapping::KEY.into(), mapping::format(&vec![0; ranks.len()]))]),
             ranks,
             replies: VecDeque::new(),
             in_barrier: 0,
@@ -85,6 +96,8 @@ impl Server {
 
     /// Takes the news that `rank` has exited.
     pub fn handle_exit(&mut self, rank: u32, status: ExitStatus) -> Result<(), Failure> {
+        let exited = &mut self.ranks[rank as usize];
+        (exited.has_exited, exited.listens) = (true, false);
         match (
             status.signal(),
             status.code(),
@@ -108,6 +121,66 @@ impl Server {
         self.ranks[rank as usize].phase == Phase::Finalized
     }
 
+    pub(crate) fn set_hosts(&mut self, host_of_rank: &[usize]) {
+        match mapping::format(host_of_rank) {
+            text if text.len() < MAX_VALUE => self.store.insert(mapping::KEY.into(), text),
+            _ => self.store.remove(mapping::KEY),
+        };
+    }
+
+    /// Tells the ranks that listen of a death. Returns whether there are any.
+    pub(crate) fn announce_death(&mut self, dead: u32, why: &str) -> bool {
+        self.ranks[dead as usize].listens = false;
+        let line = format!("cmd=death rank={dead} message={}\n", wire::one_line(why));
+        let before = self.replies.len();
+        let listeners = (0..).zip(&self.ranks).filter(|(_, rank)| rank.listens);
+        self.replies
+            .extend(listeners.map(|(number, _)| (number, line.clone())));
+        self.replies.len() > before
+    }
+
+    /// Asks the ranks that listen what they wait for.
+    pub(crate) fn inquire(&mut self) {
+        for (number, rank) in (0..).zip(&mut self.ranks) {
+            rank.answer = None;
+            if rank.listens && !std::mem::replace(&mut rank.is_asked, true) {
+                self.replies.push_back((number, "cmd=inquiry\n".into()));
+            }
+        }
+    }
+
+    pub(crate) fn all_have_answered(&self) -> bool {
+        !self.ranks.iter().any(|rank| rank.listens && rank.is_asked)
+    }
+
+    /// What each rank is doing, by the last inquiry, unless this is no MPI job.
+    pub(crate) fn explain<'a>(&self, host: impl Fn(u32) -> &'a str) -> Option<String> {
+        let outside = (0..)
+            .zip(&self.ranks)
+            .filter(|(_, rank)| rank.phase != Phase::InBarrier);
+        let outside: Vec<u32> = outside.map(|(number, _)| number).collect();
+        let in_barrier = format!(
+            "waits in MPI's start-up or finalize for {}",
+            RankList(&outside[..outside.len().min(64)])
+        );
+        let activities = self.ranks.iter().map(|rank| {
+            let (text, awaited) = match (rank.phase, &rank.answer) {
+                _ if rank.has_exited => ("has exited", &[][..]),
+                (Phase::InBarrier, _) => (&*in_barrier, &outside[..]),
+                (Phase::Started, _) => ("has not initialized MPI", &[][..]),
+                (Phase::Finalized, _) => ("has finalized MPI", &[][..]),
+                (Phase::Initialized, Some((text, awaited))) => (&**text, &awaited[..]),
+                (Phase::Initialized, None) => (
+                    "does not answer: it is busy, stopped, or blocked outside MPI",
+                    &[][..],
+                ),
+            };
+            Activity { text, awaited }
+        });
+        self.any_initialized
+            .then(|| hang::report(&activities.collect::<Vec<_>>(), host))
+    }
+
     fn check_nobody_waits_in_vain(&self) -> Result<(), Failure> {
         match (self.absent, self.departed) {
             (Some(rank), _) if self.any_initialized => Err(Cause::NotInitialized.of(rank)),
@@ -120,9 +193,18 @@ impl Server {
         use Phase::{Finalized, InBarrier, Initialized, Started};
         let unexpected = || Cause::Protocol(format!("unexpected request {}", request.quoted()));
         let field = |name| request.field(name).ok_or_else(unexpected);
-        let Rank { program, phase, .. } = &mut self.ranks[rank as usize];
+        let size = self.ranks.len() as u32;
+        let Rank {
+            program,
+            phase,
+            listens,
+            is_asked,
+            answer,
+            ..
+        } = &mut self.ranks[rank as usize];
         let reply = match (request.command(), *phase) {
             ("abort", _) => {
+                *listens = false;
                 return Err(Cause::Abort {
                     code: request.parsed("exitcode").unwrap_or(1),
                     reason: wire::one_line(request.text().unwrap_or("no reason given")),
@@ -142,7 +224,7 @@ impl Server {
             }
             ("get_appnum", _) => format!("appnum rc=0 appnum={program}"),
             ("get_my_kvsname", _) => format!("my_kvsname rc=0 kvsname={}", self.name),
-            ("get_universe_size", _) => format!("universe_size rc=0 size={}", self.ranks.len()),
+            ("get_universe_size", _) => format!("universe_size rc=0 size={size}"),
             ("put", _) => match (field("key")?, field("value")?) {
                 (key, value) if key.len() <= MAX_KEY && value.len() <= MAX_VALUE => {
                     self.store.insert(key.into(), value.into());
@@ -154,13 +236,28 @@ impl Server {
                 Some(value) => format!("get_result rc=0 value={value}"),
                 None => "get_result rc=-1 msg=no_such_key".into(),
             },
+            ("listen", _) => {
+                *listens = true;
+                "listening rc=0".into()
+            }
+            ("waiting", _) if *is_asked => {
+                let awaited = field("for")?
+                    .split_terminator(',')
+                    .map(|rank| rank.parse().ok().filter(|&rank| rank < size));
+                let text = wire::one_line(request.text().ok_or_else(unexpected)?);
+                (*is_asked, *answer) = (
+                    false,
+                    Some((text, awaited.collect::<Option<_>>().ok_or_else(unexpected)?)),
+                );
+                return Ok(());
+            }
             ("barrier_in", Initialized) => {
                 *phase = InBarrier;
                 self.join_barrier();
                 return Ok(());
             }
             ("finalize", Initialized) => {
-                *phase = Finalized;
+                (*phase, *listens, *is_asked) = (Finalized, false, false);
                 "finalize_ack rc=0".into()
             }
             _ => return Err(unexpected()),

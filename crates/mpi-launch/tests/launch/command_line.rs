@@ -128,7 +128,10 @@ fn ranks_stay_inside_the_inherited_mask() {
 
 fn bad_flags_are_refused() {
     for (words, complaint) in [
-        ("-hosts a,b true", "unknown option '-hosts'"),
+        ("-hostname a true", "unknown option '-hostname'"),
+        ("-H a:0 true", "\"a:0\" is not `host`"),
+        ("-f /no/such/file true", "No such file"),
+        ("true : -H a true", "put them before the first program"),
         ("-n 0 true", "invalid value '0'"),
         ("-n two true", "invalid value 'two'"),
         ("-timeout nan true", "a positive number of seconds"),

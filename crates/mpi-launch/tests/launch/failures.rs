@@ -2,13 +2,11 @@
 
 use std::io::Write;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
-use crate::support::{Running, command, job, mpiexec, run, script};
+use crate::support::{Running, any_alive, await_deaths, command, job, mpiexec, run, script};
 
 crate::tests![
     each_failure_gives_one_message_and_its_status,
@@ -55,7 +53,7 @@ fn each_failure_gives_one_message_and_its_status() {
             "finalized while other ranks wait for it in the launcher's barrier",
         ),
     ] {
-        run(&mut job("-n 3", &format!("fail {how}"))).fails(code, &format!("rank 2 {cause}"));
+        run(&mut job("-n 3", &format!("fail {how}"))).fails_here(code, &format!("rank 2 {cause}"));
     }
 }
 
@@ -68,7 +66,7 @@ fn an_abort_by_all_ranks_is_told_once() {
 fn exiting_before_init_fails_only_if_others_initialize() {
     run(&mut mpiexec("-n 3 true")).succeeds();
     let message = "rank 0 exited without initializing MPI, while other ranks wait for it";
-    run(&mut job("true : -n 2", "exchange 1")).fails(1, message);
+    run(&mut job("true : -n 2", "exchange 1")).fails_here(1, message);
 }
 
 fn a_finalized_ranks_status_is_kept() {
@@ -76,7 +74,7 @@ fn a_finalized_ranks_status_is_kept() {
         "-n 2",
         r#""$RANK" --rank exchange 1; exit $((PMI_RANK * 3))"#,
     ))
-    .fails(3, "rank 1 exited with status 3");
+    .fails_here(3, "rank 1 exited with status 3");
 }
 
 fn junk_on_the_socket_fails_the_job() {
@@ -89,19 +87,19 @@ fn junk_on_the_socket_fails_the_job() {
         ),
     ] {
         let ran = run(mpiexec("bash -c").arg(format!("{junk} >&$PMI_FD; sleep 100")));
-        ran.fails(1, &format!("rank 0 broke the PMI-1 protocol: {problem}"));
+        ran.fails_here(1, &format!("rank 0 broke the PMI-1 protocol: {problem}"));
     }
 }
 
 fn a_job_that_cannot_start_says_why() {
     let missing = "No such file or directory (os error 2)";
     run(&mut mpiexec("sleep 100 : -n 4 no-such-program"))
-        .fails(127, &format!("cannot run \"no-such-program\": {missing}"));
-    run(&mut mpiexec("/dev/null")).fails(
+        .fails_here(127, &format!("cannot run \"no-such-program\": {missing}"));
+    run(&mut mpiexec("/dev/null")).fails_here(
         126,
         "cannot run \"/dev/null\": Permission denied (os error 13)",
     );
-    run(&mut mpiexec("-wdir /no/where true")).fails(
+    run(&mut mpiexec("-wdir /no/where true")).fails_here(
         1,
         &format!("cannot enter the directory \"/no/where\": {missing}"),
     );
@@ -124,29 +122,13 @@ fn family(rest: &str) -> (Running, Vec<String>) {
     (running, pids)
 }
 
-fn any_alive(pids: &[String]) -> bool {
-    let is_alive = |stat: String| !stat.contains(") Z ");
-    pids.iter().any(|pid| {
-        std::fs::read_to_string(Path::new("/proc").join(pid).join("stat")).is_ok_and(is_alive)
-    })
-}
-
-fn await_deaths(pids: &[String]) {
-    let start = Instant::now();
-    while any_alive(pids) {
-        assert!(
-            start.elapsed() < Duration::from_secs(60),
-            "some of {pids:?} live on"
-        );
-        std::thread::sleep(Duration::from_millis(5));
-    }
-}
-
 fn a_failed_rank_leaves_no_process() {
     let (mut running, pids) = family("read code && exit $code; sleep 100");
     assert!(any_alive(&pids));
     writeln!(running.child.stdin.take().unwrap(), "4").unwrap();
-    running.finish().fails(4, "rank 0 exited with status 4");
+    running
+        .finish()
+        .fails_here(4, "rank 0 exited with status 4");
     assert!(!any_alive(&pids));
 }
 
@@ -245,7 +227,7 @@ fn a_failure_ends_the_job_while_output_is_stuck() {
     assert_eq!(
         running
             .finish()
-            .fails(6, "rank 0 exited with status 6")
+            .fails_here(6, "rank 0 exited with status 6")
             .len(),
         100_000
     );

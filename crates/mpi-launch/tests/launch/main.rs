@@ -1,6 +1,7 @@
 //! Runs real jobs. This binary is also the program that their ranks run.
 
 mod client;
+mod cluster;
 mod command_line;
 mod failures;
 mod output;
@@ -22,6 +23,7 @@ fn main() -> std::process::ExitCode {
     }
     let tests = [
         client::TESTS,
+        cluster::TESTS,
         command_line::TESTS,
         failures::TESTS,
         output::TESTS,

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{Seek, Write};
 
-use crate::support::{Running, command, directory_with_fifo, job, mpiexec, run, script};
+use crate::support::{Running, command, directory_with_fifo, job, mpiexec, run, script, this_host};
 
 crate::tests![
     lines_are_never_torn,
@@ -111,14 +111,20 @@ fn the_launchers_message_starts_a_line() {
     let ran = run(&mut script("", "printf out; printf cut >&2; exit 3"));
     assert_eq!(
         (&*ran.out, &*ran.err),
-        ("out", "cut\nmpiexec: rank 0 exited with status 3\n")
+        (
+            "out",
+            &*format!(
+                "cut\nmpiexec: {}: rank 0 exited with status 3\n",
+                this_host()
+            )
+        )
     );
 }
 
 fn a_closed_reader_ends_the_job() {
     let ran = run(command("sh").args(["-c", r#""$MPIEXEC" yes | head -n 1"#]));
     assert_eq!(
-        ran.fails(0, "rank 0 was killed by signal 13 (Broken pipe)"),
+        ran.fails_here(0, "rank 0 was killed by signal 13 (Broken pipe)"),
         "y\n"
     );
 }

@@ -5,7 +5,8 @@ use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Command, ExitCode};
 
-use mpi_launch::{Client, Error, Job, Program, abort};
+use mpi_launch::{Client, Error, Job, Notice, Program, abort};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 
 use crate::support::this_program;
@@ -13,6 +14,7 @@ use crate::support::this_program;
 pub(crate) fn play(role: &[&str]) -> ExitCode {
     let outcome = match role {
         ["exchange", length] => exchange(length.parse().unwrap()),
+        ["listener", awaited] => listener(awaited),
         ["describe"] => describe(),
         ["split-barrier"] => split_barrier(),
         ["bad-calls"] => bad_calls(),
@@ -42,11 +44,48 @@ fn exchange(length: usize) -> Result<(), Error> {
     };
     client.put(&format!("value/{}", client.rank()), &value(client.rank()))?;
     client.barrier()?;
-    for rank in 0..client.size() {
-        assert_eq!(client.get(&format!("value/{rank}"))?, value(rank));
-    }
+    let keys: Vec<_> = (0..client.size())
+        .map(|rank| format!("value/{rank}"))
+        .collect();
+    assert!(
+        client
+            .get_all(&keys)?
+            .into_iter()
+            .eq((0..client.size()).map(value))
+    );
     client.barrier()?;
     client.finalize()
+}
+
+/// Says that it waits for the rank at its own position in `awaited`, until it hears of a death.
+fn listener(awaited: &str) -> Result<(), Error> {
+    let mut client = Client::from_env()?;
+    let awaited: u32 = awaited
+        .split(',')
+        .nth(client.rank() as usize)
+        .unwrap()
+        .parse()
+        .unwrap();
+    client.listen()?;
+    client.barrier()?;
+    println!("{} {}", client.rank(), std::process::id());
+    loop {
+        match client.poll_notice()? {
+            Some(Notice::Inquiry) => {
+                client.answer(&format!("waits for rank {awaited}"), &[awaited])?
+            }
+            Some(Notice::Death { rank, cause }) => {
+                println!("heard of {rank}: {cause}");
+                abort(1, "a peer is dead");
+            }
+            None => {
+                _ = poll(
+                    &mut [PollFd::new(&client.fd().unwrap(), PollFlags::IN)],
+                    None,
+                )
+            }
+        }
+    }
 }
 
 fn describe() -> Result<(), Error> {

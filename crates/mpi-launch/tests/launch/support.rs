@@ -1,5 +1,7 @@
 use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -17,6 +19,10 @@ pub(crate) fn command(program: &str) -> Command {
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     command
+}
+
+pub(crate) fn this_host() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
 }
 
 pub(crate) fn this_program() -> String {
@@ -101,6 +107,12 @@ impl Ran {
         assert_eq!(lines, expected);
     }
 
+    /// Checks that the launcher's one line, about this host, is all of stderr.
+    #[track_caller]
+    pub(crate) fn fails_here(self, code: i32, message: &str) -> String {
+        self.fails(code, &format!("{}: {message}", this_host()))
+    }
+
     /// Checks that the launcher's one line is all of stderr.
     #[track_caller]
     pub(crate) fn fails(self, code: i32, message: &str) -> String {
@@ -164,5 +176,23 @@ impl Running {
             out,
             err,
         }
+    }
+}
+
+pub(crate) fn any_alive(pids: &[String]) -> bool {
+    let is_alive = |stat: String| !stat.contains(") Z ");
+    pids.iter().any(|pid| {
+        std::fs::read_to_string(Path::new("/proc").join(pid).join("stat")).is_ok_and(is_alive)
+    })
+}
+
+pub(crate) fn await_deaths(pids: &[String]) {
+    let start = Instant::now();
+    while any_alive(pids) {
+        assert!(
+            start.elapsed() < Duration::from_secs(60),
+            "some of {pids:?} live on"
+        );
+        std::thread::sleep(Duration::from_millis(5));
     }
 }

@@ -1,15 +1,20 @@
 //! The command line: the flags that job scripts written for other launchers use.
 
 use std::ffi::{OsStr, OsString};
+use std::num::NonZeroU32;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
-use mpi_launch::{Binding, Job, Program};
+use mpi_launch::{Binding, Cluster, Hosts, Job, Program};
 
-/// Start an MPI job on this host.
+/// The only argument of the `mpiexec` that serves another host's.
+pub(crate) const PROXY_FLAG: &str = "--proxy";
+
+/// Start an MPI job, on this host or over ssh.
 ///
 /// Long options also work with one dash, as in -np 4. A lone ':' starts another program of the same
 /// job, with its own -n, -env and -wdir.
@@ -22,16 +27,31 @@ use mpi_launch::{Binding, Job, Program};
     override_usage = "mpiexec [OPTIONS] PROGRAM [ARGS]... [: [OPTIONS] PROGRAM [ARGS]...]..."
 )]
 struct Section {
-    /// Number of ranks
-    #[arg(
-        short = 'n',
-        long = "np",
-        alias = "n",
-        value_name = "N",
-        default_value_t = 1
-    )]
+    /// Number of ranks [default: the hosts' slots for a lone program, or else 1]
+    #[arg(short = 'n', long = "np", alias = "n", value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
-    ranks: u32,
+    ranks: Option<u32>,
+    /// Hosts to run on, as in a,b:4
+    #[arg(
+        short = 'H',
+        long,
+        alias = "host",
+        value_name = "LIST",
+        conflicts_with = "hostfile"
+    )]
+    hosts: Option<Hosts>,
+    /// A file of hosts, one to a line: `host`, `host:N` or `host slots=N`
+    #[arg(short = 'f', long, alias = "machinefile", value_name = "FILE", value_parser = PathBufValueParser::new().try_map(read_hosts))]
+    hostfile: Option<Hosts>,
+    /// Ranks on each host in turn, whatever its slots
+    #[arg(long, aliases = ["perhost", "npernode"], value_name = "N")]
+    ppn: Option<NonZeroU32>,
+    /// The ssh command, with any options [default: ssh]
+    #[arg(long, value_name = "COMMAND")]
+    ssh: Option<String>,
+    /// Give up on a host that is silent for this long [default: 10]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    contact_timeout: Option<Duration>,
     /// Set a variable for this program
     #[arg(long, num_args = 2, value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
     env: Vec<OsString>,
@@ -50,7 +70,7 @@ struct Section {
     /// Start each line of output with its rank
     #[arg(short, long, visible_aliases = ["prepend-rank", "tag-output"])]
     label: bool,
-    /// End the job, with status 124, after this long
+    /// After this long, say what each rank waits for and end the job, with status 124
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
     /// Always allowed; accepted for scripts written for Open MPI
@@ -71,9 +91,11 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected a positive number of seconds")
 }
 
-pub(crate) fn parse(args: impl Iterator<Item = OsString>) -> Result<Job, clap::Error> {
-    let args: Vec<_> = args.collect();
-    let mut rest = &args[..];
+fn read_hosts(path: PathBuf) -> Result<Hosts, Box<dyn std::error::Error + Send + Sync>> {
+    Ok(std::fs::read_to_string(path)?.parse()?)
+}
+
+pub(crate) fn parse(mut rest: &[OsString]) -> Result<(Job, Option<Cluster>), clap::Error> {
     let mut sections = Vec::new();
     loop {
         let mut words = take_options(&mut rest)?;
@@ -82,7 +104,10 @@ pub(crate) fn parse(args: impl Iterator<Item = OsString>) -> Result<Job, clap::E
         sections.push(Section::try_parse_from(words)?);
         match halves.next() {
             Some(next) => rest = next,
-            None => return Ok(job(&sections)),
+            None => {
+                return cluster(&sections)
+                    .map(|cluster| (job(&sections, cluster.as_ref()), cluster));
+            }
         }
     }
 }
@@ -112,7 +137,7 @@ fn take_options(rest: &mut &[OsString]) -> Result<Vec<OsString>, clap::Error> {
 
         let is_long = name.len() > 1 && name.chars().all(|c| c.is_ascii_lowercase() || c == '-');
         if is_long && option.is_none() {
-            // Left to clap, `-hosts` would read as `-h`, which prints the help and exits with 0.
+            // Left to clap, `-hostname` would read as `-h`, which prints the help and exits with 0.
             return Err(command.error(
                 ErrorKind::UnknownArgument,
                 format!("unknown option '{text}'"),
@@ -137,7 +162,43 @@ fn take_options(rest: &mut &[OsString]) -> Result<Vec<OsString>, clap::Error> {
     Ok(options)
 }
 
-fn job(sections: &[Section]) -> Job {
+fn cluster(sections: &[Section]) -> Result<Option<Cluster>, clap::Error> {
+    let refuse = |problem: &str| Section::command().error(ErrorKind::InvalidValue, problem);
+    let first = &sections[0];
+    if sections[1..].iter().any(|later| {
+        later.hosts.is_some()
+            || later.hostfile.is_some()
+            || later.ppn.is_some()
+            || later.ssh.is_some()
+            || later.contact_timeout.is_some()
+    }) {
+        return Err(refuse(
+            "options about hosts are for the whole job: put them before the first program",
+        ));
+    }
+    let this_host = || first.ppn.and("localhost".parse().ok());
+    let Some(hosts) = first
+        .hosts
+        .clone()
+        .or(first.hostfile.clone())
+        .or_else(this_host)
+    else {
+        return Ok(None);
+    };
+    let ssh = shlex::split(first.ssh.as_deref().unwrap_or("ssh"))
+        .ok_or_else(|| refuse("the -ssh command has an open quote"))?;
+    Ok(Some(Cluster {
+        hosts: first.ppn.into_iter().fold(hosts, Hosts::with_slots_each),
+        ssh: ssh.into_iter().map(Into::into).collect(),
+        proxy: vec![std::env::current_exe()?.into(), PROXY_FLAG.into()],
+        contact_timeout: first.contact_timeout.unwrap_or(Duration::from_secs(10)),
+    }))
+}
+
+fn job(sections: &[Section], cluster: Option<&Cluster>) -> Job {
+    let default_ranks = cluster
+        .filter(|_| sections.len() == 1)
+        .map_or(1, |cluster| cluster.hosts.slots());
     let shared = sections.iter().flat_map(|section| {
         pairs(&section.genv).chain(
             section
@@ -149,7 +210,7 @@ fn job(sections: &[Section]) -> Job {
     let programs = sections.iter().map(|section| {
         let mut program = Program::new(&section.command[0])
             .args(&section.command[1..])
-            .ranks(section.ranks);
+            .ranks(section.ranks.unwrap_or(default_ranks));
         for (name, value) in shared.clone().chain(pairs(&section.env)) {
             program = program.env(name, value);
         }

@@ -1,4 +1,4 @@
-//! Starts an MPI job on this host.
+//! Starts an MPI job.
 
 mod cli;
 
@@ -6,8 +6,15 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let job = cli::parse(std::env::args_os().skip(1)).unwrap_or_else(|error| error.exit());
-    match job.forward_signals(true).run() {
+    let args: Vec<_> = std::env::args_os().skip(1).collect();
+    let outcome = if args == [cli::PROXY_FLAG] {
+        mpi_launch::serve_as_proxy().map_err(Into::into)
+    } else {
+        let (job, cluster) = cli::parse(&args).unwrap_or_else(|error| error.exit());
+        let job = job.forward_signals(true);
+        cluster.map_or_else(|| job.run(), |cluster| job.run_on(&cluster))
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             // The exit status must survive a closed stderr.

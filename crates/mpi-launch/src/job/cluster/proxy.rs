@@ -1,0 +1,102 @@
+//! The far end of a connection: it runs one host's ranks for the launcher.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::tunnel::{STDIN, Tunnel};
+use crate::job::host::{Event, Host, Order, Plan};
+use crate::job::local::Local;
+use crate::job::make_room_for_files;
+use crate::wait::{earliest, is_ready, wait};
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Request {
+    Start {
+        plan: Plan,
+        outputs_per_rank: u8,
+        timeout: Duration,
+    },
+    Order(Order),
+}
+
+/// Runs ranks for a launcher that is on stdin and stdout: see [`Cluster::proxy`](crate::Cluster::proxy).
+///
+/// If the launcher closes the connection or falls silent, it kills them and returns an error.
+pub fn serve_as_proxy() -> io::Result<()> {
+    let (from, to) = (
+        io::stdin().as_fd().try_clone_to_owned()?,
+        io::stdout().as_fd().try_clone_to_owned()?,
+    );
+    let mut tunnel = Tunnel::new(from, to, Duration::from_secs(10))?;
+    let (mut ranks, mut is_over, mut has_said_so) = (None::<Local>, false, false);
+    while !(has_said_so && tunnel.is_flushed()) {
+        let mut fds = Vec::new();
+        let deadline = ranks.as_ref().and_then(|ranks| ranks.watch(&mut fds));
+        let boundary = fds.len();
+        let deadline = earliest([deadline, tunnel.watch(&mut fds)]);
+        wait(&mut fds, deadline)?;
+        let ready: Vec<bool> = fds.iter().map(is_ready).collect();
+
+        let (mut events, mut requests) = (Vec::new(), Vec::new());
+        ranks
+            .iter_mut()
+            .for_each(|ranks| ranks.pump(&ready[..boundary], &mut events));
+        tunnel.pump(&ready[boundary..], &mut requests)?;
+        for request in requests {
+            match request {
+                Request::Start {
+                    plan,
+                    outputs_per_rank,
+                    timeout,
+                } => {
+                    tunnel.timeout = timeout;
+                    ranks = Some(start(&plan, outputs_per_rank, &mut tunnel)?);
+                }
+                Request::Order(order) => {
+                    // A suspended launcher sends no heartbeats.
+                    tunnel.last_heard =
+                        (!matches!(order, Order::Signal(libc::SIGTSTP))).then(Instant::now);
+                    ranks
+                        .as_mut()
+                        .into_iter()
+                        .zip([order])
+                        .for_each(|(ranks, order)| ranks.order(order));
+                }
+            }
+        }
+        for event in events {
+            match event {
+                Event::Gone => is_over = true,
+                _ => tunnel.send(event),
+            }
+        }
+        if is_over && !tunnel.has_sources() && !std::mem::replace(&mut has_said_so, true) {
+            tunnel.send(Event::Gone);
+        }
+    }
+    Ok(())
+}
+
+fn start(plan: &Plan, outputs_per_rank: u8, tunnel: &mut Tunnel) -> io::Result<Local> {
+    let file_limit = make_room_for_files(plan.ranks.len() as u32)?;
+    let mut pipe = |stream| {
+        let (reader, writer) = io::pipe()?;
+        tunnel.add_source(stream, reader.into());
+        Ok(writer.into())
+    };
+    let outputs = plan
+        .ranks
+        .iter()
+        .map(|&(rank, _)| (1..=outputs_per_rank).map(|fd| pipe((rank, fd))).collect());
+    let outputs = outputs.collect::<io::Result<_>>()?;
+    let mut stdin = None;
+    if plan.ranks[0].0 == 0 {
+        let (reader, writer) = io::pipe()?;
+        tunnel.add_sink(STDIN, writer.into())?;
+        stdin = Some(reader.into());
+    }
+    Local::start(plan, outputs, stdin, file_limit)
+}
