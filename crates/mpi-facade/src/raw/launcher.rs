@@ -4,13 +4,14 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use mpi_launch::Client;
+use mpi_launch::{Client, Notice};
 use mpi_transports::Sleeper;
 
 use crate::{Error, Result};
 
 pub(crate) enum Launcher {
-    Pmi(Box<Client>),
+    /// With the sleeper to wake, once there is one.
+    Pmi(Box<Client>, Option<Arc<Sleeper>>),
     Thread {
         team: Arc<Team>,
         rank: u32,
@@ -87,7 +88,7 @@ impl Team {
 
 impl Launcher {
     pub(crate) fn from_env() -> Result<Self> {
-        Ok(Self::Pmi(Box::new(Client::from_env()?)))
+        Ok(Self::Pmi(Box::new(Client::from_env()?), None))
     }
 
     pub(crate) fn thread(team: Arc<Team>, rank: u32) -> Self {
@@ -99,19 +100,19 @@ impl Launcher {
     }
 
     pub(crate) fn is_absent(&self) -> bool {
-        matches!(self, Self::Pmi(client) if client.is_singleton())
+        matches!(self, Self::Pmi(client, _) if client.is_singleton())
     }
 
     pub(super) fn team(&self) -> Option<Arc<Team>> {
         match self {
-            Self::Pmi(_) => None,
+            Self::Pmi(..) => None,
             Self::Thread { team, .. } => Some(team.clone()),
         }
     }
 
     pub(super) fn rank(&self) -> u32 {
         match self {
-            Self::Pmi(client) => client.rank(),
+            Self::Pmi(client, _) => client.rank(),
             Self::Thread { rank, .. } => *rank,
         }
     }
@@ -120,20 +121,26 @@ impl Launcher {
     pub(super) fn exchange(&mut self, key: &'static str, value: &[u8]) -> Result<Vec<Vec<u8>>> {
         match self {
             Self::Thread { team, rank, .. } => team.exchange(key, *rank, value),
-            Self::Pmi(client) => {
+            Self::Pmi(client, _) => {
                 client.put(&format!("{key}-{}", client.rank()), value)?;
                 client.barrier()?;
-                (0..client.size())
-                    .map(|rank| Ok(client.get(&format!("{key}-{rank}"))?))
-                    .collect()
+                let keys: Vec<_> = (0..client.size())
+                    .map(|rank| format!("{key}-{rank}"))
+                    .collect();
+                Ok(client.get_all(&keys)?)
             }
         }
     }
 
-    /// Has the end of a barrier or of the job wake `sleeper`.
-    pub(super) fn watch(&self, sleeper: &Arc<Sleeper>) -> std::io::Result<()> {
+    /// Has a notice, or the end of a barrier or of the job, wake `sleeper`.
+    pub(super) fn watch(&mut self, sleeper: &Arc<Sleeper>) -> std::io::Result<()> {
         match self {
-            Self::Pmi(client) => client.fd().map_or(Ok(()), |fd| sleeper.watch(fd)),
+            Self::Pmi(client, watcher) => {
+                *watcher = Some(sleeper.clone());
+                client.listen().map_err(std::io::Error::other)?;
+                wake_for_notices(client, watcher);
+                client.fd().map_or(Ok(()), |fd| sleeper.watch(fd))
+            }
             Self::Thread { team, .. } => {
                 lock(&team.sleepers).push(sleeper.clone());
                 if team.has_failed() {
@@ -144,16 +151,23 @@ impl Launcher {
         }
     }
 
-    /// Ends a process that has lost its launcher, since nobody else will.
-    pub(super) fn exit_if_dead(&mut self) {
-        if let Err(error) = self.poll_barrier() {
-            mpi_launch::abort(1, &error.to_string());
+    pub(super) fn poll_notice(&mut self) -> Result<Option<Notice>> {
+        match self {
+            Self::Pmi(client, _) => Ok(client.poll_notice()?),
+            Self::Thread { .. } => Ok(None),
+        }
+    }
+
+    pub(super) fn answer(&mut self, activity: &str, awaited: &[u32]) -> Result<()> {
+        match self {
+            Self::Pmi(client, _) => Ok(client.answer(activity, awaited)?),
+            Self::Thread { .. } => Ok(()),
         }
     }
 
     pub(super) fn enter_barrier(&mut self) -> Result<()> {
         match self {
-            Self::Pmi(client) => client.enter_barrier()?,
+            Self::Pmi(client, _) => client.enter_barrier()?,
             Self::Thread { team, barriers, .. } => {
                 *barriers += 1;
                 if team.arrivals.fetch_add(1, SeqCst) + 1 == *barriers * team.size {
@@ -166,7 +180,11 @@ impl Launcher {
 
     pub(super) fn poll_barrier(&mut self) -> Result<bool> {
         Ok(match self {
-            Self::Pmi(client) => client.poll_barrier()?,
+            Self::Pmi(client, watcher) => {
+                let has_ended = client.poll_barrier()?;
+                wake_for_notices(client, watcher);
+                has_ended
+            }
             Self::Thread { team, barriers, .. } => {
                 team.arrivals.load(SeqCst) >= *barriers * team.size
             }
@@ -175,8 +193,15 @@ impl Launcher {
 
     pub(super) fn finalize(self) -> Result<()> {
         match self {
-            Self::Pmi(client) => Ok(client.finalize()?),
+            Self::Pmi(client, _) => Ok(client.finalize()?),
             Self::Thread { .. } => Ok(()),
         }
+    }
+}
+
+/// The descriptor no longer announces a notice that another call has taken in.
+fn wake_for_notices(client: &Client, watcher: &Option<Arc<Sleeper>>) {
+    if let Some(sleeper) = watcher.as_ref().filter(|_| client.has_notice()) {
+        sleeper.wake();
     }
 }
