@@ -4,6 +4,7 @@
 
 use std::cell::UnsafeCell;
 use std::hint::cold_path;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
@@ -139,6 +140,41 @@ impl<T> Drop for Shared<T> {
         if self.count(-1) == 0 {
             // SAFETY: that was the last copy.
             unsafe { Self::free(self.0) }
+        }
+    }
+}
+
+/// A [`Shared`] for the length of one call. It is counted only if another thread could drop the rest.
+pub(crate) struct Lent<T>(ManuallyDrop<Shared<T>>);
+
+impl<T> Lent<T> {
+    /// # Safety
+    /// This thread must not drop `shared` before the loan.
+    #[inline(always)]
+    pub(crate) unsafe fn new(shared: &Shared<T>) -> Self {
+        Self(ManuallyDrop::new(if calls_overlap() {
+            shared.clone()
+        } else {
+            Shared(shared.0)
+        }))
+    }
+}
+
+impl<T> Deref for Lent<T> {
+    type Target = Shared<T>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Shared<T> {
+        &self.0
+    }
+}
+
+impl<T> Drop for Lent<T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if calls_overlap() {
+            // SAFETY: `new` counted this copy, and nothing uses it after this.
+            unsafe { ManuallyDrop::drop(&mut self.0) }
         }
     }
 }

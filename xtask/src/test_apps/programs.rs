@@ -30,7 +30,8 @@ const ENDINGS: [(&str, i32, &str); 5] = [
 ];
 
 pub(super) fn cases(suite: &mut Suite, tenon: &Installation, smoke: bool) -> Result<()> {
-    let mut sources = fs::read_dir(paths::source("crates/mpi-abi/tests/programs"))?
+    let directory = paths::source("crates/mpi-abi/tests/programs");
+    let mut sources = fs::read_dir(&directory)?
         .map(|entry| Ok(entry?.path()))
         .collect::<Result<Vec<_>>>()?;
     sources.retain(|source| source.extension().is_some_and(|extension| extension == "c"));
@@ -67,6 +68,15 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation, smoke: bool) -> Res
             Ok(())
         });
     }
+
+    suite.case("programs/under Valgrind", || {
+        let program = compile(tenon, &directory.join("environment.c"))?;
+        let mut job = Launcher::Tenon.start(tenon, 2)?;
+        job.args(["valgrind", "--tool=none"])
+            .arg(program)
+            .read()
+            .map(drop)
+    });
     Ok(())
 }
 

@@ -16,7 +16,7 @@ use crate::abi::*;
 use crate::arg::{Arg, Cells, Int, Out, Slice};
 use crate::error::Result;
 use crate::handles::Handles;
-use crate::sync::{Guarded, Shared};
+use crate::sync::{Guarded, Lent, Shared};
 
 pub(crate) type Communicator = Arg<MPI_Comm>;
 /// Its handle, each of its requests and each call that uses it keep a communicator alive.
@@ -98,6 +98,13 @@ impl Communicator {
     #[inline(always)]
     pub(crate) fn get(self) -> Result<Comm> {
         COMMS.get(self)
+    }
+
+    /// As `get`, but cheaper, for a call that frees no communicator and runs no callback that may.
+    #[inline(always)]
+    pub(crate) fn lend(self) -> Result<Lent<Object>> {
+        // SAFETY: the handle keeps its copy throughout such a call.
+        COMMS.with(self, |comm| unsafe { Lent::new(comm) })
     }
 
     pub(crate) fn intra(self) -> Result<Comm> {

@@ -92,12 +92,12 @@ impl Outgoing {
     }
 
     #[inline(always)]
-    pub(crate) fn start(self, comm: Comm, mode: Mode) -> Result<MPI_Request> {
+    pub(crate) fn start(self, comm: &Comm, mode: Mode) -> Result<MPI_Request> {
         let Some(to) = self.to else { return Ok(SENT) };
         // SAFETY: the data is valid until the send completes.
-        match unsafe { runtime()?.start_send(&comm, to, self.tag, self.data, mode) }? {
+        match unsafe { runtime()?.start_send(comm, to, self.tag, self.data, mode) }? {
             None => Ok(SENT),
-            Some(pending) => request::publish(pending, comm, None),
+            Some(pending) => request::publish(pending, comm.clone(), None),
         }
     }
 }
@@ -133,13 +133,13 @@ impl Incoming {
     }
 
     #[inline(always)]
-    pub(crate) fn start(self, comm: Comm) -> Result<MPI_Request> {
+    pub(crate) fn start(self, comm: &Comm) -> Result<MPI_Request> {
         let Some((source, tag)) = self.pattern else {
             return Ok(FROM_NOBODY);
         };
         // SAFETY: the buffer is valid until the receive completes.
-        let pending = unsafe { runtime()?.start_recv(&comm, source, tag, self.into) }?;
-        request::publish(pending, comm, None)
+        let pending = unsafe { runtime()?.start_recv(comm, source, tag, self.into) }?;
+        request::publish(pending, comm.clone(), None)
     }
 }
 
@@ -153,7 +153,7 @@ pub(crate) fn send(
     comm: Communicator,
     mode: Mode,
 ) -> Result {
-    let comm = comm.get()?;
+    let comm = comm.lend()?;
     Outgoing::new(buffer, count, datatype, dest, tag, &comm)?.run(&comm, mode)
 }
 
@@ -168,8 +168,8 @@ pub(crate) fn isend(
     request: Out<MPI_Request>,
     mode: Mode,
 ) -> Result {
-    let comm = comm.get()?;
-    request.put(Outgoing::new(buffer, count, datatype, dest, tag, &comm)?.start(comm, mode)?)
+    let comm = comm.lend()?;
+    request.put(Outgoing::new(buffer, count, datatype, dest, tag, &comm)?.start(&comm, mode)?)
 }
 
 #[inline(always)]
@@ -182,7 +182,7 @@ pub(crate) fn recv(
     comm: Communicator,
     status: Statuses,
 ) -> Result {
-    let comm = comm.get()?;
+    let comm = comm.lend()?;
     Incoming::new(buffer, count, datatype, source, tag, &comm)?.run(&comm, status)
 }
 
@@ -196,8 +196,8 @@ pub(crate) fn irecv(
     comm: Communicator,
     request: Out<MPI_Request>,
 ) -> Result {
-    let comm = comm.get()?;
-    request.put(Incoming::new(buffer, count, datatype, source, tag, &comm)?.start(comm)?)
+    let comm = comm.lend()?;
+    request.put(Incoming::new(buffer, count, datatype, source, tag, &comm)?.start(&comm)?)
 }
 
 fn exchange(comm: &Comm, outgoing: Outgoing, incoming: Incoming, status: Statuses) -> Result {
@@ -232,7 +232,7 @@ pub(crate) fn sendrecv(
     comm: Communicator,
     status: Statuses,
 ) -> Result {
-    let comm = comm.get()?;
+    let comm = comm.lend()?;
     let outgoing = Outgoing::new(sendbuf, sendcount, sendtype, dest, sendtag, &comm)?;
     let incoming = Incoming::new(recvbuf, recvcount, recvtype, source, recvtag, &comm)?;
     exchange(&comm, outgoing, incoming, status)
@@ -249,7 +249,7 @@ pub(crate) fn sendrecv_replace(
     comm: Communicator,
     status: Statuses,
 ) -> Result {
-    let comm = comm.get()?;
+    let comm = comm.lend()?;
     let outgoing = Outgoing::new(buffer, count, datatype, dest, sendtag, &comm)?;
     let incoming = Incoming::new(buffer, count, datatype, source, recvtag, &comm)?;
     let bytes = outgoing.data.len();
@@ -272,7 +272,7 @@ pub(crate) fn probe(
     flag: Option<Out<c_int>>,
     status: Statuses,
 ) -> Result {
-    let comm = comm.get()?;
+    let comm = comm.lend()?;
     let found = match pattern(&comm, source, tag)? {
         None => Some(MPI_Status::FROM_NOBODY),
         Some((source, tag)) => runtime()?
@@ -291,14 +291,14 @@ pub(crate) fn mprobe(
     message: Out<MPI_Message>,
     status: Statuses,
 ) -> Result {
-    let comm = comm.get()?;
+    let comm = comm.lend()?;
     let (handle, found) = match pattern(&comm, source, tag)? {
         None => (MPI_MESSAGE_NO_PROC, Some(MPI_Status::FROM_NOBODY)),
         Some((source, tag)) => match runtime()?.claim(&comm, source, tag, flag.is_none())? {
             None => (MPI_MESSAGE_NULL, None),
             Some(claimed) => {
                 let found = claimed.status().into();
-                (MESSAGES.insert((claimed, comm))?, Some(found))
+                (MESSAGES.insert((claimed, comm.clone()))?, Some(found))
             }
         },
     };

@@ -116,8 +116,8 @@ pub(crate) fn start(request: Out<MPI_Request>) -> Result {
     } = PERSISTENT.get(handle)?;
     let started = match operation {
         _ if current != MPI_REQUEST_NULL => Err(request.error(MPI_ERR_REQUEST, "is still active")),
-        Operation::Send(outgoing, mode) => outgoing.start(comm.clone(), mode),
-        Operation::Receive(incoming) => incoming.start(comm.clone()),
+        Operation::Send(outgoing, mode) => outgoing.start(&comm, mode),
+        Operation::Receive(incoming) => incoming.start(&comm),
     };
     let started = started.map_err(|error| error.on(&comm))?;
     PERSISTENT.with(handle, |stored| stored.current = started)
