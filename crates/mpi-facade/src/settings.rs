@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use eager_rndv::Rendezvous;
 use mpi_transports::tcp::{self, Interfaces};
+#[cfg(feature = "ibverbs")]
+use rdma_device::verbs::{Selection, VerbsDevice};
 
 pub(crate) struct Settings {
     pub(crate) transports: Vec<Path>,
@@ -229,5 +231,20 @@ impl Settings {
 
     pub(crate) fn allows(&self, path: Path) -> bool {
         self.transports.contains(&path)
+    }
+
+    /// Opens the RDMA transport of the process `me`, on the port that these settings choose.
+    #[cfg(feature = "ibverbs")]
+    pub(crate) fn open_rdma(
+        &self,
+        me: eager_rndv::Peer,
+    ) -> Result<mpi_transports::rdma::Rdma<VerbsDevice>, Box<dyn std::error::Error>> {
+        let device = VerbsDevice::open(&Selection {
+            device: self.rdma_device.clone(),
+            port: self.rdma_port.map(Into::into),
+            gid_index: self.rdma_gid_index,
+            ..Selection::default()
+        })?;
+        Ok(mpi_transports::rdma::Rdma::open(device, me, &self.rdma)?)
     }
 }

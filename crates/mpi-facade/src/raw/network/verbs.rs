@@ -3,7 +3,7 @@
 use eager_rndv::Peer;
 use mpi_transports::rdma;
 use rdma_device::Device;
-use rdma_device::verbs::{Selection, VerbsDevice};
+use rdma_device::verbs::VerbsDevice;
 
 use crate::settings::Settings;
 
@@ -11,14 +11,7 @@ pub(crate) type Rdma = rdma::Rdma<VerbsDevice>;
 
 /// The transport and its address, or else what is wrong and how to fix it.
 pub(super) fn open(me: Peer, settings: &Settings) -> Result<(Rdma, Vec<u8>), String> {
-    let selection = Selection {
-        device: settings.rdma_device.clone(),
-        port: settings.rdma_port.map(Into::into),
-        gid_index: settings.rdma_gid_index,
-        ..Selection::default()
-    };
-    let device = VerbsDevice::open(&selection).map_err(|error| error.to_string())?;
-    let rdma = Rdma::open(device, me, &settings.rdma).map_err(|error| error.to_string())?;
+    let rdma = settings.open_rdma(me).map_err(|error| error.to_string())?;
     let address = rdma.address();
     Ok((rdma, address))
 }

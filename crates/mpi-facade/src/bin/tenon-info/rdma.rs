@@ -1,0 +1,151 @@
+//! RDMA ports as the kernel lists them, which takes no verbs library, and checks of them.
+
+use std::fmt;
+use std::fs;
+use std::net::Ipv6Addr;
+use std::path::{Path, PathBuf};
+
+use crate::Report;
+use crate::settings::{Settings, suggest};
+
+pub(crate) struct Port {
+    /// As `TENON_RDMA_DEVICE` takes it.
+    pub(crate) name: String,
+    device: String,
+    number: String,
+    path: PathBuf,
+}
+
+fn entries(directory: &Path) -> Vec<String> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.flat_map(|e| e.file_name().into_string()).collect();
+    names.sort();
+    names
+}
+
+pub(crate) fn ports() -> Vec<Port> {
+    let (root, mut ports) = (Path::new("/sys/class/infiniband"), Vec::new());
+    for device in entries(root) {
+        let directory = root.join(&device).join("ports");
+        ports.extend(entries(&directory).into_iter().map(|number| Port {
+            name: format!("{device}:{number}"),
+            path: directory.join(&number),
+            device: device.clone(),
+            number,
+        }));
+    }
+    ports
+}
+
+impl Port {
+    /// Empty if unreadable, as the attributes of an unused GID are.
+    fn read(&self, attribute: &str) -> String {
+        let text = fs::read_to_string(self.path.join(attribute)).unwrap_or_default();
+        text.trim().into()
+    }
+
+    /// The kernel puts the state's number before its name.
+    fn state(&self) -> String {
+        let state = self.read("state");
+        state.rsplit(' ').next().unwrap_or_default().into()
+    }
+
+    fn is_roce(&self) -> bool {
+        self.read("link_layer") == "Ethernet"
+    }
+
+    fn gid(&self, index: u8) -> Option<Ipv6Addr> {
+        let gid = self.read(&format!("gids/{index}")).parse::<Ipv6Addr>();
+        gid.ok().filter(|gid| !gid.is_unspecified())
+    }
+
+    fn is_routable(&self, index: u8, gid: Ipv6Addr) -> bool {
+        !self.is_roce()
+            || !gid.is_unicast_link_local()
+                && self.read(&format!("gid_attrs/types/{index}")) == "RoCE v2"
+    }
+
+    fn check(&self, report: &mut Report, gid_index: Option<u8>, has_alternative: bool) {
+        let check = format!("port {}", self.name);
+        let state = self.state();
+        if state != "ACTIVE" {
+            let fix = match (self.is_roce(), &state[..]) {
+                (true, _) => "bring its interface up with `ip link set`, and check the cable",
+                (false, "DOWN") => "check the cable and the switch",
+                (false, _) => "start a subnet manager, such as opensm, on the fabric",
+            };
+            return match has_alternative {
+                true => report.note(&check, state, fix),
+                false => report.problem(&check, state, fix),
+            };
+        }
+        report.ok(&check, state);
+
+        let check = format!("GID of {}", self.name);
+        let mut indices = gid_index.map_or(0..=u8::MAX, |index| index..=index);
+        let routable = indices.find_map(|index| {
+            let gid = self
+                .gid(index)
+                .filter(|&gid| self.is_routable(index, gid))?;
+            Some(format!("{} at index {index}", gid.to_canonical()))
+        });
+        let fix = "give the port's interface an IP address, and leave TENON_RDMA_GID_INDEX unset";
+        match (routable, gid_index) {
+            (Some(found), _) => report.ok(&check, found),
+            (None, Some(index)) if self.gid(index).is_none() => {
+                report.problem(&check, format_args!("index {index} is empty"), fix);
+            }
+            (None, _) => report.note(&check, "not routable, so only one link is reached", fix),
+        }
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.is_roce() { "RoCE" } else { "InfiniBand" };
+        write!(f, "{kind}, {}, {}", self.state(), self.read("rate"))
+    }
+}
+
+pub(crate) fn check(report: &mut Report, ports: &[Port], settings: &Settings) {
+    let is_chosen = |port: &&Port| {
+        (settings.rdma_device.as_ref()).is_none_or(|device| *device == port.device)
+            && (settings.rdma_port).is_none_or(|number| number.to_string() == port.number)
+    };
+    let chosen: Vec<_> = ports.iter().filter(is_chosen).collect();
+    match (&chosen[..], &settings.rdma_device) {
+        ([], None) => report.ok("rdma", "no hardware, so jobs use TCP between hosts"),
+        ([], Some(device)) => {
+            let guess = suggest(device, ports.iter().map(|port| &port.name[..]));
+            let fix = format!("unset it, or name a port listed above{guess}");
+            report.problem("rdma", "TENON_RDMA_DEVICE matches no port", fix);
+        }
+        _ => {
+            let any_active = chosen.iter().any(|port| port.state() == "ACTIVE");
+            for port in chosen {
+                port.check(report, settings.rdma_gid_index, any_active);
+            }
+            try_transport(report, settings);
+        }
+    }
+}
+
+/// Opens the transport as a rank would.
+#[cfg(feature = "ibverbs")]
+fn try_transport(report: &mut Report, settings: &Settings) {
+    use rdma_device::Device;
+    match settings.open_rdma(eager_rndv::Peer(0)) {
+        Ok(rdma) => report.ok("rdma", format_args!("opened {}", rdma.device().name())),
+        Err(error) => report.problem(
+            "rdma",
+            error,
+            "mend what the other checks find, and let this user open /dev/infiniband/uverbs*",
+        ),
+    }
+}
+
+#[cfg(not(feature = "ibverbs"))]
+fn try_transport(report: &mut Report, _: &Settings) {
+    let found = "this build has no verbs support, so jobs use TCP between hosts";
+    report.problem("rdma", found, "rebuild it with the `ibverbs` feature");
+}
