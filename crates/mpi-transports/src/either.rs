@@ -42,6 +42,16 @@ impl<L: Transport, R: Transport> Transport for Either<L, R> {
         either!(self.try_send(to, header, unsent, fill))
     }
 
+    fn try_send_bytes(
+        &mut self,
+        to: Peer,
+        header: Header,
+        payload: &[u8],
+        sent: usize,
+    ) -> Option<usize> {
+        either!(self.try_send_bytes(to, header, payload, sent))
+    }
+
     fn cork(&mut self) {
         either!(self.cork())
     }

@@ -1,10 +1,208 @@
 //! The TCP transport over real sockets on loopback.
 
+mod admission;
+mod mock;
 mod rig;
 
-use eager_rndv::conformance;
+use std::io::Write;
+use std::ptr::NonNull;
+use std::time::Instant;
+
+use eager_rndv::{Access, Exposure, Peer, RemoteMemory, Token, Transport, conformance};
+use rig::{End, PATIENCE, TIMEOUT, connected, pair, until};
 
 #[test]
 fn it_keeps_the_transport_contract() {
-    conformance::check(&mut rig::network(4), rig::sleep);
+    for size in [2, 4] {
+        conformance::check(&mut rig::network(size, PATIENCE), rig::sleep);
+    }
+}
+
+#[test]
+fn calls_that_cross_at_any_step_make_one_connection() {
+    for seed in 0..200 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (mut ends, mut sent) = (pair(PATIENCE), [false; 2]);
+        until(|| {
+            let me = rng.usize(..2);
+            if rng.bool() {
+                assert_eq!(ends[me].poll().failures, [], "seed {seed}");
+            } else if !sent[me] {
+                sent[me] = ends[me].send(1 - me as u32, &[me as u8]);
+            }
+            ends[0].log.bytes == [1] && ends[1].log.bytes == [0]
+        });
+        assert_eq!(ends.map(|end| end.tcp.counters().connections), [1, 1]);
+    }
+}
+
+#[test]
+fn corked_frames_go_in_one_system_call() {
+    let [mut a, mut b] = connected(PATIENCE);
+    let before = a.tcp.counters().batches;
+    a.tcp.cork();
+    assert!((0..100).all(|n| a.send(1, &[n])));
+    a.tcp.uncork();
+    assert_eq!(a.tcp.counters().batches, before + 1);
+    until(|| b.poll().bytes == Vec::from_iter(0..100));
+}
+
+/// Sends until the socket is full, and returns what was accepted.
+fn flood(end: &mut End) -> Vec<u8> {
+    let (mut accepted, mut frame) = (Vec::new(), vec![0; 99_999]);
+    fastrand::Rng::with_seed(1).fill(&mut frame);
+    while end.send(1, &frame) {
+        accepted.extend_from_slice(&frame);
+    }
+    accepted
+}
+
+#[test]
+fn accepted_frames_arrive_though_their_sender_never_calls_again() {
+    let [mut a, mut b] = connected(PATIENCE);
+    let accepted = flood(&mut a);
+    assert_eq!(a.tcp.counters().spills, 1);
+    until(|| b.poll().bytes.len() == accepted.len());
+    assert!(b.log.bytes == accepted);
+}
+
+#[test]
+fn a_receiver_that_stops_reading_is_not_lost_and_wakes_its_sender_later() {
+    let [mut a, mut b] = connected(TIMEOUT);
+    let (start, mut accepted) = (Instant::now(), Vec::new());
+    until(|| {
+        accepted.extend(flood(&mut a));
+        assert_eq!(a.poll().failures, []);
+        start.elapsed() > 3 * TIMEOUT
+    });
+    accepted.extend(flood(&mut a));
+    assert!(a.tcp.arm());
+    until(|| b.poll().bytes.len() == accepted.len());
+    assert!(std::mem::take(&mut b.log.bytes) == accepted);
+    rig::sleep(&a.tcp.descriptors());
+    a.tcp.disarm();
+    a.deliver(1, &mut b, b"still there");
+}
+
+#[test]
+fn a_peer_that_is_slow_at_any_step_of_the_handshake_gets_through() {
+    let mut pairs = [0, 1, 2, 3].map(|steps| {
+        let mut ends = pair(TIMEOUT);
+        assert!(!ends[0].send(1, b"late"));
+        for step in 1..=steps {
+            ends[step % 2].tcp.disarm();
+            ends[step % 2].poll();
+        }
+        (ends, steps % 2)
+    });
+    let start = Instant::now();
+    until(|| {
+        for (ends, waiting) in &mut pairs {
+            assert_eq!(ends[*waiting].poll().failures, []);
+        }
+        start.elapsed() > 2 * TIMEOUT
+    });
+    for ([mut a, mut b], _) in pairs {
+        a.deliver(1, &mut b, b"late");
+    }
+}
+
+fn expose(end: &mut End, bytes: &mut [u8], access: Access) -> Exposure {
+    // SAFETY: every caller keeps `bytes` for as long as it polls.
+    unsafe { end.tcp.expose(bytes.into(), access) }.unwrap()
+}
+
+#[test]
+fn a_long_write_takes_no_frames_and_lets_them_pass() {
+    let [mut a, mut b] = connected(PATIENCE);
+    let from = b"seven b".repeat(5 << 20);
+    let mut into = vec![0; from.len()];
+    let exposure = expose(&mut b, &mut into, Access::Write);
+    let (bytes, to) = (NonNull::from(&from[..]), exposure.addr());
+    // SAFETY: both buffers outlive the operation.
+    unsafe { a.tcp.write(Peer(1), bytes, to, Token(1)) }.unwrap();
+    a.deliver(1, &mut b, b"urgent");
+    assert_eq!(a.log.completions, []);
+    until(|| b.poll().failures.is_empty() && a.poll().completions == [(Token(1), true)]);
+    a.deliver(1, &mut b, b"written");
+    assert!(into == from);
+    assert_eq!(a.tcp.counters().frames_sent, 3);
+}
+
+#[test]
+fn a_peer_that_ends_is_reported_once_and_its_operations_fail() {
+    let [mut a, b] = connected(PATIENCE);
+    a.tcp.flush(Peer(1), Token(1)).unwrap();
+    drop(b);
+    let (peer, why) = a.failure();
+    assert!(peer == Peer(1) && why.contains("closed its TCP"), "{why}");
+    assert!(!a.send(1, b"anyone?"));
+    a.tcp.flush(Peer(1), Token(2)).unwrap();
+    assert_eq!(a.poll().completions, [(Token(1), false), (Token(2), false)]);
+    assert!(a.tcp.poll_close().is_ready());
+}
+
+#[test]
+fn peers_that_have_closed_leave_quietly() {
+    let [mut a, mut b] = connected(PATIENCE);
+    let accepted = flood(&mut a);
+    until(|| {
+        a.poll();
+        b.poll();
+        a.tcp.poll_close().is_ready() & b.tcp.poll_close().is_ready()
+    });
+    drop(a);
+    assert!(b.log.bytes == accepted);
+    rig::sleep(&b.tcp.descriptors());
+    assert_eq!(b.poll().failures, []);
+}
+
+#[test]
+fn a_record_that_breaks_the_rules_loses_its_sender_and_touches_nothing() {
+    type Record = fn(u64, u64) -> [u64; 5];
+    let cases: [(Access, Record, &str); 12] = [
+        (Access::All, |_, _| [0, 1 << 40, 0, 0, 0], "too long"),
+        (Access::All, |_, _| [99, 0, 0, 0, 0], "no known kind"),
+        (Access::All, |at, key| [1, 17, at, key, 0], "not exposed"),
+        (Access::All, |at, key| [1, 1, at - 1, key, 0], "not exposed"),
+        (
+            Access::All,
+            |at, key| [1, !0, at + 1, key, 0],
+            "not exposed",
+        ),
+        (Access::All, |at, key| [1, 1, at, key + 1, 0], "not exposed"),
+        (Access::Read, |at, key| [1, 1, at, key, 0], "not exposed"),
+        (Access::Write, |at, key| [2, 1, at, key, 0], "not exposed"),
+        (Access::Write, |at, key| [3, 1, at, key, 0], "not exposed"),
+        (Access::All, |at, key| [3, 1, at + 1, key, 0], "unaligned"),
+        (Access::All, |_, _| [6, 1, 0, 0, 0], "not asked for"),
+        (Access::All, |_, _| [7, 0, 0, 0, 0], "out of turn"),
+    ];
+    for (access, record, cause) in cases {
+        let ([mut end, _], mut words) = (pair(PATIENCE), [0u64; 4]);
+        let exposure = expose(&mut end, bytemuck::cast_slice_mut(&mut words[1..3]), access);
+        let mut socket = mock::join(&mut end.tcp, 1, |tcp| tcp.poll(&mut end.log));
+        let head = mock::head(record(exposure.addr().addr, exposure.addr().key));
+        // The body reads as a valid, empty frame, in case the record has none.
+        let body = mock::head([0, 0, !0, !0, !0]);
+        socket.write_all(&[head, body].concat()).unwrap();
+        let (_, why) = end.failure();
+        assert!(why.contains(cause), "{why}");
+        assert_eq!(words, [0; 4]);
+    }
+}
+
+#[test]
+fn a_write_stops_when_its_exposure_ends() {
+    let ([mut end, _], mut bytes) = (pair(PATIENCE), [0; 8]);
+    let exposure = expose(&mut end, &mut bytes, Access::Write);
+    let mut socket = mock::join(&mut end.tcp, 1, |tcp| tcp.poll(&mut end.log));
+    let head = mock::head([1, 8, exposure.addr().addr, exposure.addr().key, 0]);
+    let frame = [mock::head([0, 1, 0, 0, 0]), vec![9]].concat();
+    (socket.write_all(&[frame, head, vec![1; 4]].concat())).unwrap();
+    until(|| end.poll().bytes == [9]);
+    drop(exposure);
+    socket.write_all(&[2; 4]).unwrap();
+    assert!(end.failure().1.contains("not exposed"));
+    assert_eq!(bytes, [1, 1, 1, 1, 0, 0, 0, 0]);
 }
