@@ -1,4 +1,4 @@
-//! The real [`Device`], its memory regions and its address handles.
+//! The real [`Device`] and its address handles.
 
 use std::fmt;
 use std::os::fd::BorrowedFd;
@@ -8,16 +8,15 @@ use std::time::{Duration, Instant};
 
 use ibverbs_sys::*;
 use rustix::io::Errno;
-use rustix::process::{Resource, getrlimit};
 
 use super::library::Library;
 use super::object::{Object, fetched, set_nonblocking};
-use super::port::{self, Port};
-use super::{Selection, VerbsChannel, VerbsCq, VerbsRc, VerbsSrq, VerbsUd};
+use super::port::{self, DeviceList, Port};
+use super::{Selection, VerbsChannel, VerbsCq, VerbsMr, VerbsRc, VerbsSrq, VerbsUd};
 use crate::counters::Count;
 use crate::{
-    Access, Counters, Device, Error, Event, Limits, LocalKey, MemoryRegion, PortAddress, QpNum,
-    RcConfig, RemoteKey, Result, UdConfig, rules,
+    Access, Counters, Device, Error, Event, Limits, PortAddress, QpNum, RcConfig, Result, UdConfig,
+    rules,
 };
 
 /// A port of an InfiniBand or RoCE device.
@@ -259,32 +258,8 @@ impl Device for VerbsDevice {
     }
 
     unsafe fn register(&self, addr: *mut u8, len: usize, access: Access) -> Result<VerbsMr> {
-        rules::region(self.limits(), len)?;
-        let library = self.library();
-        // SAFETY: the kernel checks the range, and the caller vouches for its use.
-        let region = unsafe {
-            let region = (library.ibv_reg_mr)(
-                self.raw_pd(),
-                addr.cast(),
-                len,
-                access.granted().bits() as i32,
-            );
-            self.own(Count::Mrs, "register memory", region, library.ibv_dereg_mr)
-        };
-        // A locked-memory limit of zero gives `EPERM`.
-        let no_room = [Errno::NOMEM, Errno::AGAIN, Errno::PERM].map(Errno::raw_os_error);
-        let region = region.map_err(|error| match error {
-            Error::Os { errno, .. } if no_room.contains(&errno) => Error::CannotPin {
-                bytes: len,
-                limit: getrlimit(Resource::Memlock).current,
-            },
-            other => other,
-        })?;
-        self.counters().add(Count::Registrations, 1);
-        Ok(VerbsMr {
-            region,
-            _device: self.clone(),
-        })
+        // SAFETY: by the caller.
+        unsafe { VerbsMr::new(self, addr, len, access) }
     }
 
     fn create_channel(&self) -> Result<VerbsChannel> {
@@ -341,85 +316,6 @@ impl Device for VerbsDevice {
     fn event_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the descriptor is open as long as the context.
         unsafe { BorrowedFd::borrow_raw((*self.raw_context()).async_fd) }
-    }
-}
-
-struct DeviceList {
-    library: &'static Library,
-    /// Null on a kernel without RDMA.
-    first: *mut *mut ibv_device,
-    count: i32,
-}
-
-impl DeviceList {
-    fn new(library: &'static Library) -> Self {
-        let mut count = 0;
-        // SAFETY: the pointer is valid.
-        let first = unsafe { (library.ibv_get_device_list)(&mut count) };
-        Self {
-            library,
-            first,
-            count,
-        }
-    }
-
-    fn named(&self) -> impl Iterator<Item = (*mut ibv_device, String)> {
-        let count = if self.first.is_null() {
-            0
-        } else {
-            self.count as usize
-        };
-        // SAFETY: the list has `count` valid devices until it is freed.
-        (0..count).map(|index| unsafe {
-            let device = *self.first.add(index);
-            (device, port::device_name(device))
-        })
-    }
-}
-
-impl Drop for DeviceList {
-    fn drop(&mut self) {
-        if !self.first.is_null() {
-            // SAFETY: the list is ours.
-            unsafe { (self.library.ibv_free_device_list)(self.first) }
-        }
-    }
-}
-
-/// A real memory region.
-#[derive(Debug)]
-pub struct VerbsMr {
-    region: Object<ibv_mr>,
-    _device: VerbsDevice,
-}
-
-impl VerbsMr {
-    #[inline]
-    fn fields(&self) -> &ibv_mr {
-        // SAFETY: the region is alive, and nothing changes it.
-        unsafe { &*self.region.as_ptr() }
-    }
-}
-
-impl MemoryRegion for VerbsMr {
-    #[inline]
-    fn addr(&self) -> u64 {
-        self.fields().addr as u64
-    }
-
-    #[inline]
-    fn size(&self) -> usize {
-        self.fields().length
-    }
-
-    #[inline]
-    fn local_key(&self) -> LocalKey {
-        LocalKey(self.fields().lkey)
-    }
-
-    #[inline]
-    fn remote_key(&self) -> RemoteKey {
-        RemoteKey(self.fields().rkey)
     }
 }
 

@@ -11,6 +11,7 @@ mod device;
 #[cfg(feature = "ibverbs-interop")]
 mod interop;
 mod library;
+mod mr;
 mod object;
 mod port;
 mod post;
@@ -18,9 +19,10 @@ mod qp;
 mod srq;
 
 pub use cq::{VerbsChannel, VerbsCq};
-pub use device::{VerbsAh, VerbsDevice, VerbsMr};
+pub use device::{VerbsAh, VerbsDevice};
 /// The C types of [`VerbsDevice::adopt`]. Calling its functions links libibverbs at build time.
 pub use ibverbs_sys as ffi;
+pub use mr::VerbsMr;
 pub use port::Selection;
 pub use qp::{VerbsQp, VerbsRc, VerbsUd};
 pub use srq::VerbsSrq;

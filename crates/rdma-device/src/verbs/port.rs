@@ -79,11 +79,54 @@ pub(super) fn best<T>(
 /// # Safety
 ///
 /// `device` must be valid.
-pub(super) unsafe fn device_name(device: *mut ibv_device) -> String {
+unsafe fn device_name(device: *mut ibv_device) -> String {
     // SAFETY: by the caller; the name ends in a zero.
     unsafe { CStr::from_ptr((*device).name.as_ptr()) }
         .to_string_lossy()
         .into_owned()
+}
+
+/// The host's devices.
+pub(super) struct DeviceList {
+    library: &'static Library,
+    /// Null on a kernel without RDMA.
+    first: *mut *mut ibv_device,
+    count: i32,
+}
+
+impl DeviceList {
+    pub(super) fn new(library: &'static Library) -> Self {
+        let mut count = 0;
+        // SAFETY: the pointer is valid.
+        let first = unsafe { (library.ibv_get_device_list)(&mut count) };
+        Self {
+            library,
+            first,
+            count,
+        }
+    }
+
+    pub(super) fn named(&self) -> impl Iterator<Item = (*mut ibv_device, String)> {
+        let count = if self.first.is_null() {
+            0
+        } else {
+            self.count as usize
+        };
+        // SAFETY: the list has `count` valid devices until it is freed.
+        (0..count).map(|index| unsafe {
+            let device = *self.first.add(index);
+            (device, device_name(device))
+        })
+    }
+}
+
+impl Drop for DeviceList {
+    fn drop(&mut self) {
+        if !self.first.is_null() {
+            // SAFETY: the list is ours.
+            unsafe { (self.library.ibv_free_device_list)(self.first) }
+        }
+    }
 }
 
 /// A port that can be used.

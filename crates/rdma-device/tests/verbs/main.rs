@@ -1,5 +1,6 @@
 //! A real device: conformance, and what only libibverbs has.
 
+mod allocations;
 #[path = "../common/mod.rs"]
 mod common;
 
