@@ -53,16 +53,21 @@ fn is_not_linked(tenon: &Installation) -> Result<()> {
 }
 
 fn osu_cases(suite: &mut Suite, tenon: &Installation, smoke: bool) {
-    let largest = if smoke { 64 << 10 } else { 1 << 20 };
-    for (program, smallest, ranks) in [
-        ("pt2pt/osu_latency", 1, 2),
-        ("pt2pt/osu_bw", 1, 2),
-        ("collective/osu_allreduce", 4, 3),
-        ("collective/osu_alltoall", 1, 3),
+    // The largest sizes suit an emulated CPU; `osu_bw` sends 64 messages at a time.
+    for (program, smallest, largest, ranks) in [
+        ("pt2pt/osu_latency", 1, 1 << 20, 2),
+        ("pt2pt/osu_bw", 1, 64 << 10, 2),
+        ("collective/osu_allreduce", 4, 512 << 10, 3),
+        ("collective/osu_alltoall", 1, 256 << 10, 3),
     ] {
+        let sizes = if smoke {
+            largest / 4..=largest / 2
+        } else {
+            smallest..=largest
+        };
         suite.case(&format!("{program}, {ranks} ranks"), || {
-            let osu = Osu::new(tenon, program, smallest..=largest)?;
-            let outcome = Job::new(tenon, ranks).run(osu.command(2))?;
+            let osu = Osu::new(tenon, program, sizes)?;
+            let outcome = Job::new(tenon, ranks).run(osu.command(1))?;
             osu.check(tenon, ranks, &outcome.stdout)?;
             outcome.expect_some("rdma_bytes_read")?;
             outcome.expect_some("regcache_hits")

@@ -18,10 +18,6 @@ const SIZES: [&str; 3] = ["8", "12000", "200000"];
 /// How many transfers `remap.c` tries: 15 ways, by either thread, in either direction.
 const REMAPS: usize = 60;
 
-/// The ways of `remap.c` that need no invalidation: pinned pages are never freed lazily, and
-/// shared memory is never cached.
-const NEVER_STALE: [&str; 3] = ["MADV_FREE", "shmdt", "memfd"];
-
 type Scenario = fn(&Installation) -> Result<()>;
 
 pub(super) fn cases(suite: &mut Suite, tenon: &Installation, smoke: bool) {
@@ -107,9 +103,8 @@ fn remapped(tenon: &Installation, rendezvous: &str, bytes: &str) -> Result<()> {
 /// Shows that the test above can fail.
 fn stale_when_blind(tenon: &Installation) -> Result<()> {
     let outcome = Job::new(tenon, 2).run(program(tenon, &["remap", "blind"], &[])?)?;
-    check_remaps(&outcome, |line| {
-        !NEVER_STALE.iter().any(|way| line.starts_with(way))
-    })
+    // `MADV_FREE` never takes pages that are pinned.
+    check_remaps(&outcome, |line| !line.starts_with("MADV_FREE"))
 }
 
 fn little_lockable_memory(tenon: &Installation) -> Result<()> {
