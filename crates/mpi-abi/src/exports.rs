@@ -18,6 +18,7 @@ use crate::abi::*;
 use crate::arg::Arg;
 use crate::chapters::collective::Blocking;
 use crate::chapters::completion::Patience;
+use crate::chapters::reduction::Rootless;
 use crate::{chapters, entry};
 
 include!(concat!(env!("OUT_DIR"), "/exports.rs"));

@@ -11,6 +11,7 @@ use clap::ValueEnum;
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 use self::library::{Library, Racer};
+use self::report::Report;
 use crate::command::Run;
 use crate::install::Installation;
 
@@ -27,7 +28,7 @@ pub(crate) struct Args {
     /// Who races
     #[arg(long, value_delimiter = ',', default_values_t = Library::value_variants().to_vec())]
     libraries: Vec<Library>,
-    /// How often each library is started, in turn with the others
+    /// How often each library is started, in turn with the others; up to twice that if a row lacks samples
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Race the Tenon that is installed here, rather than building this checkout
@@ -114,8 +115,11 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut racers = racers.collect::<Result<Vec<_>>>()?;
 
     let mut samples = Vec::new();
-    for round in 1..=args.rounds {
-        eprint!("\rround {round} of {}", args.rounds);
+    for round in 1..=2 * args.rounds {
+        if round > args.rounds && Report::new(&args.libraries, &samples).is_complete() {
+            break;
+        }
+        eprint!("\rround {round}");
         for racer in &racers {
             let page = tempfile::NamedTempFile::new()?;
             page.as_file().set_len(4096)?;
@@ -139,6 +143,6 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         racers.rotate_left(1);
     }
     eprintln!();
-    report::print(&args.libraries, &samples);
+    Report::new(&args.libraries, &samples).print();
     Ok(())
 }

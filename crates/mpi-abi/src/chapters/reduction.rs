@@ -13,8 +13,17 @@ use crate::abi::*;
 use crate::arg::{Buffer, Count, Int, Integer, Open};
 use crate::error::Result;
 
+/// The reductions that have no root, and one count for all.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Rootless {
+    Allreduce,
+    Scan,
+    Exscan,
+    ScatterBlock,
+}
+
 #[inline(always)]
-pub(crate) fn allreduce(
+pub(crate) fn rootless(
     sendbuf: Buffer,
     recvbuf: Buffer,
     count: Count,
@@ -22,22 +31,27 @@ pub(crate) fn allreduce(
     op: Op,
     comm: Communicator,
     form: impl Form,
+    kind: Rootless,
 ) -> Result {
-    let (comm, len, operator) = (
-        members(comm)?,
-        datatype.bytes(count)?,
-        Operator::new(op, datatype)?,
-    );
-    let collective = Collective::Allreduce {
-        len,
-        reduction: operator.reduction(),
+    let (comm, len) = (members(comm)?, datatype.bytes(count)?);
+    let operator = Operator::new(op, datatype)?;
+    let reduction = operator.reduction();
+    let collective = match kind {
+        Rootless::Allreduce => Collective::Allreduce { len, reduction },
+        Rootless::Scan => Collective::Scan { len, reduction },
+        Rootless::Exscan => Collective::Exscan { len, reduction },
+        Rootless::ScatterBlock => Collective::ReduceScatterBlock {
+            block: len,
+            reduction,
+        },
     };
-    form.go(
-        comm,
-        &collective,
-        distinct(sendbuf, len, recvbuf, len)?,
-        Some(&operator),
-    )
+    let received = if kind == Rootless::Exscan && comm.rank().0 == 0 {
+        0
+    } else {
+        len
+    };
+    let buffers = distinct(sendbuf, len, recvbuf, received)?;
+    form.go(comm, &collective, buffers, Some(&operator))
 }
 
 pub(crate) fn reduce(
@@ -69,85 +83,6 @@ pub(crate) fn reduce(
             reduction: operator.reduction(),
         },
         buffers,
-        Some(&operator),
-    )
-}
-
-pub(crate) fn scan(
-    sendbuf: Buffer,
-    recvbuf: Buffer,
-    count: Count,
-    datatype: Type,
-    op: Op,
-    comm: Communicator,
-    form: impl Form,
-) -> Result {
-    let (comm, len, operator) = (
-        members(comm)?,
-        datatype.bytes(count)?,
-        Operator::new(op, datatype)?,
-    );
-    let collective = Collective::Scan {
-        len,
-        reduction: operator.reduction(),
-    };
-    form.go(
-        comm,
-        &collective,
-        distinct(sendbuf, len, recvbuf, len)?,
-        Some(&operator),
-    )
-}
-
-pub(crate) fn exscan(
-    sendbuf: Buffer,
-    recvbuf: Buffer,
-    count: Count,
-    datatype: Type,
-    op: Op,
-    comm: Communicator,
-    form: impl Form,
-) -> Result {
-    let (comm, len, operator) = (
-        members(comm)?,
-        datatype.bytes(count)?,
-        Operator::new(op, datatype)?,
-    );
-    let received = if comm.rank().0 == 0 { 0 } else { len };
-    let collective = Collective::Exscan {
-        len,
-        reduction: operator.reduction(),
-    };
-    form.go(
-        comm,
-        &collective,
-        distinct(sendbuf, len, recvbuf, received)?,
-        Some(&operator),
-    )
-}
-
-pub(crate) fn reduce_scatter_block(
-    sendbuf: Buffer,
-    recvbuf: Buffer,
-    count: Count,
-    datatype: Type,
-    op: Op,
-    comm: Communicator,
-    form: impl Form,
-) -> Result {
-    let (comm, block, operator) = (
-        members(comm)?,
-        datatype.bytes(count)?,
-        Operator::new(op, datatype)?,
-    );
-    let collective = Collective::ReduceScatterBlock {
-        block,
-        reduction: operator.reduction(),
-    };
-    form.go(
-        comm,
-        &collective,
-        distinct(sendbuf, block, recvbuf, block)?,
         Some(&operator),
     )
 }

@@ -20,18 +20,19 @@ pub(crate) const FROM_NOBODY: MPI_Request = MPI_Request(0x6c00_0002);
 
 pub(crate) static REQUESTS: Handles<MPI_Request, Request> = Handles::new();
 
+/// Three words, so that it moves in registers.
 pub(crate) struct Request {
-    state: State,
+    running: raw::Request,
     comm: Comm,
-    /// The program's reduction, which a collective calls until it ends.
-    _function: Option<Function>,
+    extra: Option<Box<Extra>>,
 }
 
 #[derive(Clone)]
-enum State {
-    Running(raw::Request),
-    /// Collected by `MPI_Request_get_status`, which leaves the handle alone.
-    Ended(Box<(MPI_Status, Option<Fault>)>),
+struct Extra {
+    /// The program's reduction, which a collective calls until it ends.
+    function: Option<Function>,
+    /// Set once `MPI_Request_get_status` has collected `running`, which leaves the handle alone.
+    outcome: Option<(MPI_Status, Option<Fault>)>,
 }
 
 /// How far a request is, as far as can be told without asking the runtime.
@@ -54,10 +55,16 @@ pub(crate) fn publish(
     comm: Comm,
     function: Option<Function>,
 ) -> Result<MPI_Request> {
+    let extra = function.map(|function| {
+        Box::new(Extra {
+            function: Some(function),
+            outcome: None,
+        })
+    });
     REQUESTS.insert(Request {
-        state: State::Running(running),
+        running,
         comm,
-        _function: function,
+        extra,
     })
 }
 
@@ -90,16 +97,34 @@ fn report_failure(error: mpi_facade::Error, statuses: Statuses, index: usize) ->
     Err(error.into())
 }
 
-impl State {
-    #[inline(always)]
-    fn wait(self, statuses: Statuses, index: usize) -> Result {
-        match self {
-            Self::Running(running) => report(runtime()?.wait(running), statuses, index),
-            Self::Ended(ended) => {
-                statuses.set(index, ended.0);
-                ended.1.map_or(Ok(()), |fault| Err(Error(fault.into())))
-            }
-        }
+#[inline(always)]
+fn wait(
+    running: raw::Request,
+    extra: Option<Box<Extra>>,
+    statuses: Statuses,
+    index: usize,
+) -> Result {
+    #[cold]
+    fn wait_with(running: raw::Request, extra: &Extra, statuses: Statuses, index: usize) -> Result {
+        let Some((status, fault)) = &extra.outcome else {
+            return wait(running, None, statuses, index);
+        };
+        statuses.set(index, *status);
+        fault
+            .clone()
+            .map_or(Ok(()), |fault| Err(Error(fault.into())))
+    }
+    match extra {
+        None => report(runtime()?.wait(running), statuses, index),
+        Some(extra) => wait_with(running, &extra, statuses, index),
+    }
+}
+
+impl Request {
+    fn is_collected(&self) -> bool {
+        self.extra
+            .as_ref()
+            .is_some_and(|extra| extra.outcome.is_some())
     }
 }
 
@@ -118,9 +143,9 @@ pub(crate) fn progress(request: Arg<MPI_Request>) -> Result<Progress> {
     match request.value {
         MPI_REQUEST_NULL => Ok(Progress::Inactive),
         SENT | FROM_NOBODY => Ok(Progress::Complete),
-        _ => REQUESTS.with(request, |request| match &request.state {
-            State::Running(running) => Progress::Running(running.clone()),
-            State::Ended(_) => Progress::Complete,
+        _ => REQUESTS.with(request, |request| match request.is_collected() {
+            true => Progress::Complete,
+            false => Progress::Running(request.running.clone()),
         }),
     }
 }
@@ -134,11 +159,11 @@ pub(crate) fn finish(request: Out<MPI_Request>, statuses: Statuses, index: usize
         return Ok(());
     }
     let Request {
-        state,
+        running,
         comm,
-        _function,
+        extra,
     } = REQUESTS.remove(handle)?;
-    state.wait(statuses, index).map_err(|error| error.on(&comm))
+    wait(running, extra, statuses, index).map_err(|error| error.on(&comm))
 }
 
 /// As [`finish`] for a request that is complete, but leaves it to be finished again.
@@ -148,17 +173,24 @@ pub(crate) fn inspect(request: Arg<MPI_Request>, statuses: Statuses, index: usiz
         statuses.set(index, status);
         return Ok(());
     }
-    let (state, comm) = REQUESTS.with(handle, |request| {
-        (request.state.clone(), request.comm.clone())
-    })?;
+    let copy = |request: &mut Request| {
+        (
+            request.running.clone(),
+            request.comm.clone(),
+            request.extra.clone(),
+        )
+    };
+    let (running, comm, extra) = REQUESTS.with(handle, copy)?;
     let status = Cell::new(MPI_Status::EMPTY);
-    let fault = state
-        .wait(Statuses::from(&status), 0)
+    let fault = wait(running.clone(), extra, Statuses::from(&status), 0)
         .err()
         .map(|error| *error.0);
-    let ended = State::Ended(Box::new((status.get(), fault)));
-    REQUESTS.with(handle, |request| request.state = ended.clone())?;
-    ended.wait(statuses, index).map_err(|error| error.on(&comm))
+    let extra = Some(Box::new(Extra {
+        function: None,
+        outcome: Some((status.get(), fault)),
+    }));
+    REQUESTS.with(handle, |request| request.extra = extra.clone())?;
+    wait(running, extra, statuses, index).map_err(|error| error.on(&comm))
 }
 
 fn check_not_null(request: Out<MPI_Request>) -> Result {
@@ -179,14 +211,14 @@ pub(crate) fn cancel(request: Out<MPI_Request>) -> Result {
 pub(crate) fn free(request: Out<MPI_Request>) -> Result {
     check_not_null(request)?;
     let handle = persistent::free(request.get())?;
-    if constant_status(handle.value).is_none()
-        && let Request {
-            state: State::Running(running),
-            _function: function,
-            ..
-        } = REQUESTS.remove(handle)?
-    {
-        runtime()?.detach(running, Box::new(function));
+    if constant_status(handle.value).is_none() {
+        let freed = REQUESTS.remove(handle)?;
+        if !freed.is_collected() {
+            runtime()?.detach(
+                freed.running,
+                Box::new(freed.extra.map(|extra| extra.function)),
+            );
+        }
     }
     request.put(MPI_REQUEST_NULL)
 }
