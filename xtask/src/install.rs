@@ -102,6 +102,7 @@ impl Installation {
         };
         let built = paths::target()?.join(directory);
 
+        let features = without_verbs.is_none().then_some("--features=ibverbs");
         cargo("rustc")
             .args([
                 "--package=mpi-abi",
@@ -110,7 +111,16 @@ impl Installation {
                 "--profile",
                 profile,
             ])
-            .args(without_verbs.is_none().then_some("--features=ibverbs"))
+            .args(features)
+            .run()?;
+        cargo("build")
+            .args([
+                "--package=mpi-facade",
+                "--bin=tenon-info",
+                "--profile",
+                profile,
+            ])
+            .args(features)
             .run()?;
         cargo("build")
             .args([
@@ -124,7 +134,13 @@ impl Installation {
         let api = Api::mpich();
         let library = link(&built.join("libmpi_abi.a"), &api)?;
         this.write(&format!("lib/{SONAME}"), 0o755, &library)?;
-        this.write("bin/mpiexec", 0o755, &fs::read(built.join("mpiexec"))?)?;
+        for program in ["mpiexec", "tenon-info"] {
+            this.write(
+                &format!("bin/{program}"),
+                0o755,
+                &fs::read(built.join(program))?,
+            )?;
+        }
         this.write("bin/mpicc", 0o755, include_bytes!("../templates/mpicc"))?;
         this.write("include/mpi.h", 0o644, api.header().as_bytes())?;
         this.write(
