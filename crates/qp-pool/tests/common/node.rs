@@ -196,6 +196,7 @@ impl<D: Device> Node<D> {
         } = self.outgoing[to as usize]
             && sent < queued
         {
+            self.pool.ready(PeerId(to))?;
             let round = self.workload.round(self.me, to, sent);
             if !prelude_posted {
                 self.post_prelude(to, sent, &round)?;
