@@ -2,12 +2,12 @@
 //!
 //! So a missed wake-up, or a deadline that the pool does not announce, shows as a stall.
 
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
 use qp_pool::Config;
 use rdma_device::Device;
 use rdma_device::sim::{Fabric, SimConfig, SimDevice};
-use rustix::event::{Timespec, epoll};
 
 use crate::node::{Node, Workload};
 
@@ -20,8 +20,7 @@ pub(crate) struct Cluster {
     pub(crate) grain: Duration,
     /// When each node will wake by itself.
     alarms: Vec<Duration>,
-    /// Reports a node once, and again only after it has been run.
-    epoll: std::os::fd::OwnedFd,
+    epoll: Epoll,
     max_qps: u64,
 }
 
@@ -34,13 +33,9 @@ impl Cluster {
             ..config.clone()
         };
         let nodes = Node::cluster(devices.collect(), &config, workload);
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
-        for node in &nodes {
-            let (source, data) = (
-                node.pool.descriptor().unwrap(),
-                epoll::EventData::new_u64(0),
-            );
-            epoll::add(&epoll, source, data, epoll::EventFlags::empty()).unwrap();
+        let epoll = Epoll::new();
+        for (index, node) in nodes.iter().enumerate() {
+            epoll.watch(libc::EPOLL_CTL_ADD, node.pool.descriptor().unwrap(), index);
         }
         Self {
             away_until: vec![Duration::ZERO; nodes.len()],
@@ -58,13 +53,10 @@ impl Cluster {
         let end = self.fabric.now() + limit;
         // The caller may have given any node something to do.
         self.alarms.fill(Duration::ZERO);
-        let mut ready = Vec::with_capacity(self.nodes.len());
         loop {
             let now = self.fabric.now();
-            let spare = rustix::buffer::spare_capacity(&mut ready);
-            epoll::wait(&self.epoll, spare, Some(&Timespec::default())).unwrap();
-            for event in ready.drain(..) {
-                self.alarms[event.data.u64() as usize] = Duration::ZERO;
+            while let Some(index) = self.epoll.next_ready() {
+                self.alarms[index] = Duration::ZERO;
             }
             for index in 0..self.nodes.len() {
                 if self.wakes_at(index) <= now {
@@ -100,9 +92,8 @@ impl Cluster {
         }
         let timeout = node.pool.timeout();
         self.alarms[index] = timeout.map_or(Duration::MAX, |timeout| self.fabric.now() + timeout);
-        let data = epoll::EventData::new_u64(index as u64);
-        let once = epoll::EventFlags::IN | epoll::EventFlags::ONESHOT;
-        epoll::modify(&self.epoll, node.pool.descriptor().unwrap(), data, once).unwrap();
+        self.epoll
+            .watch(libc::EPOLL_CTL_MOD, node.pool.descriptor().unwrap(), index);
     }
 
     pub(crate) fn kill(&mut self, index: usize) {
@@ -158,5 +149,36 @@ impl Cluster {
         counters.for_each(|counters| assert_eq!(counters.read().live.total(), 0));
         assert_eq!(self.fabric.violations(), []);
         stats
+    }
+}
+
+/// Reports a descriptor once, and again only after it is watched anew.
+struct Epoll(OwnedFd);
+
+impl Epoll {
+    fn new() -> Self {
+        // SAFETY: the call takes no pointer.
+        let fd = unsafe { libc::epoll_create1(libc::EPOLL_CLOEXEC) };
+        assert!(fd >= 0);
+        // SAFETY: the descriptor is new.
+        Self(unsafe { OwnedFd::from_raw_fd(fd) })
+    }
+
+    fn watch(&self, how: i32, source: BorrowedFd<'_>, index: usize) {
+        let mut event = libc::epoll_event {
+            events: (libc::EPOLLIN | libc::EPOLLONESHOT) as u32,
+            u64: index as u64,
+        };
+        // SAFETY: the event is valid.
+        let status =
+            unsafe { libc::epoll_ctl(self.0.as_raw_fd(), how, source.as_raw_fd(), &mut event) };
+        assert_eq!(status, 0);
+    }
+
+    fn next_ready(&self) -> Option<usize> {
+        let mut event = libc::epoll_event { events: 0, u64: 0 };
+        // SAFETY: there is room for one event.
+        let count = unsafe { libc::epoll_wait(self.0.as_raw_fd(), &mut event, 1, 0) };
+        (count == 1).then_some(event.u64 as usize)
     }
 }

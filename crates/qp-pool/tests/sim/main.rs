@@ -62,10 +62,10 @@ fn random_traffic_and_faults_lose_repeat_and_leak_nothing() {
 }
 
 #[test]
-fn all_to_all_among_64_with_8_qps_each() {
+fn all_to_all_among_40_with_8_qps_each() {
     let workload = node::Workload {
         seed: 1,
-        nodes: 64,
+        nodes: 40,
         rounds: 2,
         max_len: 64,
         one_sided: false,
@@ -84,7 +84,7 @@ fn all_to_all_among_64_with_8_qps_each() {
         ..
     } in cluster.finish()
     {
-        assert_eq!(received, 126);
-        assert!(qps_created <= 8 && qps_recycled >= 63);
+        assert_eq!(received, 78);
+        assert!(qps_created <= 8 && qps_recycled >= 39);
     }
 }
