@@ -10,6 +10,7 @@ mod paths;
 mod peers;
 mod suite;
 mod test_apps;
+mod test_cluster;
 mod test_rdma;
 
 use std::fs;
@@ -27,6 +28,8 @@ enum Task {
     TestApps(suite::Args),
     /// Run the RDMA blocks and the MPI on Soft-RoCE, in a VM
     TestRdma(suite::Args),
+    /// Run jobs on hosts that are network namespaces, through ssh, Slurm and Hydra
+    TestCluster(suite::Args),
     /// Race Tenon against other MPIs on two cores of this host
     Compare(compare::Args),
     /// Rewrite docs/mpi-functions.md from the API table
@@ -38,6 +41,7 @@ fn main() -> anyhow::Result<()> {
         Task::Install(args) => install::run(&args),
         Task::TestApps(args) => test_apps::run(&args),
         Task::TestRdma(args) => test_rdma::run(&args),
+        Task::TestCluster(args) => test_cluster::run(&args),
         Task::Compare(args) => compare::run(&args),
         Task::Docs => {
             let page = Api::mpich().status_page();

@@ -60,7 +60,10 @@ impl Core {
     /// Completes a sentence whose subject is this rank. Peers are named by their rank in the world.
     fn activity(&self) -> String {
         let stalls = self.stalls.iter().map(|stall| match stall {
-            Stall::Collective(call) => format!("in {call}"),
+            // What follows the call is a rank in its group, which would read as one in the world.
+            Stall::Collective(call) => {
+                format!("in {}", call.split(", waiting for").next().unwrap_or(call))
+            }
             Stall::Probe(pattern) => format!("to probe {}", describe("from", *pattern)),
         });
         let recvs = self
