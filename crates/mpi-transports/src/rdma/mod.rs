@@ -4,6 +4,9 @@
 //! buffers and recovery. Long payloads move between the users' own buffers, under leases from a
 //! [`regcache::Cache`]; where memory cannot be registered, the engine sends them in frames.
 //!
+//! A small frame is one inline work request, with no allocation or registration. Keys are cached and
+//! may reach memory beside a buffer, so the peers must trust each other.
+//!
 //! ```
 //! use eager_rndv::Peer;
 //! use mpi_transports::rdma::{Config, Rdma};
