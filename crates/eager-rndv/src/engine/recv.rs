@@ -130,7 +130,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
             return self.deliver(message, id);
         }
         self.state.posted.push(pattern, id);
-        if let Some(Err(error)) = pattern.peer.map(|peer| self.state.links.check(peer)) {
+        if let Err(error) = self.check(pattern.peer) {
             self.state.fail_recv(id, error);
         }
     }

@@ -1,6 +1,6 @@
 //! What a request may hold, and what it gives back.
 
-use std::any::Any;
+
 
 use bytemuck::Pod;
 
@@ -29,9 +29,10 @@ pub trait Outcome: sealed::Outcome {}
 impl<O: sealed::Outcome> Outcome for O {}
 
 pub(super) mod sealed {
-    use super::{Any, Result, Status};
+    use super::{Result, Status};
 
-    pub trait Outcome: Sized {
+    /// Dropping one touches nothing that it borrows, and may happen on any thread.
+pub trait Outcome: Sized {
         /// Whether a request that is dropped with this is no longer wanted.
         const CANCEL_ON_DROP: bool = false;
 
@@ -39,10 +40,7 @@ pub(super) mod sealed {
             Ok(self)
         }
 
-        /// What must outlive a request that is dropped. Borrowed memory needs no keeping.
-        fn into_owner(self) -> Box<dyn Any + Send> {
-            Box::new(())
-        }
+        
     }
 }
 
@@ -73,29 +71,21 @@ impl<B: Buffer> sealed::Outcome for Received<B> {
         })
     }
 
-    fn into_owner(self) -> Box<dyn Any + Send> {
-        self.buffer.into_owner()
-    }
+    
 }
 
 impl sealed::Outcome for () {}
 
 impl<A: Buffer, B: Buffer> sealed::Outcome for (A, B) {
-    fn into_owner(self) -> Box<dyn Any + Send> {
-        Box::new((self.0.into_owner(), self.1.into_owner()))
-    }
+    
 }
 
 impl<E: Pod + Send> sealed::Outcome for Vec<E> {
-    fn into_owner(self) -> Box<dyn Any + Send> {
-        Box::new(self)
-    }
+    
 }
 
 impl<E: Pod + Send> sealed::Outcome for Box<[E]> {
-    fn into_owner(self) -> Box<dyn Any + Send> {
-        Box::new(self)
-    }
+    
 }
 
 impl<E> sealed::Outcome for &[E] {}

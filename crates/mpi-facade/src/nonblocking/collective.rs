@@ -1,7 +1,6 @@
 //! Nonblocking collectives. Each is its namesake on [`Comm`](crate::Comm), and
 //! gives back its buffers.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -18,7 +17,7 @@ impl<'a, K> Nonblocking<'a, '_, K> {
     fn launch<'c, O: Outcome>(
         &self,
         buffers: O,
-        function: Option<Box<dyn Any + Send>>,
+        function: Option<Box<dyn Send>>,
         describe: impl FnOnce(&mut O) -> Result<Call<'c>>,
     ) -> Result<Request<'a, O>> {
         let mut request = Request::holding(self.runtime, buffers);

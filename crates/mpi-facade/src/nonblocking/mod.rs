@@ -5,7 +5,6 @@ mod collective;
 mod request;
 mod scope;
 
-use std::any::Any;
 use std::marker::PhantomData;
 
 pub use buffer::{Buffer, BufferMut, Outcome, Received};
@@ -100,7 +99,7 @@ impl<'a, 'data, K> Nonblocking<'a, 'data, K> {
     }
 
     #[inline(always)]
-    fn flight(&self, request: raw::Request, function: Option<Box<dyn Any + Send>>) -> Flight<'a> {
+    fn flight(&self, request: raw::Request, function: Option<Box<dyn Send>>) -> Flight<'a> {
         Flight {
             scope: self.scope.map(|scope| (scope, scope.add(request.clone()))),
             request,

@@ -1,6 +1,5 @@
 //! The handle of one operation in flight, and sets of them.
 
-use std::any::Any;
 use std::mem::{ManuallyDrop, MaybeUninit};
 
 use super::Outcome;
@@ -25,7 +24,7 @@ pub(super) struct Flight<'a> {
     /// The scope that knows the request, and its key there.
     pub(super) scope: Option<(&'a Scope, usize)>,
     /// A user's reduction, to be kept as long as the buffers.
-    pub(super) function: Option<Box<dyn Any + Send>>,
+    pub(super) function: Option<Box<dyn Send>>,
 }
 
 impl<'a, O: Outcome> Request<'a, O> {
@@ -97,23 +96,31 @@ impl<'a, O: Outcome> Request<'a, O> {
     }
 }
 
+/// The buffers of a request that was dropped, kept only to be dropped in turn.
+struct Abandoned<O: Outcome>(MaybeUninit<O>);
+
+// SAFETY: an outcome may be dropped on any thread.
+unsafe impl<O: Outcome> Send for Abandoned<O> {}
+
+impl<O: Outcome> Drop for Abandoned<O> {
+    fn drop(&mut self) {
+        // SAFETY: it is initialised, and the operation has let go of what it owns.
+        unsafe { self.0.assume_init_drop() }
+    }
+}
+
 impl<O: Outcome> Drop for Request<'_, O> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: it is initialised, and not used again.
-        let outcome = unsafe { self.outcome.assume_init_read() };
-        let Some(Flight {
-            request,
-            scope,
-            function,
-        }) = self.flight.take()
-        else {
-            return;
+        let buffers = Abandoned(std::mem::replace(&mut self.outcome, MaybeUninit::uninit()));
+        let Some(Flight { request, scope, function }) = self.flight.take() else { return };
+        let owner: Box<dyn Send + '_> = match function {
+            // Borrowed buffers need no keeping, and an empty box no allocation.
+            None if !std::mem::needs_drop::<O>() => Box::new(()),
+            _ => Box::new((buffers, function)),
         };
-        let owner = match function {
-            Some(function) => Box::new((outcome.into_owner(), function)),
-            None => outcome.into_owner(),
-        };
+        // SAFETY: only the lifetime changes, and dropping an outcome touches nothing that it borrows.
+        let owner = unsafe { std::mem::transmute::<Box<dyn Send + '_>, Box<dyn Send>>(owner) };
         match scope {
             Some((scope, key)) => scope.keep(key, owner),
             None if self.runtime.is_halted() => std::mem::forget(owner),

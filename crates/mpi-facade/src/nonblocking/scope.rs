@@ -1,6 +1,5 @@
 //! Requests that borrow. The scope ends them all, so forgetting one is harmless.
 
-use std::any::Any;
 use std::cell::RefCell;
 
 use slab::Slab;
@@ -15,8 +14,7 @@ pub(super) struct Scope(RefCell<Slab<Entry>>);
 struct Entry {
     request: raw::Request,
     /// What the request needs kept, once its handle is dropped.
-    owner: Option<Box<dyn Any + Send>>,
-}
+    _owner: Option<Box<dyn Send>>, }
 
 impl Scope {
     /// Runs `body`, and then waits for what it left in flight.
@@ -24,19 +22,19 @@ impl Scope {
     pub(super) fn run<R>(&self, runtime: &Runtime, body: impl FnOnce() -> Result<R>) -> Result<R> {
         let halt = runtime.halt_on_panic();
         let mut result = body();
-        let entries = self.0.take();
+// Borrowed, so that the owners outlive the guard if a wait unwinds.
+let entries = self.0.borrow();
         if result.is_err() {
             // Their peers may never hear from us, or we from them.
             entries
                 .iter()
                 .for_each(|(_, entry)| runtime.cancel(&entry.request));
         }
-        for (_, Entry { request, owner }) in entries {
-            match runtime.wait(request) {
+        for (_, entry) in entries.iter() { match runtime.wait(entry.request.clone()) {
                 Err(error) if result.is_ok() && !matches!(error.kind(), ErrorKind::Cancelled) => {
                     result = Err(error)
                 }
-                _ => drop(owner),
+                _ => {}
             }
         }
         std::mem::forget(halt);
@@ -47,7 +45,7 @@ impl Scope {
     pub(super) fn add(&self, request: raw::Request) -> usize {
         self.0.borrow_mut().insert(Entry {
             request,
-            owner: None,
+            _owner: None,
         })
     }
 
@@ -56,7 +54,7 @@ impl Scope {
         self.0.borrow_mut().remove(key);
     }
 
-    pub(super) fn keep(&self, key: usize, owner: Box<dyn Any + Send>) {
-        self.0.borrow_mut()[key].owner = Some(owner);
+    pub(super) fn keep(&self, key: usize, owner: Box<dyn Send>) {
+        self.0.borrow_mut()[key]._owner = Some(owner);
     }
 }

@@ -3,6 +3,7 @@
 //! With threads, at most one sleeps on the transports, and holds no lock while it
 //! does. Other threads leave the polling to it, and wake it if they post work.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
@@ -21,6 +22,11 @@ pub(super) struct Gate {
     woken: Condvar,
 }
 
+thread_local! {
+    /// Whether this thread holds a gate, so that coming back is a panic and not a deadlock.
+    static INSIDE: Cell<bool> = const { Cell::new(false) };
+}
+
 /// The payload with which a rank that is a thread unwinds once its job has failed.
 pub(crate) struct Halted;
 
@@ -37,7 +43,8 @@ impl Drop for HaltOnPanic<'_> {
             Runtime::abort(101, "it panicked while requests were in flight");
         }
         self.runtime.halted.store(true, Relaxed);
-        if !self.has_turn {
+self.runtime.sleeper.wake();
+if self.has_turn { INSIDE.set(false); } else {
             // Another thread may be copying from or to those buffers right now.
             drop(self.runtime.gate.as_ref().map(Gate::lock));
         }
@@ -112,10 +119,11 @@ impl Runtime {
             has_turn: true,
         };
         let core = &mut *self.core.borrow_mut();
-        let result = f(core);
-        if turn.another_sleeps() && std::mem::take(&mut core.posted) {
-            self.sleeper.wake();
-        }
+        if turn.0.is_some() { INSIDE.set(true); }
+let result = f(core);
+if let Some(asleep) = &turn.0 {
+INSIDE.set(false);
+if **asleep && std::mem::take(&mut core.posted) { self.sleeper.wake(); } }
         std::mem::forget(halt);
         result
     }
@@ -218,6 +226,8 @@ impl Runtime {
         if deadline.is_some() {
             self.during(&turn, |core| {
                 core.engine.transport_mut().disarm();
+// What ended or prevented the sleep is told only once, so no thread may sleep before a poll.
+core.posted = true;
                 core.hear_launcher();
             });
         }
@@ -236,7 +246,8 @@ impl Runtime {
 impl Gate {
     #[inline(never)]
     fn lock(&self) -> MutexGuard<'_, bool> {
-        // A panic under the lock halts the runtime, which every turn checks.
+        assert!(!INSIDE.get(), "a reduction's function must not call MPI");
+// A panic under the lock halts the runtime, which every turn checks.
         self.asleep.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,6 +1,5 @@
 //! Operations in flight, and their results.
 
-use std::any::Any;
 
 use eager_rndv::{RecvId, SendId};
 
@@ -27,7 +26,7 @@ pub struct Completions<'a>(&'a Core);
 /// Detached requests, each with whatever keeps its buffers alive.
 #[derive(Default)]
 pub(super) struct Orphans {
-    waiting: Vec<(Request, Box<dyn Any + Send>)>,
+    waiting: Vec<(Request, Box<dyn Send>)>,
     /// Sweeping only when the list has doubled keeps detaching O(1).
     sweep_at: usize,
 }
@@ -204,7 +203,7 @@ impl Runtime {
 
     /// Lets the request run on by itself, and drops `buffers` some time after it
     /// has ended. If it fails, [`finalize`](Self::finalize) says so.
-    pub fn detach(&self, request: Request, buffers: Box<dyn Any + Send>) {
+    pub fn detach(&self, request: Request, buffers: Box<dyn Send>) {
         self.with(|core| {
             core.forget(Item::Request(request.0));
             core.orphans.waiting.push((request, buffers));

@@ -63,3 +63,23 @@ fn a_thread_wakes_another_that_sleeps_on_its_message() {
         })
     });
 }
+
+#[test]
+#[should_panic = "the solver diverged"]
+fn a_panic_with_buffers_in_flight_stops_a_thread_that_sleeps() {
+    Mpi::with_ranks(1).multithreaded().run_in_threads(|world| {
+        thread::scope(|threads| {
+            threads.spawn(|| world.probe(world.rank(), Tag(0)));
+            thread::sleep(Duration::from_millis(20));
+            world.scope(|_| -> Result<()> { panic!("the solver diverged") })
+        })
+    });
+}
+
+#[test]
+#[should_panic = "must not call MPI"]
+fn a_reduction_that_calls_mpi_panics_and_does_not_deadlock() {
+    Mpi::with_ranks(2).multithreaded().run_in_threads(|world| {
+        world.allreduce_one(1, |a: u8, b: u8| world.barrier().map_or(a, |()| b))
+    });
+}
