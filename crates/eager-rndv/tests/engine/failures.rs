@@ -49,9 +49,15 @@ fn losing_a_peer_at_any_moment_ends_its_requests_and_no_others() {
         ));
         assert!(engine.poll_recv(healthy).unwrap().0 == noise(9, 5000));
         assert!(engine.check(Some(Peer(2))).is_ok() && engine.check(None).is_err());
-        let any = engine.recv(Pattern { peer: None, ..envelope(0, 7).into() }, Vec::new());
-assert!(engine.poll_recv(any).unwrap().1.is_err());
-let Sending::Pending(late) = engine.send(envelope(1, 0), vec![1], Mode::Standard) else {
+        let any = engine.recv(
+            Pattern {
+                peer: None,
+                ..envelope(0, 7).into()
+            },
+            Vec::new(),
+        );
+        assert!(engine.poll_recv(any).unwrap().1.is_err());
+        let Sending::Pending(late) = engine.send(envelope(1, 0), vec![1], Mode::Standard) else {
             panic!("a send to a lost peer succeeded")
         };
         let error = engine.poll_send(late).unwrap().1.unwrap_err();

@@ -1,7 +1,5 @@
 //! What a request may hold, and what it gives back.
 
-
-
 use bytemuck::Pod;
 
 use crate::comm::whole;
@@ -32,15 +30,13 @@ pub(super) mod sealed {
     use super::{Result, Status};
 
     /// Dropping one touches nothing that it borrows, and may happen on any thread.
-pub trait Outcome: Sized {
+    pub trait Outcome: Sized {
         /// Whether a request that is dropped with this is no longer wanted.
         const CANCEL_ON_DROP: bool = false;
 
         fn complete(self, _: Status) -> Result<Self> {
             Ok(self)
         }
-
-        
     }
 }
 
@@ -70,23 +66,15 @@ impl<B: Buffer> sealed::Outcome for Received<B> {
             ..self
         })
     }
-
-    
 }
 
 impl sealed::Outcome for () {}
 
-impl<A: Buffer, B: Buffer> sealed::Outcome for (A, B) {
-    
-}
+impl<A: Buffer, B: Buffer> sealed::Outcome for (A, B) {}
 
-impl<E: Pod + Send> sealed::Outcome for Vec<E> {
-    
-}
+impl<E: Pod + Send> sealed::Outcome for Vec<E> {}
 
-impl<E: Pod + Send> sealed::Outcome for Box<[E]> {
-    
-}
+impl<E: Pod + Send> sealed::Outcome for Box<[E]> {}
 
 impl<E> sealed::Outcome for &[E] {}
 impl<E> sealed::Outcome for &Vec<E> {}

@@ -113,7 +113,14 @@ impl<O: Outcome> Drop for Request<'_, O> {
     #[inline]
     fn drop(&mut self) {
         let buffers = Abandoned(std::mem::replace(&mut self.outcome, MaybeUninit::uninit()));
-        let Some(Flight { request, scope, function }) = self.flight.take() else { return };
+        let Some(Flight {
+            request,
+            scope,
+            function,
+        }) = self.flight.take()
+        else {
+            return;
+        };
         let owner: Box<dyn Send + '_> = match function {
             // Borrowed buffers need no keeping, and an empty box no allocation.
             None if !std::mem::needs_drop::<O>() => Box::new(()),

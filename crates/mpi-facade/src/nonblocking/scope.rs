@@ -14,7 +14,8 @@ pub(super) struct Scope(RefCell<Slab<Entry>>);
 struct Entry {
     request: raw::Request,
     /// What the request needs kept, once its handle is dropped.
-    _owner: Option<Box<dyn Send>>, }
+    _owner: Option<Box<dyn Send>>,
+}
 
 impl Scope {
     /// Runs `body`, and then waits for what it left in flight.
@@ -22,15 +23,16 @@ impl Scope {
     pub(super) fn run<R>(&self, runtime: &Runtime, body: impl FnOnce() -> Result<R>) -> Result<R> {
         let halt = runtime.halt_on_panic();
         let mut result = body();
-// Borrowed, so that the owners outlive the guard if a wait unwinds.
-let entries = self.0.borrow();
+        // Borrowed, so that the owners outlive the guard if a wait unwinds.
+        let entries = self.0.borrow();
         if result.is_err() {
             // Their peers may never hear from us, or we from them.
             entries
                 .iter()
-                .for_each(|(_, entry)| runtime.cancel(&entry.request));
+                .for_each(|(_, entry)| runtime.abandon(&entry.request));
         }
-        for (_, entry) in entries.iter() { match runtime.wait(entry.request.clone()) {
+        for (_, entry) in entries.iter() {
+            match runtime.wait(entry.request.clone()) {
                 Err(error) if result.is_ok() && !matches!(error.kind(), ErrorKind::Cancelled) => {
                     result = Err(error)
                 }

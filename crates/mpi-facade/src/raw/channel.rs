@@ -5,10 +5,11 @@ use std::ptr::NonNull;
 use collectives::{Landing, Network, Stray};
 use eager_rndv::{Context, Envelope, Mode, Pattern, Peer, RecvId, SendId, Sending, Status, Tag};
 
-use super::Engine;
 use super::buffer::{Place, Source};
 use super::comm::is_ad_hoc;
+use super::progress::unwind;
 use super::request::engine_error;
+use super::{Engine, Launcher};
 use crate::{Error, Group, Rank, Result};
 
 /// One communicator's collective traffic. The tag is the sequence number, and
@@ -19,6 +20,7 @@ pub(super) struct Channel<'a> {
     pub(super) members: &'a Group,
     pub(super) context: Context,
     pub(super) me: u32,
+    pub(super) launcher: &'a Launcher,
 }
 
 fn envelope(status: Status) -> collectives::Envelope {
@@ -43,7 +45,9 @@ impl Channel<'_> {
     fn settle(&mut self, mut ended: impl FnMut(&mut Engine) -> bool) {
         *self.posted = true;
         while !ended(self.engine) {
-            if !self.engine.progress() {
+            if self.launcher.team().is_some_and(|team| team.has_failed()) {
+                unwind();
+            } else if !self.engine.progress() {
                 std::thread::sleep(std::time::Duration::from_micros(100));
             }
         }

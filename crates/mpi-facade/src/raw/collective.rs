@@ -90,12 +90,29 @@ impl Core {
         let Some(result) = self.step(running.slot, &mut running.execution, stalled) else {
             return Some(running);
         };
+        self.retire(running, result);
+        None
+    }
+
+    fn retire(&mut self, running: Running, result: Result<()>) {
         self.background.results[running.request as usize] = Some(result);
         self.end(running.slot, running.execution);
         self.release_state(running.slot);
         // A sleeping thread may be waiting for this.
         self.posted = true;
-        None
+    }
+
+    /// Ends a collective of the background where it stands, if it is still running.
+    pub(super) fn abandon(&mut self, request: u32) {
+        let running = &mut self.background.running;
+        if let Some(index) = running
+            .iter()
+            .position(|running| running.request == request)
+        {
+            let mut running = running.swap_remove(index);
+            running.execution.abandon(&mut self.channel(running.slot).0);
+            self.retire(running, Err(ErrorKind::Cancelled.into()));
+        }
     }
 
     #[inline(never)]

@@ -206,7 +206,11 @@ impl Core {
             ..
         } = &self.comms[slot as usize];
         let Self {
-            engine, posted, me, ..
+            engine,
+            posted,
+            me,
+            launcher,
+            ..
         } = self;
         (
             Channel {
@@ -215,6 +219,7 @@ impl Core {
                 members,
                 context: *context,
                 me: *me,
+                launcher,
             },
             sequence,
         )

@@ -43,8 +43,10 @@ impl Drop for HaltOnPanic<'_> {
             Runtime::abort(101, "it panicked while requests were in flight");
         }
         self.runtime.halted.store(true, Relaxed);
-self.runtime.sleeper.wake();
-if self.has_turn { INSIDE.set(false); } else {
+        self.runtime.sleeper.wake();
+        if self.has_turn {
+            INSIDE.set(false);
+        } else {
             // Another thread may be copying from or to those buffers right now.
             drop(self.runtime.gate.as_ref().map(Gate::lock));
         }
@@ -119,11 +121,16 @@ impl Runtime {
             has_turn: true,
         };
         let core = &mut *self.core.borrow_mut();
-        if turn.0.is_some() { INSIDE.set(true); }
-let result = f(core);
-if let Some(asleep) = &turn.0 {
-INSIDE.set(false);
-if **asleep && std::mem::take(&mut core.posted) { self.sleeper.wake(); } }
+        if turn.0.is_some() {
+            INSIDE.set(true);
+        }
+        let result = f(core);
+        if let Some(asleep) = &turn.0 {
+            INSIDE.set(false);
+            if **asleep && std::mem::take(&mut core.posted) {
+                self.sleeper.wake();
+            }
+        }
         std::mem::forget(halt);
         result
     }
@@ -226,8 +233,8 @@ if **asleep && std::mem::take(&mut core.posted) { self.sleeper.wake(); } }
         if deadline.is_some() {
             self.during(&turn, |core| {
                 core.engine.transport_mut().disarm();
-// What ended or prevented the sleep is told only once, so no thread may sleep before a poll.
-core.posted = true;
+                // What ended or prevented the sleep is told only once, so no thread may sleep before a poll.
+                core.posted = true;
                 core.hear_launcher();
             });
         }
@@ -247,12 +254,12 @@ impl Gate {
     #[inline(never)]
     fn lock(&self) -> MutexGuard<'_, bool> {
         assert!(!INSIDE.get(), "a reduction's function must not call MPI");
-// A panic under the lock halts the runtime, which every turn checks.
+        // A panic under the lock halts the runtime, which every turn checks.
         self.asleep.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 #[cold]
-fn unwind() -> ! {
+pub(super) fn unwind() -> ! {
     std::panic::resume_unwind(Box::new(Halted))
 }

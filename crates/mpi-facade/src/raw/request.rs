@@ -1,6 +1,5 @@
 //! Operations in flight, and their results.
 
-
 use eager_rndv::{RecvId, SendId};
 
 use super::leaks::Item;
@@ -199,6 +198,14 @@ impl Runtime {
             Kind::Recv(id) => core.post().cancel_recv(id),
             Kind::Collective(_) => {}
         });
+    }
+
+    /// As [`cancel`](Self::cancel), and a collective ends too, which leaves its other ranks waiting.
+    pub(crate) fn abandon(&self, request: &Request) {
+        match request.0 {
+            Kind::Collective(id) => self.with(|core| core.abandon(id)),
+            _ => self.cancel(request),
+        }
     }
 
     /// Lets the request run on by itself, and drops `buffers` some time after it

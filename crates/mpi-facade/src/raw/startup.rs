@@ -102,10 +102,11 @@ impl Runtime {
             .map_err(Error::startup("watch the launcher"))?;
         let mut engine = Engine::new(transport, size, eager_rndv::Config::default());
         // A rank that is a thread unwinds when its job fails, and no card may be at its buffers then.
-if launcher.team().is_none() {
-// SAFETY: the transports are ours, the peers are the job's own ranks, and
-// our buffers are valid until their requests end.
-unsafe { engine.allow_zero_copy() }; }
+        if launcher.team().is_none() {
+            // SAFETY: the transports are ours, the peers are the job's own ranks, and
+            // our buffers are valid until their requests end.
+            unsafe { engine.allow_zero_copy() };
+        }
 
         let placements = || cards.iter().map(|card| &card.placement);
         // The ranks of a host must price algorithms alike, so its first one's lot decides.

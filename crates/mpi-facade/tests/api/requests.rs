@@ -144,3 +144,31 @@ fn a_panic_with_borrowed_buffers_in_flight_ends_the_job() {
         })
     });
 }
+
+#[test]
+#[should_panic = "rank 0: rank 9 is out of range"]
+fn a_scope_that_fails_does_not_wait_for_its_collectives() {
+    on(&[2], |world| match world.rank().0 {
+        0 => world.scope(|s| {
+            s.barrier()
+                .and_then(|_| world.send(&[0u8], Rank(9), Tag(0)))
+        }),
+        _ => world
+            .recv(&mut [0u8], Rank(0), Tag(0))
+            .and_then(|_| world.barrier()),
+    });
+}
+
+#[test]
+#[should_panic = "rank 1: rank 9 is out of range"]
+fn a_collective_that_is_being_abandoned_stops_with_the_job() {
+    on(&[2], |world| {
+        if world.rank() == Rank(0) {
+            let _ = world.allreduce_in_place(&mut vec![0u8; 8 * LONG], Sum);
+            return Ok(());
+        }
+        world.gather(&[0u8], &mut [], Rank(0))?;
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        world.send(&[0u8], Rank(9), Tag(0))
+    });
+}
