@@ -21,6 +21,7 @@ pub trait Pack {
 /// The place for a received message: memory, or a computation such as a reduction.
 pub trait Unpack {
     /// Prepares for a message of `len` bytes, and says how many of them fit.
+    /// It may be asked twice.
     fn accept(&mut self, len: usize) -> usize;
 
     /// Takes the bytes from `offset` on, lent from the transport's buffer. Calls

@@ -13,7 +13,9 @@ mod transport;
 mod wire;
 
 pub use buffer::{Pack, Unpack};
-pub use engine::{Config, Counters, Engine, Event, Layer, Mode, RecvId, SendId, Sending};
+pub use engine::{
+    Config, Counters, Engine, Event, Layer, Mode, Receiving, RecvId, SendId, Sending,
+};
 pub use envelope::{Context, Envelope, Pattern, Status, Tag};
 pub use error::Error;
 pub use message::Message;

@@ -37,11 +37,15 @@ impl Backoff {
     /// Pauses after a fruitless poll. Returns `false` once it is time to sleep.
     #[inline]
     pub fn snooze(&mut self) -> bool {
-        if self.spins_left == 0 {
-            return self.give_way();
-        }
-        self.spins_left -= 1;
-        true
+        self.spin() || self.give_way()
+    }
+
+    /// Counts a fruitless poll. Returns `false` once it is time to give the core away.
+    #[inline]
+    pub fn spin(&mut self) -> bool {
+        let spinning = self.spins_left > 0;
+        self.spins_left -= u32::from(spinning);
+        spinning
     }
 
     #[inline(never)]

@@ -1,5 +1,6 @@
 //! The engine: its public face here, and one file for each part of the protocol.
 
+mod direct;
 mod failure;
 mod inbound;
 mod link;
@@ -22,6 +23,7 @@ use crate::matching::{Posted, Unexpected};
 use crate::wire::Control;
 use crate::{Error, Failure, GRAIN, Pack, Peer, Token, Transport, Unpack};
 
+pub use direct::Receiving;
 pub use recv::RecvId;
 pub use send::{Mode, SendId, Sending};
 

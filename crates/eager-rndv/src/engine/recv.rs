@@ -114,12 +114,11 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// receives that match a message, the oldest gets it.
     #[inline(always)]
     pub fn recv(&mut self, pattern: Pattern, place: D) -> RecvId {
-        let id = self.state.recvs.start(|| Recv::new(pattern, place));
         if self.state.unexpected.is_empty() && self.state.links.first_failed.is_none() {
-            self.state.posted.push(pattern, id);
-        } else {
-            self.match_or_post(id);
+            return self.state.post(pattern, place);
         }
+        let id = self.state.recvs.start(|| Recv::new(pattern, place));
+        self.match_or_post(id);
         RecvId(id)
     }
 
@@ -279,6 +278,13 @@ impl<S, D: Unpack> State<S, D> {
 }
 
 impl<S, D> State<S, D> {
+    /// Posts a receive that no waiting message matches.
+    #[inline(always)]
+    pub(super) fn post(&mut self, pattern: Pattern, place: D) -> RecvId {
+        let id = self.recvs.start(|| Recv::new(pattern, place));
+        self.posted.push(pattern, id);
+        RecvId(id)
+    }
     #[inline(always)]
     pub(super) fn finish_eager(&mut self, id: u32, status: &Status) {
         self.recvs.finish(id, Ok(()));

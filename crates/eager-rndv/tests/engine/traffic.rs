@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use eager_rndv::{
-    Config, Engine, Envelope, Error, GRAIN, Mode, Pack, Rendezvous, Sending, Unpack, sim,
+    Config, Engine, Envelope, Error, GRAIN, Mode, Pack, Receiving, Rendezvous, Sending, Unpack, sim,
 };
 
 use crate::{EAGER_LIMIT, WAYS, calm, engines, envelope, noise, settle};
@@ -221,4 +221,51 @@ fn credit_comes_back_and_a_busy_pair_in_a_huge_job_earns_more() {
         assert!(engines[1].poll_recv(recv).unwrap().1.is_ok());
     }
     assert_eq!(engines[0].counters().starved_sends, 1);
+}
+
+#[test]
+fn polling_receives_keep_the_order_of_messages_and_return_credit() {
+    for seed in 0..50 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let network = sim::Config {
+            seed,
+            mischief: 20,
+            ..calm(WAYS[seed as usize % 3])
+        };
+        let mut engines: Vec<Engine<_>> = engines(2, network, &Config { budget: 64 << 10 });
+        let mut direct = 0;
+        for round in 0..100 {
+            let messages = [0, 1, 2].map(|n| {
+                (
+                    rng.u32(..2),
+                    noise(round * 3 + n, [9, 9, 300, 900][rng.usize(..4)]),
+                )
+            });
+            for (tag, data) in messages.clone() {
+                let _ = engines[0].send(envelope(1, tag), data, Mode::Standard);
+            }
+            let (first, second): (Vec<_>, Vec<_>) =
+                messages.into_iter().partition(|(tag, _)| *tag == 0);
+            for (tag, expected) in first.into_iter().chain(second) {
+                let data =
+                    match engines[1]
+                        .recv_polling(envelope(0, tag).into(), Vec::new(), || rng.bool())
+                    {
+                        Receiving::Done(data, _) => {
+                            direct += 1;
+                            data
+                        }
+                        Receiving::Pending(recv) => {
+                            settle(&mut engines);
+                            engines[1].poll_recv(recv).unwrap().0
+                        }
+                    };
+                assert!(data == expected, "seed {seed}");
+            }
+        }
+        assert!(
+            direct > 0 && engines[0].counters().starved_sends == 0,
+            "seed {seed}"
+        );
+    }
 }

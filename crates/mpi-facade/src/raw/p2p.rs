@@ -3,7 +3,8 @@
 use std::ptr::NonNull;
 
 use collectives::Landing;
-use eager_rndv::{Envelope, Pattern, RecvId, SendId, Sending};
+use eager_rndv::{Envelope, Pattern, Receiving, RecvId, SendId, Sending};
+use mpi_transports::Backoff;
 
 use super::buffer::{Place, Source};
 use super::request::{Kind, engine_error};
@@ -179,7 +180,22 @@ impl Runtime {
     ) -> Result<Status> {
         let pattern = comm.pattern(source, tag)?;
         // SAFETY: the receive ends before the call does.
-        self.wait_recv(unsafe { self.post_recv(pattern, into) })
+        let place = unsafe { Place::new(Landing::plain(into)) };
+        match self.with(
+            #[inline(always)]
+            |core| {
+                // Polling here serves no other thread or collective, and holds the lock.
+                let alone = self.gate.is_none() && core.background.is_idle();
+                let mut backoff = Backoff::new(self.crowded);
+                match alone {
+                    true => core.post().recv_polling(pattern, place, || backoff.spin()),
+                    false => Receiving::Pending(core.post().recv(pattern, place)),
+                }
+            },
+        ) {
+            Receiving::Done(_, status) => Ok(status.into()),
+            Receiving::Pending(id) => self.wait_recv(id),
+        }
     }
 
     /// Sends and receives at once, so that a ring of such calls cannot deadlock.

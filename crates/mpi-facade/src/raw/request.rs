@@ -147,7 +147,7 @@ impl Runtime {
         self.block_on(|core, _| core.collect_send(id))
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn wait_recv(&self, id: RecvId) -> Result<Status> {
         self.block_on(
             #[inline(always)]
