@@ -150,6 +150,8 @@ impl<D: Device> UdChannel<D> {
             while cq.poll(&mut [Completion::EMPTY; 32])? > 0 {}
         }
         self.in_flight.clear();
+        // They name the port's own GID by an index, which may have changed.
+        self.routes.clear();
         self.inbox.take_all();
         self.replenish()
     }
