@@ -18,4 +18,5 @@ pub use error::{Error, ErrorKind, Result};
 pub use mpi::{Mpi, Multi, Single};
 pub use mpi_group::{Axis, Group, RankRange, Similarity, dims_create};
 pub use nonblocking::{Buffer, BufferMut, Nonblocking, Outcome, Received, Request, Requests};
+pub use raw::Root;
 pub use raw::Status;

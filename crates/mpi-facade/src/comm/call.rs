@@ -19,7 +19,7 @@ pub(crate) struct Call<'a> {
 pub(crate) struct Blocks(SmallVec<[Span; 16]>);
 
 #[inline(always)]
-fn apart<'a, E: Pod>(
+pub(super) fn apart<'a, E: Pod>(
     collective: Collective<'a>,
     input: &[E],
     output: &mut [E],
@@ -39,7 +39,7 @@ fn in_place<'a, E: Pod>(collective: Collective<'a>, data: &mut [E]) -> Result<Ca
 }
 
 #[inline(always)]
-fn check_len<E>(name: &str, slice: &[E], expected: usize) -> Result<()> {
+pub(super) fn check_len<E>(name: &str, slice: &[E], expected: usize) -> Result<()> {
     #[cold]
     fn wrong(name: &str, actual: usize, expected: usize) -> Error {
         Error::argument(format!(
@@ -65,7 +65,7 @@ fn check_blocks<E>(comm: &raw::Comm, name: &str, slice: &[E], block: &[E]) -> Re
 
 /// The bytes in each of `blocks` equal shares of `slice`.
 #[inline(always)]
-fn share<E>(name: &str, slice: &[E], blocks: usize) -> Result<usize> {
+pub(super) fn share<E>(name: &str, slice: &[E], blocks: usize) -> Result<usize> {
     if !slice.len().is_multiple_of(blocks) {
         let len = slice.len();
         return Err(Error::argument(format!(
@@ -76,6 +76,22 @@ fn share<E>(name: &str, slice: &[E], blocks: usize) -> Result<usize> {
 }
 
 impl Blocks {
+    /// `count` blocks of `len` bytes, which start `stride` bytes apart.
+    pub(super) fn strided(count: usize, len: usize, stride: usize) -> Self {
+        Self(
+            (0..count)
+                .map(|block| Span {
+                    offset: (block * stride) as isize,
+                    len,
+                })
+                .collect(),
+        )
+    }
+
+    pub(super) fn spans(&self) -> &[Span] {
+        &self.0
+    }
+
     /// Blocks of `counts` elements, which must add up to all of `slice`.
     fn of<E>(name: &str, slice: &[E], counts: &[usize]) -> Result<Self> {
         check_len(

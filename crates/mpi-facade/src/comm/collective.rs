@@ -8,6 +8,19 @@ use crate::op::{Combiner, Op, on_bytes};
 use crate::raw::Reduction;
 use crate::{Rank, Result};
 
+#[inline(always)]
+pub(super) fn with_reduction<E: Pod>(
+    op: impl Op<E>,
+    run: impl FnOnce(Reduction<'_>) -> Result<()>,
+) -> Result<()> {
+    match op.combiner() {
+        Combiner::Builtin(reduction) => run(reduction),
+        Combiner::User(function) => {
+            run(Reduction::user(size_of::<E>(), false, &on_bytes(function)))
+        }
+    }
+}
+
 impl<K, T> Communicator<'_, K, T> {
     /// Runs a call whose slices the caller has borrowed.
     #[inline(always)]
@@ -29,14 +42,7 @@ impl<T> Comm<'_, T> {
         op: impl Op<E>,
         call: impl FnOnce(Reduction<'_>) -> Result<Call<'_>>,
     ) -> Result<()> {
-        match op.combiner() {
-            Combiner::Builtin(reduction) => self.run(call(reduction)?),
-            Combiner::User(function) => self.run(call(Reduction::user(
-                size_of::<E>(),
-                false,
-                &on_bytes(function),
-            ))?),
-        }
+        with_reduction(op, |reduction| self.run(call(reduction)?))
     }
 
     /// Copies the root's `data` to everyone's.

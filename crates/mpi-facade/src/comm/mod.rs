@@ -1,5 +1,6 @@
 //! Communicators, and making new ones from them.
 
+mod between;
 pub(crate) mod call;
 mod collective;
 mod p2p;

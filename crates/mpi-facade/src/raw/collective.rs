@@ -196,15 +196,60 @@ impl Runtime {
         buffers: Buffers,
     ) -> Result<Request> {
         check_supported(comm, collective)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.start_on(comm.slot, collective, buffers) }
+    }
+
+    /// Runs a collective from each side of an inter-communicator to the other, with the
+    /// arguments that [`collectives::Group::between`] describes and a root from
+    /// [`Comm::root_between`].
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run).
+    pub unsafe fn run_between(
+        &self,
+        comm: &Comm,
+        collective: &Collective<'_>,
+        buffers: Buffers,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_on(comm.slot_between()?, collective, buffers) }
+    }
+
+    /// Starts what [`run_between`](Self::run_between) runs.
+    ///
+    /// # Safety
+    /// As for [`start`](Self::start).
+    #[track_caller]
+    pub unsafe fn start_between(
+        &self,
+        comm: &Comm,
+        collective: &Collective<'_>,
+        buffers: Buffers,
+    ) -> Result<Request> {
+        // SAFETY: the caller's promise.
+        unsafe { self.start_on(comm.slot_between()?, collective, buffers) }
+    }
+
+    /// # Safety
+    /// As for [`start`](Self::start).
+    #[track_caller]
+    #[inline(always)]
+    unsafe fn start_on(
+        &self,
+        slot: u32,
+        collective: &Collective<'_>,
+        buffers: Buffers,
+    ) -> Result<Request> {
         let request = self.with(|core| -> Result<u32> {
             // SAFETY: the caller's promise.
-            let execution = unsafe { core.begin(comm.slot, collective, buffers) }?;
+            let execution = unsafe { core.begin(slot, collective, buffers) }?;
             let request = core.background.results.insert(None) as u32;
-            core.comms[comm.slot as usize].users += 1;
+            core.comms[slot as usize].users += 1;
             let running = core.step_running(
                 Running {
                     execution,
-                    slot: comm.slot,
+                    slot,
                     request,
                 },
                 false,

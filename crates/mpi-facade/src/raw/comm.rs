@@ -10,19 +10,20 @@ use eager_rndv::{Context, Peer};
 use super::channel::Channel;
 use super::leaks::Item;
 use super::{Core, Runtime, Topology};
-use crate::{ErrorKind, Group, Rank, Result, Tag};
+use crate::{Error, ErrorKind, Group, Rank, Result, Tag};
 
 /// A context ID leaves its top two bits to us. Point-to-point messages have neither.
 const COLLECTIVE: u64 = 1 << 62;
-const AD_HOC: u64 = 1 << 63;
+const AD_HOC: u64 = 2 << 62;
+const BETWEEN: u64 = 3 << 62;
 
 /// A context in which processes that share no communicator of their own can agree on one.
 pub(super) fn ad_hoc_context(parent: u64, tag: Tag) -> Context {
-    Context(AD_HOC | BuildHasherDefault::<DefaultHasher>::new().hash_one((parent, tag)))
+    Context(AD_HOC | BuildHasherDefault::<DefaultHasher>::new().hash_one((parent, tag)) >> 2)
 }
 
 pub(super) fn is_ad_hoc(context: Context) -> bool {
-    context.0 & AD_HOC != 0
+    context.0 >> 62 == AD_HOC >> 62
 }
 
 /// A communicator, until it is given to [`Runtime::free`].
@@ -32,12 +33,25 @@ pub struct Comm {
     pub(super) id: ContextId,
     /// Its place in [`Core::comms`].
     pub(super) slot: u32,
+    /// For an inter-communicator, the place of the collectives that go from side to side.
+    between: Option<u32>,
     rank: Rank,
     /// Whom the ranks of point-to-point calls name.
     pub(super) peers: Group,
     /// This side of an inter-communicator, whose `peers` are the other.
     local: Option<Group>,
     pub(super) topology: Option<Arc<Topology>>,
+}
+
+/// The root of a collective between the two sides of an inter-communicator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Root {
+    /// This process, as `MPI_ROOT`.
+    Here,
+    /// Another process of this side, as `MPI_PROC_NULL`. This one has nothing to do.
+    ThisSide,
+    /// This rank of the other side.
+    Remote(Rank),
 }
 
 /// What a communicator's collectives need. For an inter-communicator they span both sides.
@@ -68,6 +82,31 @@ impl Comm {
         self.local.is_some().then_some(&self.peers)
     }
 
+    /// How [`Runtime::run_between`] numbers `root`.
+    pub fn root_between(&self, root: Root) -> Result<Rank> {
+        let (ours, theirs) = (self.group(), &self.peers);
+        let (our_start, their_start) = if comes_first(ours, theirs) {
+            (0, ours.size())
+        } else {
+            (theirs.size(), 0)
+        };
+        Ok(Rank(match root {
+            Root::Here => our_start + self.rank.0,
+            Root::ThisSide if ours.size() == 1 => {
+                return Err(Error::argument(
+                    "the root is another process of this side, but there is none",
+                ));
+            }
+            Root::ThisSide => our_start + (self.rank.0 + 1) % ours.size(),
+            Root::Remote(rank) => self.peer(rank).map(|_| their_start + rank.0)?,
+        }))
+    }
+
+    pub(super) fn slot_between(&self) -> Result<u32> {
+        self.between
+            .ok_or_else(|| Error::argument("only an inter-communicator has two sides"))
+    }
+
     /// Its topology, if it has one.
     pub fn topology(&self) -> Option<&Topology> {
         self.topology.as_deref()
@@ -94,9 +133,13 @@ impl Comm {
     }
 }
 
+fn comes_first(side: &Group, other: &Group) -> bool {
+    side.process(0) < other.process(0)
+}
+
 /// The members of both sides of an inter-communicator, in an order that both work out.
 pub(super) fn both_sides(a: &Group, b: &Group) -> Group {
-    if a.process(0) < b.process(0) {
+    if comes_first(a, b) {
         a.union(b)
     } else {
         b.union(a)
@@ -130,6 +173,24 @@ impl Runtime {
         members: Group,
         hosts: Hosts,
     ) -> Comm {
+        let between = remote.as_ref().map(|remote| {
+            let first = if comes_first(&local, remote) {
+                &local
+            } else {
+                remote
+            };
+            self.with(|core| {
+                let slot = core.add_state(
+                    members.clone(),
+                    hosts.clone(),
+                    Context(id.to_u64() | BETWEEN),
+                );
+                let sequence = &mut core.comms[slot as usize].sequence;
+                *sequence =
+                    collectives::Group::between(sequence.rank(), hosts.clone(), first.size());
+                slot
+            })
+        });
         let (slot, me) = self.with(|core| {
             (
                 core.add_state(members, hosts, Context(id.to_u64() | COLLECTIVE)),
@@ -147,6 +208,7 @@ impl Runtime {
         Comm {
             id,
             slot,
+            between,
             rank,
             peers,
             local,
@@ -164,6 +226,9 @@ impl Runtime {
             core.forget(Item::Comm(comm.slot));
             core.ids.free(comm.id).expect("a communicator's ID is live");
             core.release_state(comm.slot);
+            if let Some(slot) = comm.between {
+                core.release_state(slot);
+            }
         });
     }
 }

@@ -33,7 +33,7 @@ use slab::Slab;
 pub use collectives::{
     Buffers, Collective, Edge, Element, Operation, Reduction, Span, UserFunction,
 };
-pub use comm::Comm;
+pub use comm::{Comm, Root};
 pub use eager_rndv::Mode;
 pub(crate) use launcher::{Launcher, Team};
 pub use p2p::{Message, Status};

@@ -182,3 +182,52 @@ fn a_graph_gathers_from_its_sources() {
         Ok(())
     });
 }
+
+#[test]
+fn collectives_on_an_inter_communicator_cross_to_the_other_side() {
+    use mpi_facade::Root;
+    on(&[2, 5], |world| {
+        let me = world.rank().0;
+        let side = world.split(me % 2, 0)?.unwrap();
+        let inter = side
+            .connect(Rank(0), world, Rank(1 - me % 2), Tag(9))?
+            .duplicate()?;
+        let theirs: Vec<u32> = inter.remote_group().iter().collect();
+        let (sum, ours) = (theirs.iter().sum::<u32>(), inter.size() as usize);
+        let add = |a: u32, b: u32| a + b;
+
+        let (mut one, mut all) = ([0], vec![0; theirs.len()]);
+        inter.allreduce(&[me], &mut one, add)?;
+        assert_eq!(one, [sum]);
+        inter.reduce_scatter(&vec![me; ours * theirs.len()], &mut all, add)?;
+        assert_eq!(all, vec![sum; theirs.len()]);
+        inter.allgather(&[me], &mut all)?;
+        assert_eq!(all, theirs);
+        inter.alltoall(&theirs, &mut all)?;
+        assert_eq!(all, vec![me; theirs.len()]);
+        let ones = vec![1; theirs.len()];
+        inter.alltoallv(&vec![me; theirs.len()], &ones, &mut all, &ones)?;
+        assert_eq!(all, theirs);
+
+        for process in world.group().iter() {
+            let root = match inter.remote_group().rank_of(process) {
+                Some(rank) => Root::Remote(Rank(rank)),
+                None if process == me => Root::Here,
+                None => Root::ThisSide,
+            };
+            let (mut heard, mut share, mut total, mut joined) =
+                ([me], [0], [0], vec![0; theirs.len()]);
+            inter.broadcast(&mut heard, root)?;
+            inter.scatter(&theirs, &mut share, root)?;
+            inter.reduce(&[me], &mut total, add, root)?;
+            inter.gather(&[me], &mut joined, root)?;
+            match root {
+                Root::Here => assert_eq!((total, &joined), ([sum], &theirs)),
+                Root::ThisSide => assert_eq!((heard, share, total), ([me], [0], [0])),
+                Root::Remote(_) => assert_eq!((heard, share), ([process], [me])),
+            }
+        }
+        assert!(inter.broadcast(&mut one, Root::Remote(Rank(9))).is_err());
+        Ok(())
+    });
+}
