@@ -94,10 +94,9 @@ fn it_conforms_where_membarrier_is_denied() {
         };
         rustix::thread::set_no_new_privs(true).unwrap();
         // SAFETY: the program is valid, and outlives the call.
-        assert_eq!(
-            unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) },
-            0
-        );
+        let installed =
+            unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) };
+        assert_eq!(installed, 0);
         conformance::check(&mut join(&[0, 1], |_| {}), sleep);
     })
     .join()

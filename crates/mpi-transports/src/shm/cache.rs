@@ -96,3 +96,15 @@ mod arch {
 
     pub(in super::super) fn prefetch_to_write<T>(_: &T) {}
 }
+
+/// Tested here, since no caller can choose how far apart its cores are.
+#[test]
+fn streaming_copies_exactly_its_bytes_at_any_alignment() {
+    let source: Vec<u8> = (1..=255).collect();
+    for (start, len) in (0..20).flat_map(|start| (0..200).map(move |len| (start, len))) {
+        let (mut copy, mut expected) = ([0; 256], [0; 256]);
+        copy_streaming(&mut copy[start..][..len], &source[3..][..len]);
+        expected[start..][..len].copy_from_slice(&source[3..][..len]);
+        assert_eq!(copy, expected);
+    }
+}
