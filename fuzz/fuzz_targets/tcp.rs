@@ -6,8 +6,9 @@
 mod mock;
 
 use std::io::Write;
-use std::net::Shutdown;
+use std::net::TcpStream;
 use std::ptr::NonNull;
+use std::time::Duration;
 
 use arbitrary::Arbitrary;
 use eager_rndv::{Access, Failure, Flow, Header, Peer, RemoteMemory, Sink, Token, Transport};
@@ -57,6 +58,11 @@ impl Sink for Tally {
     }
 }
 
+/// An orderly close would hold a port for a minute, and the host would soon run out.
+fn reset(socket: TcpStream) {
+    rustix::net::sockopt::set_socket_linger(socket, Some(Duration::ZERO)).unwrap();
+}
+
 fuzz_target!(|input: Input| {
     let config = Config {
         interfaces: Interfaces::loopback(),
@@ -68,8 +74,10 @@ fuzz_target!(|input: Input| {
 
     let (mut stranger, _) = mock::call(&mut tcp, |tcp| tcp.poll(&mut tally));
     let _ = stranger.write_all(&input.junk);
-    let _ = stranger.shutdown(Shutdown::Write);
-    assert_eq!(mock::hear(&stranger, || tcp.poll(&mut tally)), None);
+    reset(stranger);
+    while tcp.counters().strangers == 0 {
+        tcp.poll(&mut tally);
+    }
     assert_eq!(tcp.counters().connections, 0);
 
     // Each is an allocation of its own, so that the sanitizer sees any stray access.
@@ -110,7 +118,8 @@ fuzz_target!(|input: Input| {
             Step::Revoke => drop(open.take()),
         }
     }
-    let _ = peer.shutdown(Shutdown::Write);
+    tcp.poll(&mut tally);
+    reset(peer);
     while tally.failures == 0 {
         tcp.poll(&mut tally);
     }
