@@ -151,11 +151,6 @@ impl Default for LogGp {
 }
 
 impl LogGp {
-    /// [`Self::crowded`] for a small host whose cores are not known.
-    pub fn oversubscribed() -> Self {
-        Self::crowded(2)
-    }
-
     /// The default for a host whose ranks outnumber its `cores`, so that they switch often and find
     /// their caches cold. Choices between hosts stay the same, so each host may decide on it alone.
     pub fn crowded(cores: u32) -> Self {

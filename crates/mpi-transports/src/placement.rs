@@ -37,6 +37,11 @@ impl Placement {
         (self.kernel, self.namespace)
     }
 
+    /// How many cores it may run on.
+    pub fn cores(&self) -> u32 {
+        self.core_count as u32
+    }
+
     /// Whether more of the `job`, which includes this process, runs on its cores
     /// than there are cores.
     pub fn is_crowded<'a>(&self, job: impl IntoIterator<Item = &'a Self>) -> bool {

@@ -111,10 +111,8 @@ impl Runtime {
         let placements = || cards.iter().map(|card| &card.placement);
         // The ranks of a host must price algorithms alike, so its first one's lot decides.
         let first = placements().find(|other| other.host() == mine.placement.host());
-        let model = match first.is_some_and(|first| first.is_crowded(placements())) {
-            true => LogGp::oversubscribed(),
-            false => LogGp::default(),
-        };
+        let crowded = first.filter(|first| first.is_crowded(placements()));
+        let model = crowded.map_or_else(LogGp::default, |first| LogGp::crowded(first.cores()));
         let runtime = Self {
             gate: options.threads.then(Gate::default),
             halted: AtomicBool::new(false),

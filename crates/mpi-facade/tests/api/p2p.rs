@@ -30,6 +30,7 @@ fn messages_of_every_size_go_round_a_ring() {
 }
 
 #[test]
+#[cfg(feature = "soak")]
 fn a_message_past_four_gibibytes_arrives_whole() {
     // Untouched pages cost the sender nothing.
     const LEN: usize = (4 << 30) + 4099;
