@@ -20,7 +20,7 @@ pub(crate) unsafe fn promise_one_call_at_a_time() {
 }
 
 #[inline(always)]
-fn calls_overlap() -> bool {
+pub(crate) fn calls_overlap() -> bool {
     let overlap = CALLS_OVERLAP.load(Relaxed);
     if overlap {
         cold_path();

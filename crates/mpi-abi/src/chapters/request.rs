@@ -12,6 +12,7 @@ use crate::abi::*;
 use crate::arg::{Arg, Out, Statuses};
 use crate::error::{Error, Fault, Result};
 use crate::handles::Handles;
+use crate::sync::calls_overlap;
 
 /// Every send that completed at once has this handle, and no object.
 pub(crate) const SENT: MPI_Request = MPI_Request(0x6c00_0001);
@@ -153,6 +154,9 @@ pub(crate) fn progress(request: Arg<MPI_Request>) -> Result<Progress> {
 /// Waits for a request, sets status `index`, and frees the request unless it is persistent.
 #[inline(always)]
 pub(crate) fn finish(request: Out<MPI_Request>, statuses: Statuses, index: usize) -> Result {
+    if calls_overlap() {
+        wait_in_place(request.get())?;
+    }
     let handle = persistent::take_current(request)?;
     if let Some(status) = constant_status(handle.value) {
         statuses.set(index, status);
@@ -164,6 +168,15 @@ pub(crate) fn finish(request: Out<MPI_Request>, statuses: Statuses, index: usize
         extra,
     } = REQUESTS.remove(handle)?;
     wait(running, extra, statuses, index).map_err(|error| error.on(&comm))
+}
+
+/// Waits with the handle still live, so that another thread can cancel the request.
+#[inline(never)]
+fn wait_in_place(request: Arg<MPI_Request>) -> Result {
+    if let Progress::Running(running) = progress(request)? {
+        runtime()?.wait_until(|now| now.is_complete(&running).then_some(()));
+    }
+    Ok(())
 }
 
 /// As [`finish`] for a request that is complete, but leaves it to be finished again.

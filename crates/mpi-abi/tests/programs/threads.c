@@ -1,5 +1,6 @@
 #include "test.h"
 
+#include <poll.h>
 #include <pthread.h>
 
 enum { THREADS = 4, ROUNDS = 50 };
@@ -25,11 +26,33 @@ static void *work(void *own) {
     return NULL;
 }
 
+static void *listen_until_cancelled(void *request) {
+    MPI_Status status;
+    int cancelled;
+    MPI_Wait(request, &status);
+    MPI_Test_cancelled(&status, &cancelled);
+    CHECK(cancelled);
+    return NULL;
+}
+
+static void cancel_what_another_thread_waits_for(void) {
+    pthread_t listener;
+    MPI_Request theirs, ours;
+    int never;
+    MPI_Irecv(&never, 1, MPI_INT, MPI_ANY_SOURCE, THREADS, WORLD, &theirs);
+    ours = theirs;
+    CHECK(!pthread_create(&listener, NULL, listen_until_cancelled, &theirs));
+    poll(NULL, 0, 20);
+    MPI_Cancel(&ours);
+    pthread_join(listener, NULL);
+}
+
 int main(void) {
     pthread_t threads[THREADS];
     start(MPI_THREAD_MULTIPLE);
     EACH(i, THREADS) MPI_Comm_dup(WORLD, &comms[i]);
     EACH(i, THREADS) CHECK(!pthread_create(&threads[i], NULL, work, &comms[i]));
     EACH(i, THREADS) pthread_join(threads[i], NULL);
+    cancel_what_another_thread_waits_for();
     return MPI_Finalize();
 }

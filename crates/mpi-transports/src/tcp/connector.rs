@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{TcpListener, TcpStream};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use eager_rndv::Peer;
 use ipnet::IpNet;
@@ -56,8 +56,9 @@ pub(super) struct Connector {
     listeners: Vec<TcpListener>,
     contacts: FxHashMap<Peer, Contact>,
     calls: FxHashMap<Peer, Call>,
-    /// Those who have yet to prove themselves, oldest first, with when they came.
-    callers: BTreeMap<u32, (Handshake, Instant)>,
+    /// Those who have yet to prove themselves, oldest first. Their number is bounded and their
+    /// time is not: a peer that computes for long between polls is as silent as any stranger.
+    callers: BTreeMap<u32, Handshake>,
     next_caller: u32,
 }
 
@@ -201,12 +202,12 @@ impl Connector {
         let (id, at) = (self.next_caller, self.address.sockets[listener]);
         self.next_caller = id.wrapping_add(1);
         let mut caller = Handshake::new(socket, self.address.secret, self.me, at);
-        let greeted = caller.say(self.me);
+        let greeted =
+            socket::keep_alive(&caller.socket, self.timeout).and_then(|()| caller.say(self.me));
         match greeted.and_then(|()| self.poller.watch(&caller.socket, Source::Caller(id))) {
-            Ok(()) => drop(self.callers.insert(id, (caller, Instant::now()))),
+            Ok(()) => drop(self.callers.insert(id, caller)),
             Err(_) => self.strangers += 1,
         }
-        self.poller.want_tick();
     }
 
     /// With no descriptor to spare, nobody new can be reached. Saying so is better than a hang.
@@ -225,18 +226,17 @@ impl Connector {
     }
 
     fn drop_oldest_caller(&mut self) {
-        if let Some((_, (caller, _))) = self.callers.pop_first() {
+        if let Some((_, caller)) = self.callers.pop_first() {
             self.poller.forget(&caller.socket);
             self.strangers += 1;
         }
     }
 
     pub(super) fn hear_caller(&mut self, id: u32) {
-        let Some(heard) = (self.callers.get_mut(&id)).and_then(|(c, _)| c.hear().transpose())
-        else {
+        let Some(heard) = (self.callers.get_mut(&id)).and_then(|c| c.hear().transpose()) else {
             return;
         };
-        let (mut caller, _) = self.callers.remove(&id).expect("it was just heard");
+        let mut caller = self.callers.remove(&id).expect("it was just heard");
         match heard {
             Ok(peer) if self.contacts.contains_key(&peer) => {
                 let ours = self.calls.get(&peer).and_then(|call| call.attempts.first());
@@ -255,20 +255,8 @@ impl Connector {
         self.poller.forget(&caller.socket);
     }
 
-    /// Drops the callers whose time is up, and widens the calls that are unanswered.
+    /// Widens the calls that are unanswered.
     pub(super) fn tick(&mut self) {
-        while let Some((&id, (_, since))) = self.callers.first_key_value()
-            && since.elapsed() >= self.timeout
-        {
-            // It may be we who were slow.
-            self.hear_caller(id);
-            if self.callers.contains_key(&id) {
-                self.drop_oldest_caller();
-            }
-        }
-        if !self.callers.is_empty() {
-            self.poller.want_tick();
-        }
         let unanswered = self.calls.iter().filter(|(peer, call)| {
             call.tried < self.contacts[peer].address.sockets.len()
                 && !call.attempts.iter().any(Handshake::is_answered)

@@ -47,7 +47,7 @@ pub(super) fn connect(to: SocketAddr, timeout: Duration) -> io::Result<TcpStream
     }
 }
 
-fn keep_alive(socket: &TcpStream, timeout: Duration) -> io::Result<()> {
+pub(super) fn keep_alive(socket: &TcpStream, timeout: Duration) -> io::Result<()> {
     let seconds = timeout.as_secs();
     let interval = seconds.div_ceil(10);
     let probes = seconds / 2 / interval;

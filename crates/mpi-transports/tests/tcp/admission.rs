@@ -28,9 +28,10 @@ fn junk_and_silent_strangers_change_nothing() {
         call(&mut b).0.write_all(junk).unwrap();
     }
     a.deliver(1, &mut b, b"among strangers");
-    for socket in &silent {
+    for socket in &silent[..35] {
         assert_eq!(mock::hear(socket, || _ = b.poll()), None);
     }
+    drop(silent);
     until(|| b.poll().failures.is_empty() && b.tcp.counters().strangers >= 103);
     b.deliver(0, &mut a, b"after them");
 }

@@ -107,6 +107,20 @@ fn a_peer_that_is_slow_at_any_step_of_the_handshake_gets_through() {
     }
 }
 
+#[test]
+fn a_caller_that_is_slower_than_the_timeout_at_every_step_gets_through() {
+    let [mut a, mut b] = pair(TIMEOUT);
+    let connected = (0..6).any(|_| {
+        a.poll();
+        a.send(1, b"late") || {
+            let start = Instant::now();
+            until(|| b.poll().failures.is_empty() && start.elapsed() > TIMEOUT * 3 / 2);
+            false
+        }
+    });
+    assert!(connected);
+}
+
 fn expose(end: &mut End, bytes: &mut [u8], access: Access) -> Exposure {
     // SAFETY: every caller keeps `bytes` for as long as it polls.
     unsafe { end.tcp.expose(bytes.into(), access) }.unwrap()
