@@ -39,6 +39,9 @@ pub struct Config {
     /// peers may compute for long and something else, such as a launcher, notices deaths.
     pub connect_timeout: Option<Duration>,
     /// How long a peer whose device has stopped acknowledging may stay silent. Default 30 s.
+    ///
+    /// A peer that does not poll for this long after a path failure is taken for dead.
+    /// `Duration::MAX` leaves the verdict to [`Pool::declare_dead`](crate::Pool::declare_dead).
     pub recovery_timeout: Duration,
     /// How often open connections are probed. The peer's device answers, so a peer that is slow
     /// or stopped passes and a dead one does not. With `None`, a caller that only waits, for a

@@ -89,6 +89,8 @@ pub(crate) struct Link<D: Device> {
     pub(crate) listed: bool,
     pub(crate) connected: bool,
     pub(crate) opened: bool,
+    /// Becomes `receives_ended` only at the start of a poll, which then takes that last receive.
+    pub(crate) last_receive_reported: bool,
     /// The two signs that a stopped queue pair has no more completions to come.
     pub(crate) receives_ended: bool,
     pub(crate) sends_ended: bool,

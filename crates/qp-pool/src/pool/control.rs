@@ -24,7 +24,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         match event {
             DeviceEvent::LastReceiveReached(qp) => {
                 if let Some(&slot) = self.slot_by_qp.get(&qp) {
-                    link(&mut self.links, slot).receives_ended = true;
+                    link(&mut self.links, slot).last_receive_reported = true;
                 }
             }
             DeviceEvent::PortDown => self.link_down = true,

@@ -55,6 +55,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
             listed: false,
             connected: false,
             opened: false,
+            last_receive_reported: false,
             receives_ended: false,
             sends_ended: false,
         }));

@@ -181,6 +181,10 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         let now = self.time_if_needed();
         if !self.retiring.is_empty() {
             self.read_device_events()?;
+            for &(slot, _) in &self.retiring {
+                let link = link(&mut self.links, slot);
+                link.receives_ended |= link.last_receive_reported;
+            }
         }
         let mut progress = self.handle_completions(&mut sink)?;
         self.post_receives()?;

@@ -198,6 +198,9 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     pub(super) fn post_listed(&mut self) {
         while let Some(slot) = self.listed.pop() {
             link(&mut self.links, slot).listed = false;
+            if self.mailboxes.read(slot).is_some() {
+                self.connections.handle_notice(slot);
+            }
             if !self.connections.is_open(slot) {
                 continue;
             }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use qp_pool::{Config, Op, PeerId, SendError};
+use rdma_device::{Access, Buffer};
 
 use crate::contract::two_qps;
 use crate::lab;
@@ -112,6 +113,34 @@ fn shutdown_ends_from_every_stage_of_connecting() {
             );
         }
     }
+}
+
+#[test]
+fn corked_work_waits_out_an_eviction() {
+    let lab = lab();
+    let mut rig = Rig::new(&lab, 2, &Config::default());
+    let word = Buffer::new(&rig.members[1].device, 8, Access::all()).unwrap();
+    rig.deliver(0, 1, b"connected");
+    rig.members[0].pool.cork();
+    // SAFETY: an atomic has no local memory, and the word is open to it.
+    unsafe {
+        rig.post(
+            0,
+            1,
+            Op::FetchAdd {
+                at: word.remote(0),
+                add: 1,
+            },
+            1,
+        )
+    };
+    rig.members[0].away = true;
+    rig.members[1].pool.shutdown();
+    rig.until(|rig| rig.members[1].pool.is_shut_down());
+    rig.members[0].pool.uncork();
+    rig.members[0].away = false;
+    assert_eq!(rig.completions(0, 1), [(1, Ok(0))]);
+    rig.finish();
 }
 
 #[test]
