@@ -15,8 +15,8 @@ use crate::paths;
 use crate::suite::{Args, Suite};
 use job::Job;
 
-/// In seconds. The slowest case takes about a fifth of it on an idle machine.
-const TIME_LIMIT: u32 = 600;
+/// In seconds, for one case. It only ends a hang, so it allows for a loaded machine.
+const TIME_LIMIT: u32 = 900;
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let tenon = args.installation()?;
