@@ -51,6 +51,8 @@ pub(super) trait Host {
     fn pump(&mut self, ready: &[bool], events: &mut Vec<Event>);
     /// Must not be called between `watch` and `pump`.
     fn order(&mut self, order: Order);
+    /// Whether every order has left this process.
+    fn has_sent_orders(&self) -> bool;
     /// Whether the ranks are in the launcher's process group, which the terminal signals.
     fn shares_terminal(&self) -> bool;
 }

@@ -81,6 +81,11 @@ impl Keeper {
         Report::receive(self.reports.as_ref()?)
     }
 
+    /// Has the keeper kill the job and then exit.
+    pub(super) fn end(&self) {
+        send(self.pid, END.as_raw());
+    }
+
     /// Sends one of the `FORWARDED` signals to every rank.
     pub(super) fn forward(&self, signal: c_int) {
         send(self.pid, signal);
@@ -100,7 +105,7 @@ impl Drop for Keeper {
     fn drop(&mut self) {
         // Closed first, so that the keeper cannot block on a full pipe.
         self.reports = None;
-        send(self.pid, END.as_raw());
+        self.end();
         // An error means that SIGCHLD is ignored, and that the kernel has reaped the keeper.
         let _ = retry_on_intr(|| process::waitpid(Some(self.pid), WaitOptions::empty()));
     }

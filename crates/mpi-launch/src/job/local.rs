@@ -16,11 +16,12 @@ use super::keeper::{Keeper, Report};
 use crate::wait::input;
 
 pub(super) struct Local {
-    /// `None` once the ranks have been killed.
+    /// `None` once it has exited.
     keeper: Option<Keeper>,
     /// Each rank, with its PMI socket until that closes.
     ranks: Vec<(u32, Option<UnixStream>)>,
     running: usize,
+    is_ending: bool,
     /// What orders have caused.
     events: Vec<Event>,
 }
@@ -53,6 +54,7 @@ impl Local {
         Ok(Self {
             keeper: Some(Keeper::start(&mut images, setups)?),
             running: ranks.len(),
+            is_ending: false,
             ranks,
             events: Vec::new(),
         })
@@ -125,9 +127,10 @@ impl Host for Local {
             }
             None => {
                 self.keeper = None;
-                match self.running {
-                    0 => Event::Gone,
-                    _ => Event::Lost("the ranks' parent process was killed".into()),
+                if self.running == 0 || self.is_ending {
+                    Event::Gone
+                } else {
+                    Event::Lost("the ranks' parent process was killed".into())
                 }
             }
         };
@@ -139,11 +142,16 @@ impl Host for Local {
             (_, None) => {}
             (Order::Tell(rank, lines), _) => self.tell(rank, &lines),
             (Order::Signal(signal), Some(keeper)) => keeper.forward(signal),
-            (Order::End, _) => {
-                self.keeper = None;
-                self.events.push(Event::Gone);
+            // Large ranks can take long to die, and heartbeats must go on meanwhile.
+            (Order::End, Some(keeper)) => {
+                keeper.end();
+                self.is_ending = true;
             }
         }
+    }
+
+    fn has_sent_orders(&self) -> bool {
+        true
     }
 
     fn shares_terminal(&self) -> bool {

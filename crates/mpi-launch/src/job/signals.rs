@@ -102,7 +102,6 @@ pub(super) struct Signals {
 impl Signals {
     /// Takes the `FORWARDED` signals if `enabled`. Ignored ones stay ignored, as `nohup` needs.
     pub(super) fn intercept(enabled: bool) -> io::Result<Self> {
-        // With SIGTTIN blocked, reading the terminal from the background fails rather than stops us.
         let wanted = FORWARDED.into_iter().chain([SIGURG, SIGTTIN]);
         let set = Set::of(wanted.filter(|&signal| enabled && !is_ignored(signal)));
         // SAFETY: the set is initialized, and a descriptor that `signalfd` returns is ours.

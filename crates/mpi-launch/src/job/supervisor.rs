@@ -41,6 +41,8 @@ pub(super) struct Supervisor<'a> {
     timeout: Option<Instant>,
     /// When to stop waiting for answers to an inquiry.
     inquiry: Option<Instant>,
+    /// When to suspend this process even if some host has not been told.
+    suspension: Option<Instant>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -61,6 +63,7 @@ impl<'a> Supervisor<'a> {
                 .timeout
                 .and_then(|limit| Instant::now().checked_add(limit)),
             inquiry: None,
+            suspension: None,
         }
     }
 
@@ -81,12 +84,10 @@ impl<'a> Supervisor<'a> {
             }
             self.handle_time(&mut print);
             self.send_replies();
+            self.suspend_if_due();
             if !self.has_ended && self.end.is_some_and(|end| end <= Instant::now()) {
                 (self.has_ended, self.end, self.timeout, self.inquiry) = (true, None, None, None);
-                // This host comes last, since it kills before it returns.
-                let mut hosts: Vec<_> = self.hosts.iter_mut().flatten().collect();
-                hosts.sort_by_key(|host| host.shares_terminal());
-                hosts.into_iter().for_each(|host| host.order(Order::End));
+                self.order_all(|| Order::End);
             }
         }
         self.verdict.map_or(Ok(()), |(failure, _)| Err(failure))
@@ -94,7 +95,7 @@ impl<'a> Supervisor<'a> {
 
     fn sleep(&mut self, signals: &Signals) -> io::Result<Vec<(usize, Event)>> {
         let (mut fds, mut spans) = (vec![input(signals)], Vec::new());
-        let mut deadline = earliest([self.end, self.timeout, self.inquiry]);
+        let mut deadline = earliest([self.end, self.timeout, self.inquiry, self.suspension]);
         for host in &self.hosts {
             let start = fds.len();
             deadline = earliest([
@@ -134,14 +135,8 @@ impl<'a> Supervisor<'a> {
                     }
                 }
                 Meaning::Inquire => self.inquire(),
-                Meaning::Suspend => {
-                    signals::suspend();
-                    // In an orphaned process group the stop is discarded, and no SIGCONT comes.
-                    self.hosts
-                        .iter_mut()
-                        .flatten()
-                        .for_each(|host| host.order(Order::Signal(libc::SIGCONT)));
-                }
+                Meaning::Suspend => self.suspension = Some(Instant::now() + GRACE),
+                Meaning::PassOn if received.signal == libc::SIGCONT => self.suspension = None,
                 Meaning::PassOn => {}
             }
         }
@@ -173,6 +168,32 @@ impl<'a> Supervisor<'a> {
         } else if matches!(self.verdict, Some((Failure::Timeout(_), _))) {
             self.end = self.end.max(self.inquiry);
         }
+    }
+
+    /// A host that has not been told would take our silence for a partition.
+    fn suspend_if_due(&mut self) {
+        let all_told = || {
+            self.hosts
+                .iter()
+                .flatten()
+                .all(|host| host.has_sent_orders())
+        };
+        if self
+            .suspension
+            .take_if(|latest| all_told() || *latest <= Instant::now())
+            .is_some()
+        {
+            signals::suspend();
+            // In an orphaned process group the stop is discarded, and no SIGCONT comes.
+            self.order_all(|| Order::Signal(libc::SIGCONT));
+        }
+    }
+
+    fn order_all(&mut self, order: impl Fn() -> Order) {
+        self.hosts
+            .iter_mut()
+            .flatten()
+            .for_each(|host| host.order(order()));
     }
 
     fn inquire(&mut self) {

@@ -243,6 +243,20 @@ fn stopped_ranks_stuck_output_and_suspension_are_not_silence() {
         .spawn()
         .unwrap();
     let mut suspended = Running::start(script(TIMEOUT, "echo ready; cat").process_group(0));
+    // Its stdin keeps the connection full, ahead of the order to suspend.
+    let mut flooded = script(TIMEOUT, "echo ready >&2; head -c 30000000 >/dev/null");
+    let mut flooded = flooded
+        .process_group(0)
+        .stdin(std::fs::File::open("/dev/zero").unwrap())
+        .spawn()
+        .unwrap();
+    flooded
+        .stderr
+        .as_mut()
+        .unwrap()
+        .read_exact(&mut [0; 6])
+        .unwrap();
+    signal(&flooded.id().to_string(), Signal::TSTP);
     let pid = stopped.line();
     suspended.expect("ready\n");
     suspended.signal(Signal::TSTP);
@@ -250,6 +264,8 @@ fn stopped_ranks_stuck_output_and_suspension_are_not_silence() {
 
     signal(&pid, Signal::CONT);
     suspended.signal(Signal::CONT);
+    signal(&flooded.id().to_string(), Signal::CONT);
+    assert!(flooded.wait().unwrap().success());
     drop(suspended.child.stdin.take());
     assert_eq!(
         stuck

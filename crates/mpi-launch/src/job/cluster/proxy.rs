@@ -31,6 +31,8 @@ pub fn serve_as_proxy() -> io::Result<()> {
         io::stdout().as_fd().try_clone_to_owned()?,
     );
     let mut tunnel = Tunnel::new(from, to, Duration::from_secs(10))?;
+    // The launcher may have many more hosts to call before it speaks.
+    tunnel.last_heard = None;
     let (mut ranks, mut is_over, mut has_said_so) = (None::<Local>, false, false);
     while !(has_said_so && tunnel.is_flushed()) {
         let mut fds = Vec::new();
@@ -52,13 +54,14 @@ pub fn serve_as_proxy() -> io::Result<()> {
                     outputs_per_rank,
                     timeout,
                 } => {
-                    tunnel.timeout = timeout;
+                    (tunnel.timeout, tunnel.last_heard) = (timeout, Some(Instant::now()));
                     ranks = Some(start(&plan, outputs_per_rank, &mut tunnel)?);
                 }
                 Request::Order(order) => {
                     // A suspended launcher sends no heartbeats.
-                    tunnel.last_heard =
-                        (!matches!(order, Order::Signal(libc::SIGTSTP))).then(Instant::now);
+                    if let Order::Signal(signal @ (libc::SIGTSTP | libc::SIGCONT)) = order {
+                        tunnel.last_heard = (signal == libc::SIGCONT).then(Instant::now);
+                    }
                     ranks
                         .as_mut()
                         .into_iter()

@@ -1,13 +1,13 @@
 //! The launcher's end of a connection to another host.
 
-use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::event::PollFd;
+use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::process::{Signal, set_parent_process_death_signal, setsid};
 
@@ -16,7 +16,8 @@ use super::proxy::Request;
 use super::tunnel::{STDIN, Tunnel};
 use crate::job::host::{Event, Host, Order, Plan};
 use crate::job::invalid;
-use crate::wait::{input, wait};
+use crate::job::signals::Set;
+use crate::wait::{input, is_ready, wait};
 
 /// Variables that describe this host or this login, and would mislead on another.
 const NOT_FORWARDED: [&str; 5] = [
@@ -30,6 +31,8 @@ const NOT_FORWARDED: [&str; 5] = [
 pub(super) struct Remote {
     ssh: Child,
     tunnel: Tunnel,
+    /// Held until the event loop runs, since the proxy expects heartbeats from then on.
+    start: Option<Request>,
     /// ssh's stderr until it closes, and the end of what came from it.
     stderr: Option<ChildStderr>,
     complaints: Vec<u8>,
@@ -56,6 +59,7 @@ impl Remote {
         let mut this = Self {
             ssh,
             tunnel,
+            start: None,
             stderr,
             complaints: Vec::new(),
             last: None,
@@ -71,15 +75,14 @@ impl Remote {
                 .try_for_each(|(fd, pipe)| this.tunnel.add_sink((rank, fd), pipe))?;
         }
         if plan.ranks[0].0 == 0 {
-            this.tunnel
-                .add_source(STDIN, io::stdin().as_fd().try_clone_to_owned()?);
+            this.tunnel.add_source(STDIN, pipe_from_stdin()?);
         }
         for program in &mut plan.programs {
             let inherited = std::env::vars_os()
                 .filter(|(name, _)| !NOT_FORWARDED.iter().any(|local| name == local));
             program.env = inherited.chain(std::mem::take(&mut program.env)).collect();
         }
-        this.tunnel.send(Request::Start {
+        this.start = Some(Request::Start {
             plan,
             outputs_per_rank,
             timeout: cluster.contact_timeout,
@@ -136,6 +139,32 @@ impl Remote {
     }
 }
 
+/// Others may read our stdin too, so a read can block even after a poll. A thread takes that risk,
+/// until the returned end is closed.
+fn pipe_from_stdin() -> io::Result<OwnedFd> {
+    let (reader, mut writer) = io::pipe()?;
+    let mut copy = move || -> io::Result<()> {
+        let (stdin, mut bytes) = (rustix::stdio::stdin(), vec![0; 64 * 1024]);
+        loop {
+            let mut fds = [input(&stdin), PollFd::new(&writer, PollFlags::empty())];
+            wait(&mut fds, None)?;
+            if is_ready(&fds[1]) {
+                return Ok(());
+            }
+            match rustix::io::read(stdin, &mut bytes) {
+                Ok(0) => return Ok(()),
+                Err(Errno::AGAIN) => {}
+                length => writer.write_all(&bytes[..length?])?,
+            }
+        }
+    };
+    // The thread must take no signal. With SIGTTIN blocked, a background job's stdin just ends.
+    let old_mask = Set::of(1..=libc::SIGRTMAX()).mask(libc::SIG_BLOCK);
+    let thread = std::thread::Builder::new().spawn(move || drop(copy()));
+    old_mask.mask(libc::SIG_SETMASK);
+    thread.map(|_| reader.into())
+}
+
 fn spawn_ssh(cluster: &Cluster, host: &str) -> io::Result<Child> {
     let (program, args) = cluster
         .ssh
@@ -174,6 +203,9 @@ impl Host for Remote {
     }
 
     fn pump(&mut self, ready: &[bool], events: &mut Vec<Event>) {
+        if let Some(start) = self.start.take() {
+            self.tunnel.send(start);
+        }
         if ready.last() == Some(&true) {
             self.read_complaints();
         }
@@ -200,6 +232,10 @@ impl Host for Remote {
             Order::End if !self.tunnel.is_greeted => self.finish(Event::Gone),
             _ => self.tunnel.send(Request::Order(order)),
         }
+    }
+
+    fn has_sent_orders(&self) -> bool {
+        self.tunnel.is_flushed()
     }
 
     fn shares_terminal(&self) -> bool {

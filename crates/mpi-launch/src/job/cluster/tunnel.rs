@@ -83,7 +83,7 @@ impl Tunnel {
         })
     }
 
-    /// Sends what `fd` gives. It is read only when ready, so it may be a shared, blocking one.
+    /// Sends what `fd` gives. Nobody else may read it.
     pub(super) fn add_source(&mut self, stream: Stream, fd: OwnedFd) {
         self.sources.insert(stream, Source { fd, room: WINDOW });
     }
