@@ -2,20 +2,19 @@
 
 use std::ptr;
 
-const PAGE: usize = 4096;
 /// glibc copies more than this with `rep movsb`.
 const VECTOR_COPY: usize = 2048;
 
 /// `ptr::copy_nonoverlapping`, under the same promises.
 ///
-/// On AMD processors `rep movsb` is several times slower when the destination lies a few bytes
-/// further into its page than the source. That is the usual case for a large `malloc` (a page plus
-/// 16) filled from an aligned ring, so such copies go in pieces too short for that instruction.
+/// On AMD processors `rep movsb` is a third slower than a vector loop into memory that is not
+/// cached, and several times slower when the destination lies a few bytes further into its page than
+/// the source, as a large `malloc` does. So copies go in pieces too short for that instruction.
 #[inline(always)]
 pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller's promises.
     unsafe {
-        if len > VECTOR_COPY && (1..64).contains(&(to.addr().wrapping_sub(from.addr()) % PAGE)) {
+        if len > VECTOR_COPY {
             in_pieces(from, to, len);
         } else {
             ptr::copy_nonoverlapping(from, to, len);
