@@ -57,3 +57,9 @@ for n in 1 2 3 4; do
     nsenter --net="/run/netns/node$n" --uts="/run/node$n.uts" /usr/sbin/sshd -f "$PWD/sshd_config" -E "$PWD/sshd.log"
 done
 for n in 1 2 3 4; do bin/ssh -n -o BatchMode=yes -o ConnectionAttempts=10 "node$n" true; done
+
+# The kernel takes up to a second to mark a new link as running, and ranks listen only on those.
+is_running() { [[ $(ip -n "$1" -brief link show "$2") == *' UP '* ]]; }
+for n in 1 2 3 4; do
+    until is_running "node$n" eth0 && is_running "node$n" docker0; do sleep 0.1; done
+done
