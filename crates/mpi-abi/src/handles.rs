@@ -62,6 +62,8 @@ handles! {
     4 MPI_Message "message" MPI_ERR_REQUEST MPI_MESSAGE_NULL;
     5 MPI_Op "operation" MPI_ERR_OP MPI_OP_NULL;
     6 MPI_Errhandler "error handler" MPI_ERR_ARG MPI_ERRHANDLER_NULL;
+    5 MPI_Datatype "datatype" MPI_ERR_TYPE MPI_DATATYPE_NULL;
+    2 MPI_Win "window" MPI_ERR_WIN MPI_WIN_NULL;
     7 MPI_Info "info object" MPI_ERR_INFO MPI_INFO_NULL;
 }
 

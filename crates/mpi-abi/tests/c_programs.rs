@@ -9,20 +9,13 @@ use std::process::{Command, exit};
 use std::time::Duration;
 use std::{env, fs};
 
+use libtest_mimic::{Arguments, Trial};
 use mpi_abi as _;
 use mpi_launch::{Job, Program};
 
 const LOAD: &str = "MPI_ABI_TEST_PROGRAM";
 
 fn run(name: &str) {
-    if let Some(program) = env::var_os(LOAD) {
-        // SAFETY: it is our own program, and that is the type of its `main`.
-        unsafe {
-            let program = libloading::Library::new(program).unwrap();
-            exit(program.get::<extern "C" fn() -> c_int>(b"main").unwrap()());
-        }
-    }
-
     let work = tempfile::tempdir().unwrap();
     fs::write(
         work.path().join("mpi.h"),
@@ -45,29 +38,40 @@ fn run(name: &str) {
     assert!(compiled.unwrap().success());
 
     for ranks in [1, 2, 3] {
-        let rank = Program::new(env::current_exe().unwrap())
-            .args(["--exact", name, "--quiet", "--no-capture"])
-            .env(LOAD, work.path().join(name));
+        let rank = Program::new(env::current_exe().unwrap()).env(LOAD, work.path().join(name));
         let job = Job::new(rank.ranks(ranks)).timeout(Duration::from_secs(300));
         job.run()
             .unwrap_or_else(|failure| panic!("on {ranks} ranks: {failure}"));
     }
 }
 
-macro_rules! programs {
-    ($($name:ident)+) => {$(
-        #[test]
-        fn $name() {
-            run(stringify!($name));
-        }
-    )+};
-}
-
-programs!(collectives communicators environment errors operations p2p threads topologies);
-
-#[test]
 fn the_list_of_built_functions_is_current() {
     let page = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/mpi-functions.md");
     let current = fs::read_to_string(page).unwrap() == mpi_bindgen::Api::mpich().status_page();
     assert!(current, "run `cargo xtask docs`");
+}
+
+fn main() {
+    if let Some(program) = env::var_os(LOAD) {
+        // SAFETY: it is our own program, and that is the type of its `main`.
+        unsafe {
+            let program = libloading::Library::new(program).unwrap();
+            exit(program.get::<extern "C" fn() -> c_int>(b"main").unwrap()());
+        }
+    }
+
+    let trial = |name: String, test: fn(&str)| {
+        Trial::test(name.clone(), move || {
+            test(&name);
+            Ok(())
+        })
+    };
+    let mut trials = vec![trial("functions_page".into(), |_| {
+        the_list_of_built_functions_is_current()
+    })];
+    for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs")).unwrap() {
+        let name = file.unwrap().file_name().into_string().unwrap();
+        trials.extend(name.strip_suffix(".c").map(|name| trial(name.into(), run)));
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

@@ -1,4 +1,4 @@
-//! Reads the table of functions. Its syntax is described at the top of `api/functions.txt`.
+//! Reads the table of functions. Its syntax is described in `api/functions/syntax.txt`.
 
 use crate::kind::Kind;
 

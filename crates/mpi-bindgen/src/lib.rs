@@ -3,6 +3,7 @@
 
 mod abi;
 mod c;
+mod fortran;
 mod function;
 mod kind;
 mod rust;
@@ -10,6 +11,18 @@ mod status_page;
 
 use abi::Type;
 use function::Table;
+
+macro_rules! chapters {
+    ($($name:literal)+) => {
+        concat!($(include_str!(concat!("../api/functions/", $name, ".txt"))),+)
+    };
+}
+
+const FUNCTIONS: &str = chapters!(
+    "callbacks" "environment" "p2p" "requests" "collectives" "reductions" "groups" "communicators" "attributes"
+    "topologies" "errors" "info" "conversions" "datatypes" "windows" "partitioned" "sessions" "files"
+    "tools" "extensions"
+);
 
 /// The function table, together with one ABI's types and constants.
 pub struct Api {
@@ -26,7 +39,7 @@ impl Api {
     /// If a table in this crate is malformed, naming the line.
     pub fn mpich() -> Self {
         Self {
-            table: Table::parse(include_str!("../api/functions.txt")),
+            table: Table::parse(FUNCTIONS),
             types: abi::parse(include_str!("../api/mpich.txt")),
             header_template: include_str!("../api/mpich.h"),
         }

@@ -1,6 +1,7 @@
 //! Runs C programs, ours and other people's, on the installed MPI.
 
 mod abi;
+mod fortran;
 mod programs;
 mod tools;
 
@@ -42,6 +43,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut suite = Suite::new(args);
     abi::cases(&mut suite, &tenon);
     tools::cases(&mut suite, &tenon);
+    fortran::cases(&mut suite, &tenon);
     programs::cases(&mut suite, &tenon, args.smoke)?;
     osu_cases(&mut suite, &tenon, args.smoke);
     suite.finish()

@@ -109,6 +109,8 @@ pub(crate) fn finalize() -> Result {
     request::REQUESTS.clear();
     persistent::PERSISTENT.clear();
     p2p::MESSAGES.clear();
+    super::window::clear();
+    super::datatype::clear();
     group::GROUPS.clear();
     op::OPS.clear();
     comm::COMMS.clear();

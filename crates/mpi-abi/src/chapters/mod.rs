@@ -25,3 +25,4 @@ pub(crate) mod request;
 pub(crate) mod status;
 pub(crate) mod tool;
 pub(crate) mod topology;
+pub(crate) mod window;

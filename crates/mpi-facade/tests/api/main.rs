@@ -2,9 +2,11 @@
 
 mod collectives;
 mod communicators;
+mod datatypes;
 mod p2p;
 mod requests;
 mod threads;
+mod windows;
 
 use mpi_facade::{Comm, Mpi, Rank, Result};
 

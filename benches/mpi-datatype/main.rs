@@ -1,0 +1,3 @@
+//! Times `mpi-datatype` alone.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! Times `mpi-window` alone.
+
+fn main() {}

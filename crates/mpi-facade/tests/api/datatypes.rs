@@ -1,0 +1,1 @@
+//! Messages from and into memory that is not contiguous.
