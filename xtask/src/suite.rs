@@ -13,9 +13,9 @@ pub(crate) struct Args {
     /// Run only the cases whose names contain this
     #[arg(default_value = "", hide_default_value = true)]
     filter: String,
-    /// Run a quick part of the suite
+    /// Run the whole suite, and not only its quick part
     #[arg(long)]
-    pub(crate) smoke: bool,
+    pub(crate) full: bool,
     /// Test the Tenon that is installed here, rather than building this checkout
     #[arg(long, value_name = "DIR")]
     prefix: Option<PathBuf>,
@@ -30,6 +30,8 @@ impl Args {
 /// One run of a suite. A failed case does not stop the others.
 pub(crate) struct Suite<'a> {
     filter: &'a str,
+    /// Whether the slow cases are wanted too.
+    pub(crate) full: bool,
     passed: usize,
     failed: Vec<String>,
 }
@@ -38,6 +40,7 @@ impl<'a> Suite<'a> {
     pub(crate) fn new(args: &'a Args) -> Self {
         Self {
             filter: &args.filter,
+            full: args.full,
             passed: 0,
             failed: Vec::new(),
         }

@@ -44,13 +44,13 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     abi::cases(&mut suite, &tenon);
     tools::cases(&mut suite, &tenon);
     fortran::cases(&mut suite, &tenon);
-    programs::cases(&mut suite, &tenon, args.smoke)?;
-    osu_cases(&mut suite, &tenon, args.smoke);
+    programs::cases(&mut suite, &tenon)?;
+    osu_cases(&mut suite, &tenon, !args.full);
     suite.finish()
 }
 
-fn osu_cases(suite: &mut Suite, tenon: &Installation, smoke: bool) {
-    let many: &[usize] = if smoke { &[3] } else { &[2, 3, 7] };
+fn osu_cases(suite: &mut Suite, tenon: &Installation, quick: bool) {
+    let many: &[usize] = if quick { &[3] } else { &[2, 3, 7] };
     let programs = [
         ("pt2pt/osu_latency", 1..=4 << 20, &[2][..]),
         ("pt2pt/osu_bw", 1..=4 << 20, &[2]),
@@ -58,7 +58,7 @@ fn osu_cases(suite: &mut Suite, tenon: &Installation, smoke: bool) {
         ("collective/osu_alltoall", 1..=1 << 20, many),
     ];
     for (program, sizes, jobs) in programs {
-        let sizes = if smoke {
+        let sizes = if quick {
             *sizes.start()..=128 << 10
         } else {
             sizes

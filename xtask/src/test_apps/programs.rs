@@ -29,7 +29,8 @@ const ENDINGS: [(&str, i32, &str); 5] = [
     ("late", 15, "MPI_Barrier: it was called after MPI_Finalize"),
 ];
 
-pub(super) fn cases(suite: &mut Suite, tenon: &Installation, smoke: bool) -> Result<()> {
+pub(super) fn cases(suite: &mut Suite, tenon: &Installation) -> Result<()> {
+    let quick = !suite.full;
     let directory = paths::source("crates/mpi-abi/tests/programs");
     let mut sources = fs::read_dir(&directory)?
         .map(|entry| Ok(entry?.path()))
@@ -40,7 +41,7 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation, smoke: bool) -> Res
         let name = source.file_name().context("no name")?.display();
         suite.case(&format!("programs/{name}"), || {
             let program = compile(tenon, &source)?;
-            for &ranks in if smoke {
+            for &ranks in if quick {
                 &[4][..]
             } else {
                 &[1, 2, 3, 4, 7, 12]

@@ -14,7 +14,7 @@ use crate::suite::Suite;
 const KILLED: &str = "rank 5 was killed by signal 9";
 const PROMPTLY: Duration = Duration::from_secs(2);
 
-pub(super) fn cases(suite: &mut Suite, cluster: &Cluster, smoke: bool) {
+pub(super) fn cases(suite: &mut Suite, cluster: &Cluster, quick: bool) {
     for phase in ["start-up", "eager", "rendezvous", "collective", "finalize"] {
         for (place, options, host) in [
             ("4 hosts", EIGHT_RANKS, "node3"),
@@ -22,7 +22,7 @@ pub(super) fn cases(suite: &mut Suite, cluster: &Cluster, smoke: bool) {
         ] {
             suite.case(&format!("death/in {phase}, {place}"), || {
                 // Which news arrives first is a race, so it is run often.
-                (0..if smoke { 1 } else { 5 }).try_for_each(|_| {
+                (0..if quick { 1 } else { 5 }).try_for_each(|_| {
                     let ended =
                         Ended::of(&mut cluster.mpiexec(&format!("{options} ./job die {phase}")))?;
                     ended.failed(137, &format!("{host}: {KILLED}"))?;
@@ -79,7 +79,7 @@ pub(super) fn cases(suite: &mut Suite, cluster: &Cluster, smoke: bool) {
     });
 
     // The full suite checks the default bound, and outlasts every timeout of the transports.
-    let (options, bound, pause) = if smoke {
+    let (options, bound, pause) = if quick {
         ("-contact-timeout 3 -x TENON_TCP_TIMEOUT=5", 3, 8)
     } else {
         ("", 10, 30)

@@ -21,9 +21,9 @@ const EXAMPLES: [(&str, &str); 4] = [
     ("qp-pool", "tokio_echo"),
 ];
 
-pub(super) fn cases(suite: &mut Suite, smoke: bool) {
+pub(super) fn cases(suite: &mut Suite, quick: bool) {
     // The first is the conformance suite.
-    for package in &PACKAGES[..if smoke { 1 } else { PACKAGES.len() }] {
+    for package in &PACKAGES[..if quick { 1 } else { PACKAGES.len() }] {
         suite.case(&format!("blocks/{package}, tests"), || {
             // Some of the tests fork, or cut a link that the others would be using.
             let printed = vm()?
@@ -34,7 +34,7 @@ pub(super) fn cases(suite: &mut Suite, smoke: bool) {
             Ok(())
         });
     }
-    for (package, example) in EXAMPLES.into_iter().filter(|_| !smoke) {
+    for (package, example) in EXAMPLES.into_iter().filter(|_| !quick) {
         suite.case(&format!("blocks/{package}, example {example}"), || {
             let program = build(package, example)?;
             Command::new(&program).read()?;

@@ -22,9 +22,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let tenon = args.installation()?;
     let mut suite = Suite::new(args);
     suite.case("libibverbs is loaded at run time", || is_not_linked(&tenon));
-    osu_cases(&mut suite, &tenon, args.smoke);
-    blocks::cases(&mut suite, args.smoke);
-    scenarios::cases(&mut suite, &tenon, args.smoke);
+    osu_cases(&mut suite, &tenon, !args.full);
+    blocks::cases(&mut suite, !args.full);
+    scenarios::cases(&mut suite, &tenon, !args.full);
     suite.finish()
 }
 
@@ -52,7 +52,7 @@ fn is_not_linked(tenon: &Installation) -> Result<()> {
     Ok(())
 }
 
-fn osu_cases(suite: &mut Suite, tenon: &Installation, smoke: bool) {
+fn osu_cases(suite: &mut Suite, tenon: &Installation, quick: bool) {
     // The largest sizes suit an emulated CPU; `osu_bw` sends 64 messages at a time.
     for (program, smallest, largest, ranks) in [
         ("pt2pt/osu_latency", 1, 1 << 20, 2),
@@ -60,7 +60,7 @@ fn osu_cases(suite: &mut Suite, tenon: &Installation, smoke: bool) {
         ("collective/osu_allreduce", 4, 512 << 10, 3),
         ("collective/osu_alltoall", 1, 256 << 10, 3),
     ] {
-        let sizes = if smoke {
+        let sizes = if quick {
             largest / 4..=largest / 2
         } else {
             smallest..=largest
