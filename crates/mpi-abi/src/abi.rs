@@ -6,6 +6,20 @@ use std::ffi::{c_int, c_void};
 
 include!(concat!(env!("OUT_DIR"), "/types.rs"));
 
+/// The integer that is as wide as a handle.
+pub type Bits = u32;
+
+impl MPI_Datatype {
+    /// The bound of [`Self::slot`].
+    pub const SLOTS: usize = 256;
+
+    /// A number that tells the predefined datatypes apart.
+    pub const fn slot(self) -> usize {
+        // The low byte does, but for the pairs, which have the top bit set.
+        (self.0 | (self.0 >> 24) & 0x80) as u8 as usize
+    }
+}
+
 /// What a receive learnt of its message.
 #[derive(Clone, Copy)]
 #[repr(C)]

@@ -1,8 +1,9 @@
-//! Maps the 32-bit handles that C holds to objects.
+//! Maps the handles that C holds to objects.
 //!
-//! A handle is a set top bit, 3 bits for its kind, 5 that count the reuses of its slot, and 23 of
-//! slot. A slot remembers its whole handle, so one comparison refuses handles that are null, of
-//! another kind, or freed (unless the slot was reused a multiple of 32 times since).
+//! In either ABI a handle fits 32 bits, so that Fortran can hold it: a set top bit, 4 bits for its
+//! kind, 5 that count the reuses of its slot, and 22 of slot. A slot remembers its whole handle, so
+//! one comparison refuses handles that are null, of another kind, or freed (unless the slot was
+//! reused a multiple of 32 times since).
 
 use std::ffi::c_int;
 
@@ -12,9 +13,10 @@ use crate::chapters::environment;
 use crate::error::{Error, Result};
 use crate::sync::Guarded;
 
-const SLOT_BITS: u32 = 23;
+const SLOT_BITS: u32 = 22;
 const SLOT: u32 = (1 << SLOT_BITS) - 1;
 const GENERATION: u32 = 0x1f << SLOT_BITS;
+const KIND_SHIFT: u32 = SLOT_BITS + 5;
 
 /// A type of handle.
 pub(crate) trait Handle: Copy + PartialEq {
@@ -27,8 +29,8 @@ pub(crate) trait Handle: Copy + PartialEq {
 
     /// Whether `bits` could be a handle of this kind that is not predefined.
     #[inline(always)]
-    fn is_kind_of(bits: u32) -> bool {
-        bits >> 28 == 8 | Self::KIND
+    fn is_kind_of(bits: Bits) -> bool {
+        bits >> KIND_SHIFT == (0x10 | Self::KIND) as Bits
     }
 }
 
@@ -38,7 +40,7 @@ pub(crate) struct Keyval(pub(crate) u32);
 
 /// An `MPI_Request` that can be started many times.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Persistent(pub(crate) u32);
+pub(crate) struct Persistent(pub(crate) Bits);
 
 macro_rules! handles {
     ($($kind:literal $type:ident $noun:literal $class:ident $null:expr;)+) => {$(
@@ -47,24 +49,25 @@ macro_rules! handles {
             const NULL: Self = $null;
             const NOUN: &str = $noun;
             const ERROR_CLASS: c_int = $class;
-            fn from_bits(bits: u32) -> Self { Self(bits) }
-            fn bits(self) -> u32 { self.0 }
+            fn from_bits(bits: u32) -> Self { Self(bits as _) }
+            fn bits(self) -> u32 { self.0 as _ }
         }
     )+};
 }
 
+// Kind 1 is left out, since the MPICH ABI has predefined datatypes there.
 handles! {
     0 Persistent "request" MPI_ERR_REQUEST Persistent(MPI_REQUEST_NULL.0);
-    4 Keyval "attribute key" MPI_ERR_KEYVAL Keyval(MPI_KEYVAL_INVALID as u32);
-    1 MPI_Comm "communicator" MPI_ERR_COMM MPI_COMM_NULL;
     2 MPI_Group "group" MPI_ERR_GROUP MPI_GROUP_NULL;
     3 MPI_Request "request" MPI_ERR_REQUEST MPI_REQUEST_NULL;
     4 MPI_Message "message" MPI_ERR_REQUEST MPI_MESSAGE_NULL;
     5 MPI_Op "operation" MPI_ERR_OP MPI_OP_NULL;
     6 MPI_Errhandler "error handler" MPI_ERR_ARG MPI_ERRHANDLER_NULL;
-    5 MPI_Datatype "datatype" MPI_ERR_TYPE MPI_DATATYPE_NULL;
-    2 MPI_Win "window" MPI_ERR_WIN MPI_WIN_NULL;
     7 MPI_Info "info object" MPI_ERR_INFO MPI_INFO_NULL;
+    8 Keyval "attribute key" MPI_ERR_KEYVAL Keyval(MPI_KEYVAL_INVALID as u32);
+    9 MPI_Comm "communicator" MPI_ERR_COMM MPI_COMM_NULL;
+    10 MPI_Datatype "datatype" MPI_ERR_TYPE MPI_DATATYPE_NULL;
+    11 MPI_Win "window" MPI_ERR_WIN MPI_WIN_NULL;
 }
 
 /// The live objects of one kind.
@@ -83,11 +86,11 @@ impl<H: Handle, T> Handles<H, T> {
         }))
     }
 
-    /// Adds a predefined object. Its handle's low bits must be the number of objects so far.
+    /// Adds a predefined object, other than a datatype or an operation.
     pub(crate) fn predefine(&self, handle: H, object: T) {
         self.0.with(|slots| {
-            assert_eq!((handle.bits() & SLOT) as usize, slots.all.len());
-            slots.all.push((handle, Some(object)));
+            let reserved = slots.reserve();
+            slots.all[..reserved][(handle.bits() & SLOT) as usize] = (handle, Some(object));
         });
     }
 
@@ -102,7 +105,7 @@ impl<H: Handle, T> Handles<H, T> {
                 };
                 let (handle, place) = &mut slots.all[slot as usize];
                 let generation = handle.bits().wrapping_add(1 << SLOT_BITS) & GENERATION;
-                *handle = H::from_bits(1 << 31 | H::KIND << 28 | generation | slot);
+                *handle = H::from_bits(1 << 31 | H::KIND << KIND_SHIFT | generation | slot);
                 // The slot is vacant, so there is nothing to drop.
                 std::mem::forget(place.replace(object));
                 Ok(*handle)
@@ -179,8 +182,18 @@ impl<H: Handle, T> Slots<H, T> {
         (*current == handle).then_some(object)
     }
 
+    /// Sets aside the slots of predefined objects, which both ABIs number from the null handle on.
+    fn reserve(&mut self) -> usize {
+        let reserved = (H::NULL.bits() & SLOT) as usize + 4;
+        if self.all.is_empty() {
+            self.all.resize_with(reserved, || (H::NULL, None));
+        }
+        reserved
+    }
+
     #[cold]
     fn grow(&mut self) -> Result<u32> {
+        self.reserve();
         let slot = self.all.len() as u32;
         if slot > SLOT {
             let message = format_args!("{slot} {} handles are live; is one never freed?", H::NOUN);
