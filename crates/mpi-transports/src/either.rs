@@ -60,6 +60,10 @@ impl<L: Transport, R: Transport> Transport for Either<L, R> {
         either!(self.uncork())
     }
 
+    fn batches_below(&self, peer: Peer) -> usize {
+        either!(self.batches_below(peer))
+    }
+
     fn poll(&mut self, sink: &mut impl Sink) {
         either!(self.poll(sink))
     }

@@ -135,6 +135,12 @@ impl<N: Transport> Transport for Mixed<N> {
         self.network.iter_mut().for_each(N::uncork);
     }
 
+    fn batches_below(&self, peer: Peer) -> usize {
+        let near = peer == self.me || self.shm.as_ref().is_some_and(|shm| shm.reaches(peer));
+        let network = self.network.as_ref().filter(|_| !near);
+        network.map_or(0, |network| network.batches_below(peer))
+    }
+
     fn arm(&mut self) -> bool {
         self.loopback.arm()
             && self.network.as_mut().is_none_or(N::arm)

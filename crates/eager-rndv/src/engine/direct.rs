@@ -38,6 +38,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         mut keep_polling: impl FnMut() -> bool,
     ) -> Receiving<D> {
         let state = &mut self.state;
+        state.polls = state.polls.wrapping_add(1);
         let idle = state.posted.is_empty()
             && state.unexpected.is_empty()
             && !state.links.any_backlog()
@@ -63,9 +64,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
                 received: Some(status),
                 ..
             } => {
-                if self.state.links.any_backlog() {
-                    self.flush_all();
-                }
+                self.flush();
                 Receiving::Done(place, status)
             }
             Direct {

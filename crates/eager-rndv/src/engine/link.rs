@@ -3,14 +3,16 @@
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
+use super::burst::Burst;
 use crate::credit::{Account, Budget, cost};
 use crate::wire::{Control, MAX_EAGER};
-use crate::{Error, Failure, Mode, Peer, RemoteAddr, Rendezvous, Status, Tuning};
+use crate::{Error, Failure, Mode, Peer, RemoteAddr, Rendezvous, Status, Transport};
 
 pub(super) struct Link {
     pub(super) eager_limit: usize,
     pub(super) rendezvous: Rendezvous,
     pub(super) account: Account,
+    pub(super) burst: Burst,
     /// Short jobs. They go before `sends`, so that no flood holds them up.
     pub(super) chores: VecDeque<Chore>,
     /// Sends with frames to go, in order.
@@ -67,10 +69,11 @@ pub(super) struct Links {
 }
 
 impl Links {
-    pub(super) fn new(tunings: impl Iterator<Item = Tuning>, budget: &Budget) -> Self {
-        let link = |tuning: Tuning| Link {
-            eager_limit: tuning.eager_limit.min(MAX_EAGER),
-            rendezvous: tuning.rendezvous,
+    pub(super) fn new(transport: &impl Transport, peers: u32, budget: &Budget) -> Self {
+        let link = |peer| Link {
+            eager_limit: transport.tuning(peer).eager_limit.min(MAX_EAGER),
+            rendezvous: transport.tuning(peer).rendezvous,
+            burst: Burst::new(transport.batches_below(peer)),
             account: budget.open_account(),
             chores: VecDeque::new(),
             sends: VecDeque::new(),
@@ -79,7 +82,7 @@ impl Links {
             blocked: false,
         };
         Self {
-            links: tunings.map(link).collect(),
+            links: (0..peers).map(Peer).map(link).collect(),
             backlog: Vec::new(),
             first_failed: None,
         }
@@ -98,6 +101,14 @@ impl Links {
 
     pub(super) fn add_send(&mut self, peer: Peer, send: u32) {
         self.block(peer).sends.push_back(send);
+    }
+
+    /// Counts a batched send that went alone, and has the next ones queue up if it is in a burst.
+    #[inline(never)]
+    pub(super) fn note_burst(&mut self, peer: Peer, polls: u32) {
+        if self[peer].burst.went_alone(polls) {
+            self.block(peer);
+        }
     }
 
     fn block(&mut self, peer: Peer) -> &mut Link {

@@ -1,5 +1,6 @@
 //! The engine: its public face here, and one file for each part of the protocol.
 
+mod burst;
 mod direct;
 mod failure;
 mod inbound;
@@ -109,6 +110,8 @@ struct State<S, D> {
     events: VecDeque<Event>,
     counters: Counters,
     zero_copy: bool,
+    /// Changes whenever the caller polls, which ends its burst of sends.
+    polls: u32,
     /// Set by whatever may have brought a request closer to its end.
     advanced: bool,
 }
@@ -118,9 +121,9 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// frames until [`allow_zero_copy`](Self::allow_zero_copy).
     pub fn new(transport: T, peers: u32, config: Config) -> Self {
         let budget = Budget::new(config.budget, peers as usize);
-        let tunings = (0..peers).map(|peer| transport.tuning(Peer(peer)));
+
         let state = State {
-            links: Links::new(tunings, &budget),
+            links: Links::new(&transport, peers, &budget),
             sends: Requests::default(),
             recvs: Requests::default(),
             posted: Posted::default(),
@@ -129,6 +132,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
             events: VecDeque::new(),
             counters: Counters::default(),
             zero_copy: false,
+            polls: 0,
             advanced: false,
         };
         Self { transport, state }
@@ -150,10 +154,17 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     #[inline]
     pub fn progress(&mut self) -> bool {
         self.transport.poll(&mut self.state);
+        self.state.polls = self.state.polls.wrapping_add(1);
+        self.flush();
+        std::mem::take(&mut self.state.advanced)
+    }
+
+    /// Sends what was waiting, as far as the transport has room.
+    #[inline(always)]
+    pub fn flush(&mut self) {
         if self.state.links.any_backlog() {
             self.flush_all();
         }
-        std::mem::take(&mut self.state.advanced)
     }
 
     /// Sends a few `bytes` to `layer` on a peer, past matching and flow control.
@@ -167,7 +178,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         self.state
             .links
             .add_chore(to, Chore::Tell(Control::Notice { layer, bytes }));
-        self.flush(to);
+        self.flush_link(to);
         Ok(())
     }
 

@@ -90,7 +90,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         self.transport.uncork();
     }
 
-    pub(super) fn flush(&mut self, peer: Peer) {
+    pub(super) fn flush_link(&mut self, peer: Peer) {
         self.transport.cork();
         let drained = self.drain(peer);
         self.transport.uncork();
@@ -109,6 +109,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     }
 
     fn drain(&mut self, peer: Peer) -> Result<(), Busy> {
+        self.state.links[peer].burst.release();
         while let Some(chore) = self.state.links[peer].chores.pop_front() {
             if let Err(busy) = self.do_chore(peer, &chore) {
                 self.state.links[peer].chores.push_front(chore);

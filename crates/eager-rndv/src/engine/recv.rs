@@ -138,7 +138,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         let peer = message.envelope().peer;
         self.state.deliver(message, id);
         if self.state.links[peer].blocked {
-            self.flush(peer);
+            self.flush_link(peer);
         }
     }
 

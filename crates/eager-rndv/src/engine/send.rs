@@ -12,6 +12,10 @@ use crate::{Envelope, Error, Exposure, Pack, RemoteAddr, Transport, Unpack};
 pub enum Mode {
     /// As soon as its buffer is free.
     Standard,
+    /// As a standard send. In a burst of short ones to one peer, all but the first
+    /// two may wait for the next [`Engine::progress`] or [`Engine::flush`], and then
+    /// go as a batch. A send that waits is not complete.
+    Batched,
     /// Not before its receive is posted.
     Synchronous,
     /// The caller knows that the receive is posted. If it is wrong, the message
@@ -77,7 +81,10 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     #[inline(always)]
     pub fn send(&mut self, envelope: Envelope, mut data: S, mode: Mode) -> Sending<S> {
         let State {
-            links, counters, ..
+            links,
+            counters,
+            polls,
+            ..
         } = &mut self.state;
         let link = &mut links[envelope.peer];
         let phase = if !link.blocked && link.may_be_eager(data.packed_len(), mode) {
@@ -86,7 +93,12 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
             Some(Phase::Queued(mode))
         };
         match phase {
-            None => Sending::Done(data),
+            None => {
+                if mode == Mode::Batched && link.burst.batches_below > 0 {
+                    links.note_burst(envelope.peer, *polls);
+                }
+                Sending::Done(data)
+            }
             Some(phase) => Sending::Pending(self.queue(Send {
                 data,
                 envelope,
@@ -100,7 +112,8 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     fn queue(&mut self, send: Send<S>) -> SendId {
         let (peer, len) = (send.envelope.peer, send.data.packed_len());
         let link = &self.state.links[peer];
-        let first_in_line = !link.blocked;
+        let batched = matches!(send.phase, Phase::Queued(Mode::Batched));
+        let goes_now = !link.blocked || link.burst.ends_with(batched, len, link.sends.len());
         if len <= link.eager_limit && link.account.available < cost(len) {
             // A caller that only sends has not seen the credit that came back.
             self.transport.poll(&mut self.state);
@@ -110,8 +123,8 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
             Ok(()) => self.state.links.add_send(peer, id),
             Err(error) => self.state.sends.finish(id, Err(error)),
         }
-        if first_in_line {
-            self.flush(peer);
+        if goes_now {
+            self.flush_link(peer);
         }
         SendId(id)
     }
@@ -135,6 +148,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// spends the ID.
     pub fn detach_send(&mut self, id: SendId) {
         self.state.sends.detach(id.0);
+        self.flush();
     }
 
     /// Withdraws the send unless it is too late. Either way it ends as soon as
@@ -158,7 +172,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
                 self.state
                     .links
                     .add_chore(envelope.peer, Chore::Tell(revoke));
-                self.flush(envelope.peer);
+                self.flush_link(envelope.peer);
             }
             _ => {}
         }

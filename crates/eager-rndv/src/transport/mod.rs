@@ -116,6 +116,13 @@ pub trait Transport {
     #[inline]
     fn uncork(&mut self) {}
 
+    /// Frames to `peer` with fewer bytes than this cost much less in a batch than
+    /// alone, as where each batch takes a system call or a doorbell.
+    fn batches_below(&self, peer: Peer) -> usize {
+        let _ = peer;
+        0
+    }
+
     /// Hands what has happened since the last poll to `sink`.
     fn poll(&mut self, sink: &mut impl Sink);
 

@@ -17,6 +17,9 @@ pub(super) const HEADER: usize = size_of::<Header>();
 /// The shortest message limit under which a long payload can still be cut into frames.
 pub(super) const LEAST: usize = HEADER + GRAIN;
 
+/// A longer frame keeps the device busy while the next is posted, which hides its doorbell.
+const BATCHES_BELOW: usize = 512;
+
 /// The pool's account of a lost peer, less the names, which the engine's error has already.
 #[derive(Debug, thiserror::Error)]
 struct Lost(PeerError);
@@ -85,6 +88,10 @@ impl<D: Device> Transport for Rdma<D> {
 
     fn uncork(&mut self) {
         self.pool.iter_mut().for_each(Pool::uncork);
+    }
+
+    fn batches_below(&self, _: Peer) -> usize {
+        BATCHES_BELOW
     }
 
     #[inline]

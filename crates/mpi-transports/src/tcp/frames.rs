@@ -18,6 +18,9 @@ use super::{News, Tcp, socket};
 /// With no link, or one that is read directly, how long the other sockets may go unheard.
 const NEGLECT: Duration = Duration::from_micros(50);
 
+/// From this size on, the kernel spends as long on a frame's bytes as on the call.
+const BATCHES_BELOW: usize = 16 << 10;
+
 /// Frames for one peer, to go in one system call.
 pub(super) struct Batch {
     to: Peer,
@@ -167,6 +170,10 @@ impl Transport for Tcp {
     fn uncork(&mut self) {
         self.batch.corked = false;
         self.send_batch();
+    }
+
+    fn batches_below(&self, _: Peer) -> usize {
+        BATCHES_BELOW
     }
 
     fn poll(&mut self, sink: &mut impl Sink) {

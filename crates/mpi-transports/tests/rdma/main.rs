@@ -6,8 +6,8 @@ mod suite;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use eager_rndv::{Error, Peer, Rendezvous, Sending};
-use job::{Job, Network, ends, message};
+use eager_rndv::{Error, Mode, Peer, Rendezvous, Sending};
+use job::{Job, Network, ends, envelope, message};
 use mpi_transports::rdma::Rdma;
 use qp_pool::{Address, PeerId, Pool};
 use rdma_device::Device;
@@ -135,6 +135,42 @@ fn a_busy_peer_costs_no_extra_registrations() {
     let mut job = Job::new(&network, 2, &config);
     job.all_to_all(&[20_000; 20], |_| {});
     assert_eq!(job.counters(0).cache.misses, 40);
+    job.close();
+}
+
+#[test]
+fn a_burst_shares_doorbells_and_no_send_is_complete_before_it_is_posted() {
+    let network = Simulation::new(1);
+    let mut job = Job::new(&network, 2, &config(Rendezvous::Read));
+    job.transfer([message(0, 8), Vec::new()]);
+    let mut rng = fastrand::Rng::with_seed(1);
+    for burst in 1..100 {
+        job.ranks[0].progress();
+        let before = job.counters(0);
+        let mut sends = Vec::new();
+        for n in 0..burst {
+            let (len, mode) = match rng.u8(..40) {
+                0 => (8, Mode::Standard),
+                1 => (2000, Mode::Batched),
+                _ => (8, Mode::Batched),
+            };
+            let sending = job.ranks[0].send(envelope(1), message(n, len), mode);
+            let posted = job.counters(0).frames_sent - before.frames_sent;
+            let done = matches!(sending, Sending::Done(_));
+            assert!(!done || posted == n as u64 + 1, "{n} of {burst}");
+            assert!(done || n >= 2, "{n} of {burst}");
+            sends.push(sending);
+        }
+        for (n, sending) in sends.into_iter().enumerate() {
+            let recv = job.recv(1, 0, Vec::new());
+            let sent = job.finish(0, sending);
+            assert_eq!(job.received(1, recv).0, sent, "{n} of {burst}");
+        }
+        // Lets the acknowledgements and credits come back.
+        job.transfer([message(0, LONG), Vec::new()]);
+    }
+    let device = job.counters(0).device;
+    assert!(device.doorbells * 3 < device.work_requests, "{device:?}");
     job.close();
 }
 
