@@ -24,7 +24,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     suite.case("libibverbs is loaded at run time", || is_not_linked(&tenon));
     osu_cases(&mut suite, &tenon, !args.full);
     blocks::cases(&mut suite, !args.full);
-    scenarios::cases(&mut suite, &tenon, !args.full);
+    scenarios::cases(&mut suite, &tenon);
     suite.finish()
 }
 

@@ -20,7 +20,8 @@ const REMAPS: usize = 60;
 
 type Scenario = fn(&Installation) -> Result<()>;
 
-pub(super) fn cases(suite: &mut Suite, tenon: &Installation, quick: bool) {
+pub(super) fn cases(suite: &mut Suite, tenon: &Installation) {
+    let full = suite.full;
     let quick: &[(&str, Scenario)] = &[
         ("remapped buffers, read rendezvous", |tenon| {
             remapped(tenon, "read", "rdma_bytes_read")
@@ -51,7 +52,7 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation, quick: bool) {
         ("a host without libibverbs", no_library),
         ("200 start-to-finalize cycles", cycles),
     ];
-    for (name, scenario) in quick.iter().chain(rest.iter().filter(|_| !quick)) {
+    for (name, scenario) in quick.iter().chain(rest.iter().filter(|_| full)) {
         suite.case(&format!("mpi/{name}"), || scenario(tenon));
     }
 }
