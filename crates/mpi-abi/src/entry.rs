@@ -4,15 +4,20 @@ use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::abi::*;
-use crate::chapters::{environment, errors};
+use crate::chapters::environment;
+use crate::chapters::errors::{self, Handled};
 use crate::error::{Error, Result};
 
-/// Runs `work`, and gives its error to the handler of `comm`.
+/// Runs `work`, and gives its error to the handler of `object`.
 #[inline(always)]
-pub(crate) fn call(function: &'static str, comm: MPI_Comm, work: impl FnOnce() -> Result) -> c_int {
+pub(crate) fn call(
+    function: &'static str,
+    object: impl Handled,
+    work: impl FnOnce() -> Result,
+) -> c_int {
     match catch_unwind(AssertUnwindSafe(work)) {
         Ok(Ok(())) => MPI_SUCCESS,
-        Ok(Err(error)) => errors::raise(function, comm, error),
+        Ok(Err(error)) => errors::raise(function, object, error),
         // The library may hold buffers that the caller thinks are free, so it cannot go on.
         Err(_) => environment::fail(
             MPI_ERR_INTERN,

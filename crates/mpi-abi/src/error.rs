@@ -7,7 +7,10 @@ use collectives::InvalidCall;
 use mpi_facade::ErrorKind;
 
 use crate::abi::*;
+use crate::arg::Arg;
+use crate::chapters::codes;
 use crate::chapters::comm::Comm;
+use crate::chapters::errors::{Handled, Recipient};
 
 pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;
 
@@ -18,8 +21,8 @@ pub(crate) struct Error(pub(crate) Box<Fault>);
 pub(crate) struct Fault {
     pub(crate) class: c_int,
     pub(crate) message: String,
-    /// Whose handler gets the error, if that is not a communicator among the call's arguments.
-    pub(crate) comm: Option<Comm>,
+    /// Whose handler gets the error, if that is not an object among the call's arguments.
+    pub(crate) recipient: Option<Recipient>,
 }
 
 impl Error {
@@ -29,14 +32,32 @@ impl Error {
         Self(Box::new(Fault {
             class,
             message: message.to_string(),
-            comm: None,
+            recipient: None,
         }))
     }
 
     #[cold]
     pub(crate) fn on(mut self, comm: &Comm) -> Self {
-        self.0.comm = Some(comm.clone());
+        self.0.recipient = Some(Recipient::of(comm));
         self
+    }
+
+    /// Sends the error to the handler of `object`, if that is live.
+    #[cold]
+    pub(crate) fn at(mut self, object: impl Handled) -> Self {
+        self.0.recipient = Recipient::find(Arg::new("object", object)).ok();
+        self
+    }
+
+    /// The failure, if any, of a `callback` of the program's that returned `code`.
+    pub(crate) fn from_callback(code: c_int, callback: &str) -> Result {
+        if code == MPI_SUCCESS {
+            return Ok(());
+        }
+        let class = codes::look_up(code).map(|(class, _)| class);
+        let class = class.filter(|&class| class != MPI_SUCCESS);
+        let message = format_args!("{callback} returned {code}");
+        Err(Self::new(class.unwrap_or(MPI_ERR_OTHER), message))
     }
 }
 

@@ -1,182 +1,231 @@
-//! Attributes of communicators.
+//! The attributes of communicators, datatypes and windows.
+//!
+//! They are kept beside the objects, by handle, so that an object without any pays nothing.
 
-use std::ffi::{c_int, c_void};
-use std::ptr;
-use std::sync::atomic::AtomicI32;
+use std::collections::BTreeMap;
+use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::comm::{Comm, Communicator};
-use super::errors::LAST_USED_CODE;
+use super::codes;
+use super::comm::Comm;
+pub(crate) use super::keyval::Value;
+use super::keyval::{self, Copier, Deleter, Key, Language, Pointer};
+use super::object::{Kind, Object};
 use crate::abi::*;
 use crate::arg::{Arg, Int, Out};
-use crate::error::{Error, Result};
-use crate::handles::{Handles, Keyval};
+use crate::error::Result;
+use crate::sync::{Guarded, Shared};
 
-type Pointer = *mut c_void;
-
-#[derive(Clone, Copy)]
-struct Key {
-    copy: Option<MPI_Comm_copy_attr_function>,
-    delete: Option<MPI_Comm_delete_attr_function>,
-    extra_state: Pointer,
+/// A type of handle whose objects carry attributes.
+pub(crate) trait Holder: Object {
+    /// Fails unless the handle is live.
+    fn check(this: Arg<Self>) -> Result;
 }
 
-/// A value on a communicator. It holds a reference to its key.
-#[derive(Clone, Copy)]
-pub(crate) struct Attribute {
-    keyval: c_int,
-    key: Key,
-    value: Pointer,
-}
-
-static KEYS: Handles<Keyval, (usize, Key)> = Handles::new();
-static UNIVERSE_SIZE: AtomicI32 = AtomicI32::new(0);
-
-pub(crate) fn predefine(world_size: u32) {
-    UNIVERSE_SIZE.store(world_size as c_int, Relaxed);
-}
-
-/// The address of a predefined attribute's integer, if it has one.
-fn predefined(keyval: c_int) -> Option<Option<*const c_int>> {
-    Some(Some(match keyval {
-        MPI_TAG_UB => &c_int::MAX,
-        MPI_HOST => &MPI_PROC_NULL,
-        MPI_IO => &MPI_ANY_SOURCE,
-        MPI_WTIME_IS_GLOBAL => &0,
-        MPI_UNIVERSE_SIZE => UNIVERSE_SIZE.as_ptr(),
-        MPI_LASTUSEDCODE => LAST_USED_CODE.as_ptr(),
-        MPI_APPNUM => return Some(None),
-        _ => return None,
-    }))
-}
-
-fn handle(keyval: Int) -> Arg<Keyval> {
-    keyval.with(Keyval(keyval.value as u32))
-}
-
-fn check_callback(code: c_int, which: &str) -> Result {
-    match code {
-        MPI_SUCCESS => Ok(()),
-        _ => Err(Error::new(
-            MPI_ERR_OTHER,
-            format_args!("an attribute's {which} callback returned {code}"),
-        )),
+impl Holder for MPI_Comm {
+    fn check(this: Arg<Self>) -> Result {
+        this.get().map(drop)
     }
 }
 
-pub(crate) fn create_keyval(
-    copy: Arg<Option<MPI_Comm_copy_attr_function>>,
-    delete: Arg<Option<MPI_Comm_delete_attr_function>>,
-    keyval: Out<c_int>,
-    extra_state: Arg<Pointer>,
-) -> Result {
-    let key = Key {
-        copy: copy.value,
-        delete: delete.value,
-        extra_state: extra_state.value,
-    };
-    keyval.put(KEYS.insert((1, key))?.0 as c_int)
+impl Holder for MPI_Datatype {
+    fn check(this: Arg<Self>) -> Result {
+        this.get().map(drop)
+    }
 }
 
-pub(crate) fn free_keyval(keyval: Out<c_int>) -> Result {
-    KEYS.release(handle(keyval.get()))?;
-    keyval.put(MPI_KEYVAL_INVALID)
+impl Holder for MPI_Win {
+    fn check(this: Arg<Self>) -> Result {
+        Err(this.error(MPI_ERR_WIN, "is no live window"))
+    }
 }
 
-fn find(comm: &Comm, keyval: Int) -> Result<Option<Attribute>> {
-    KEYS.get(handle(keyval))?;
-    Ok(comm.local.with(|local| {
-        local
-            .attributes
-            .iter()
-            .find(|a| a.keyval == keyval.value)
-            .copied()
-    }))
+#[derive(Clone)]
+pub(crate) struct Attribute {
+    keyval: c_int,
+    /// None if it is predefined.
+    key: Option<Shared<Key>>,
+    value: Value,
 }
 
-fn add(comm: &Comm, keyval: Int, value: Pointer) -> Result {
-    let attribute = Attribute {
-        keyval: keyval.value,
-        key: KEYS.retain(handle(keyval))?,
-        value,
-    };
-    comm.local.with(|local| local.attributes.push(attribute));
+/// Each object's attributes, in the order that they were set. No list is empty.
+static STORE: Guarded<BTreeMap<(c_int, Kind), Vec<Attribute>>> = Guarded::new(BTreeMap::new());
+
+/// The predefined keys of communicators, whose values are the same on all of them.
+const ENVIRONMENT: [c_int; 7] = [
+    MPI_TAG_UB,
+    MPI_HOST,
+    MPI_IO,
+    MPI_WTIME_IS_GLOBAL,
+    MPI_UNIVERSE_SIZE,
+    MPI_LASTUSEDCODE,
+    MPI_APPNUM,
+];
+
+/// Who holds those values. It is never freed, so pointers to them stay valid.
+const ENVIRONMENT_HOLDER: MPI_Comm = MPI_COMM_NULL;
+
+fn read<R>(object: impl Object, work: impl FnOnce(&[Attribute]) -> R) -> R {
+    STORE.with(|store| work(store.get(&object.identity()).map_or(&[], Vec::as_slice)))
+}
+
+fn find(object: impl Object, keyval: c_int) -> Option<Attribute> {
+    read(object, |all| {
+        all.iter().find(|a| a.keyval == keyval).cloned()
+    })
+}
+
+fn add(object: impl Object, attribute: Attribute) {
+    STORE.with(|store| store.entry(object.identity()).or_default().push(attribute));
+}
+
+fn remove(object: impl Object, attribute: Attribute) -> Result {
+    if let Some(key) = &attribute.key {
+        key.delete(object, &attribute.value)?;
+    }
+    // The callback may have changed the list.
+    STORE.with(|store| {
+        let all = store.entry(object.identity()).or_default();
+        all.retain(|other| other.keyval != attribute.keyval);
+        if all.is_empty() {
+            store.remove(&object.identity());
+        }
+    });
     Ok(())
 }
 
-fn remove(comm: &Comm, Attribute { keyval, key, value }: Attribute) -> Result {
-    if let Some(delete) = key.delete {
-        check_callback(
-            // SAFETY: the program gave us this function to be called so.
-            unsafe { delete(comm.handle(), keyval, value, key.extra_state) },
-            "delete",
-        )?;
-    }
-    // The callback may have changed the list.
-    let removed = comm.local.with(|local| {
-        let at = local
-            .attributes
-            .iter()
-            .position(|attribute| attribute.keyval == keyval)?;
-        Some(local.attributes.remove(at))
-    });
-    removed.map_or(Ok(()), |_| KEYS.release(handle(Arg::new("keyval", keyval))))
+/// Sets an attribute that the program can only read.
+pub(crate) fn predefine(object: impl Holder, keyval: c_int, value: Value) {
+    let key = None;
+    add(object, Attribute { keyval, key, value });
 }
 
-pub(crate) fn get(
-    comm: Communicator,
+pub(crate) fn predefine_environment(universe_size: c_int, appnum: Option<c_int>) {
+    let values = [
+        Some(c_int::MAX),
+        Some(MPI_PROC_NULL),
+        Some(MPI_ANY_SOURCE),
+        Some(0),
+        Some(universe_size),
+        Some(MPI_ERR_LASTCODE),
+        appnum,
+    ];
+    for (keyval, value) in ENVIRONMENT.into_iter().zip(values) {
+        value.inspect(|&value| predefine(ENVIRONMENT_HOLDER, keyval, Value::int(value)));
+    }
+}
+
+fn is_environment<H: Object>(keyval: Int) -> bool {
+    H::KIND == MPI_Comm::KIND && ENVIRONMENT.contains(&keyval.value)
+}
+
+pub(crate) fn get_in<H: Holder>(
+    object: Arg<H>,
+    keyval: Int,
+    value: Out<Pointer>,
+    flag: Out<c_int>,
+    language: Language,
+) -> Result {
+    H::check(object)?;
+    let found = match find(object.value, keyval.value) {
+        Some(found) => Some(found),
+        None if is_environment::<H>(keyval) => find(ENVIRONMENT_HOLDER, keyval.value),
+        None => Key::new::<H>(keyval).map(|_| None)?,
+    };
+    flag.put(found.is_some())?;
+    let Some(found) = found else { return Ok(()) };
+    if let (MPI_LASTUSEDCODE, Value::Int(last)) = (found.keyval, &found.value) {
+        last.store(codes::last_used(), Relaxed);
+    }
+    value.put(found.value.seen_from(language))
+}
+
+pub(crate) fn set_in<H: Holder>(
+    object: Arg<H>,
+    keyval: Int,
+    value: Arg<Pointer>,
+    language: Language,
+) -> Result {
+    let attribute = Attribute {
+        keyval: keyval.value,
+        key: Some(Shared::new(vacate(object, keyval)?)),
+        value: Value::new(value.value, language),
+    };
+    add(object.value, attribute);
+    Ok(())
+}
+
+/// Deletes the attribute if it is there, and returns its key.
+fn vacate<H: Holder>(object: Arg<H>, keyval: Int) -> Result<Key> {
+    H::check(object)?;
+    let old = find(object.value, keyval.value);
+    if is_environment::<H>(keyval) || old.as_ref().is_some_and(|old| old.key.is_none()) {
+        return Err(keyval.error(MPI_ERR_KEYVAL, "is predefined, and cannot be changed"));
+    }
+    let key = Key::new::<H>(keyval)?;
+    old.map_or(Ok(()), |old| remove(object.value, old))?;
+    Ok(key)
+}
+
+pub(crate) fn get<H: Holder>(
+    object: Arg<H>,
     keyval: Int,
     value: Out<Pointer>,
     flag: Out<c_int>,
 ) -> Result {
-    let comm = comm.get()?;
-    let found = match predefined(keyval.value) {
-        Some(integer) => integer.map(|address| address.cast_mut().cast()),
-        None => find(&comm, keyval)?.map(|attribute| attribute.value),
-    };
-    flag.put(found.is_some())?;
-    found.map_or(Ok(()), |found| value.put(found))
+    get_in(object, keyval, value, flag, Language::C)
 }
 
-pub(crate) fn set(comm: Communicator, keyval: Int, value: Arg<Pointer>) -> Result {
-    delete(comm, keyval)?;
-    add(&comm.get()?, keyval, value.value)
+pub(crate) fn set<H: Holder>(object: Arg<H>, keyval: Int, value: Arg<Pointer>) -> Result {
+    set_in(object, keyval, value, Language::C)
 }
 
-pub(crate) fn delete(comm: Communicator, keyval: Int) -> Result {
-    if predefined(keyval.value).is_some() {
-        return Err(keyval.error(MPI_ERR_KEYVAL, "is predefined, and cannot be changed"));
+pub(crate) fn delete<H: Holder>(object: Arg<H>, keyval: Int) -> Result {
+    vacate(object, keyval).map(drop)
+}
+
+pub(crate) fn create_keyval<H: Holder>(
+    copy: Arg<Option<Copier<H>>>,
+    delete: Arg<Option<Deleter<H>>>,
+    keyval: Out<c_int>,
+    extra_state: Arg<Pointer>,
+) -> Result {
+    keyval::create(copy, delete, keyval, extra_state, Language::C)
+}
+
+/// A handle, or an object that knows its own.
+pub(crate) trait Named {
+    fn name(self) -> impl Holder;
+}
+
+impl<H: Holder> Named for H {
+    fn name(self) -> impl Holder {
+        self
     }
-    let object = comm.get()?;
-    find(&object, keyval)?.map_or(Ok(()), |attribute| remove(&object, attribute))
 }
 
-/// Deletes the attributes, the newest first.
-pub(crate) fn delete_all(comm: &Comm) -> Result {
-    while let Some(attribute) = comm.local.with(|local| local.attributes.last().copied()) {
-        remove(comm, attribute)?;
+impl Named for &Comm {
+    fn name(self) -> impl Holder {
+        self.handle()
+    }
+}
+
+/// Deletes the attributes of an object that is being freed, the newest first.
+pub(crate) fn delete_all(object: impl Named) -> Result {
+    let object = object.name();
+    while let Some(attribute) = read(object, |all| all.last().cloned()) {
+        remove(object, attribute)?;
     }
     Ok(())
 }
 
-pub(crate) fn copy_all(from: &Comm, to: &Comm) -> Result {
-    for Attribute { keyval, key, value } in from.local.with(|local| local.attributes.clone()) {
-        let Some(copy) = key.copy else { continue };
-        let (mut new, mut keep) = (ptr::null_mut(), 0);
-        // SAFETY: the program gave us this function to be called so.
-        let code = unsafe {
-            copy(
-                from.handle(),
-                keyval,
-                key.extra_state,
-                value,
-                &mut new,
-                &mut keep,
-            )
-        };
-        check_callback(code, "copy")?;
-        if keep != 0 {
-            add(to, Arg::new("keyval", keyval), new)?;
+/// Gives a duplicate the attributes that their keys' callbacks want it to have.
+pub(crate) fn copy_all<N: Named>(from: N, to: N) -> Result {
+    let (from, to) = (from.name(), to.name());
+    for attribute in read(from, <[_]>::to_vec) {
+        let Some(key) = &attribute.key else { continue };
+        if let Some(value) = key.copy(from, &attribute.value)? {
+            add(to, Attribute { value, ..attribute });
         }
     }
     Ok(())

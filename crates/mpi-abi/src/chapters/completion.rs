@@ -6,8 +6,8 @@ use std::slice;
 use mpi_facade::raw::Completions;
 use smallvec::SmallVec;
 
+use super::codes;
 use super::environment::runtime;
-use super::errors;
 use super::request::{self, Progress};
 use crate::abi::*;
 use crate::arg::{Arg, Cells, Out, Statuses};
@@ -52,11 +52,7 @@ impl Survey {
 
     /// The indices of the active requests that are complete.
     fn complete(&self, completions: &Completions) -> impl Iterator<Item = usize> {
-        (0..self.0.len()).filter(|&index| match &self.0[index] {
-            Progress::Inactive => false,
-            Progress::Complete => true,
-            Progress::Running(running) => completions.is_complete(running),
-        })
+        (0..self.0.len()).filter(|&index| self.0[index].is_complete(completions))
     }
 
     fn test_all(&self) -> Result<bool> {
@@ -97,7 +93,7 @@ fn note_result(
         return statuses.set_error(position, MPI_SUCCESS);
     };
     let fault = &mut *error.0;
-    statuses.set_error(position, errors::code(fault.class, fault.message.clone()));
+    statuses.set_error(position, codes::code(fault.class, fault.message.clone()));
     if first_error.is_none() {
         (0..position).for_each(|earlier| statuses.set_error(earlier, MPI_SUCCESS));
         fault.class = MPI_ERR_IN_STATUS;

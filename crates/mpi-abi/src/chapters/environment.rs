@@ -12,11 +12,18 @@ use mpi_facade::raw::{Language, Options, Runtime};
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
 use super::info::{self, Info};
-use super::{attribute, comm, group, op, p2p, persistent, request};
+use super::{attribute, comm, group, op, p2p, persistent, request, task};
 use crate::abi::*;
 use crate::arg::{Arg, Cells, Int, Out};
 use crate::error::{Error, Result};
 use crate::sync;
+
+pub(crate) const THREAD_LEVELS: [c_int; 4] = [
+    MPI_THREAD_SINGLE,
+    MPI_THREAD_FUNNELED,
+    MPI_THREAD_SERIALIZED,
+    MPI_THREAD_MULTIPLE,
+];
 
 struct Global(UnsafeCell<Option<Runtime>>);
 
@@ -80,14 +87,14 @@ pub(crate) fn init(level: c_int) -> Result {
     // Under a launcher stdout is a pipe, where lines would wait and be lost if the job failed.
     // SAFETY: the stream is the C library's own.
     unsafe { libc::setvbuf(stdout, ptr::null_mut(), libc::_IOLBF, libc::BUFSIZ as usize) };
-    attribute::predefine(world.group().size());
+    attribute::predefine_environment(world.group().size() as c_int, None);
     comm::predefine(world, alone);
     STARTED.get_or_init(|| (level, thread::current().id()));
     Ok(())
 }
 
 pub(crate) fn init_thread(required: Int, provided: Out<c_int>) -> Result {
-    if !(MPI_THREAD_SINGLE..=MPI_THREAD_MULTIPLE).contains(&required.value) {
+    if !THREAD_LEVELS.contains(&required.value) {
         return Err(required.but(MPI_ERR_ARG, "that is no thread level"));
     }
     init(required.value)?;
@@ -98,14 +105,16 @@ pub(crate) fn finalize() -> Result {
     let world = Arg::new("comm", MPI_COMM_WORLD).get()?;
     // Libraries hang their clean-up on these attributes, and may still communicate in it.
     for handle in [MPI_COMM_SELF, MPI_COMM_WORLD] {
-        attribute::delete_all(&Arg::new("comm", handle).get()?)?;
+        attribute::delete_all(handle)?;
     }
+    let swept = task::sweep();
     // SAFETY: see `Global`.
     let runtime = unsafe { &mut *RUNTIME.0.get() }
         .take()
         .ok_or_else(not_running)?;
     let result = runtime.finalize();
     FINALIZED.store(true, Release);
+    task::clear();
     request::REQUESTS.clear();
     persistent::PERSISTENT.clear();
     p2p::MESSAGES.clear();
@@ -114,7 +123,7 @@ pub(crate) fn finalize() -> Result {
     group::GROUPS.clear();
     op::OPS.clear();
     comm::COMMS.clear();
-    result.map_err(|error| Error::from(error).on(&world))
+    swept.and(result.map_err(|error| Error::from(error).on(&world)))
 }
 
 pub(crate) fn initialized(flag: Out<c_int>) -> Result {

@@ -1,69 +1,91 @@
-//! Error handlers, classes, codes and strings.
-//!
-//! The code of one of our errors is its class in the low byte, and above that a serial number
-//! under which its message is kept for a while. Codes that the program adds follow
-//! `MPI_ERR_LASTCODE`.
+//! Error handlers, and the way of an error to the right one.
 
-use std::collections::VecDeque;
 use std::ffi::c_int;
-use std::sync::Mutex;
-use std::sync::atomic::AtomicI32;
-use std::sync::atomic::Ordering::Relaxed;
+use std::mem::{self, ManuallyDrop};
 
-use super::comm::{Comm, Communicator};
-use super::environment;
+use super::comm::Comm;
+use super::object::{Callback, Kind, Object};
+use super::{codes, environment};
 use crate::abi::*;
-use crate::arg::{Arg, Cells, Int, Out, Slice};
+use crate::arg::{Arg, Int, Out};
 use crate::error::{Error, Fault, Result};
 use crate::handles::Handles;
-use crate::sync::lock;
+use crate::sync::Guarded;
 
-const CLASS: c_int = 0xff;
-const MESSAGES_KEPT: usize = 256;
+type Function<H> = unsafe extern "C" fn(*mut H, *mut c_int, ...);
 
-static HANDLERS: Handles<MPI_Errhandler, (usize, MPI_Comm_errhandler_function)> = Handles::new();
-pub(crate) static LAST_USED_CODE: AtomicI32 = AtomicI32::new(MPI_ERR_LASTCODE);
-static CODES: Mutex<Codes> = Mutex::new(Codes {
-    recent: VecDeque::new(),
-    added: Vec::new(),
-});
-
-struct Codes {
-    recent: VecDeque<(c_int, String)>,
-    /// The class and string of each code that the program added.
-    added: Vec<(c_int, Vec<u8>)>,
-}
+static HANDLERS: Handles<MPI_Errhandler, (usize, (Kind, Callback))> = Handles::new();
+/// The handler of `MPI_FILE_NULL`, which is the only file.
+static FOR_FILES: Guarded<Handler> = Guarded::new(Handler(MPI_ERRORS_RETURN));
 
 /// A counted reference to an error handler.
-pub(crate) struct Handler {
-    handle: MPI_Errhandler,
-    function: Option<MPI_Comm_errhandler_function>,
+pub(crate) struct Handler(MPI_Errhandler);
+
+/// A type of handle whose objects have an error handler.
+pub(crate) trait Handled: Object {
+    /// Lends the handler to `work`, unless the handle is not live.
+    fn handler<R>(this: Arg<Self>, work: impl FnOnce(&mut Handler) -> R) -> Result<R>;
+}
+
+impl Handled for MPI_Comm {
+    fn handler<R>(this: Arg<Self>, work: impl FnOnce(&mut Handler) -> R) -> Result<R> {
+        Ok(this.get()?.local.with(|local| work(&mut local.handler)))
+    }
+}
+
+impl Handled for MPI_Win {
+    fn handler<R>(this: Arg<Self>, _: impl FnOnce(&mut Handler) -> R) -> Result<R> {
+        Err(this.error(MPI_ERR_WIN, "is no live window"))
+    }
+}
+
+impl Handled for MPI_File {
+    fn handler<R>(this: Arg<Self>, work: impl FnOnce(&mut Handler) -> R) -> Result<R> {
+        match this.value {
+            MPI_FILE_NULL => Ok(FOR_FILES.with(work)),
+            _ => Err(this.error(MPI_ERR_FILE, "is no open file")),
+        }
+    }
 }
 
 impl Handler {
-    pub(crate) const FATAL: Self = Self {
-        handle: MPI_ERRORS_ARE_FATAL,
-        function: None,
-    };
+    pub(crate) const FATAL: Self = Self(MPI_ERRORS_ARE_FATAL);
 
-    fn new(handle: Arg<MPI_Errhandler>) -> Result<Self> {
-        let function = (!is_predefined(handle.value)).then(|| HANDLERS.retain(handle));
-        Ok(Self {
-            handle: handle.value,
-            function: function.transpose()?,
-        })
+    fn new<H: Object>(handle: Arg<MPI_Errhandler>) -> Result<Self> {
+        if is_predefined(handle.value) {
+            return Ok(Self(handle.value));
+        }
+        let (Kind(made_for), _) = HANDLERS.retain(handle)?;
+        let (handler, Kind(used_for)) = (Self(handle.value), H::KIND);
+        if made_for != used_for {
+            let problem = format_args!("is a handler for {made_for}, not for {used_for}");
+            return Err(handle.error(MPI_ERR_ARG, problem));
+        }
+        Ok(handler)
     }
 
     pub(crate) fn of(comm: &Comm) -> Result<Self> {
-        comm.local
-            .with(|local| Self::new(Arg::new("errhandler", local.handler.handle)))
+        Ok(comm.local.with(|local| local.handler.clone()))
+    }
+
+    fn handle(&self) -> Arg<MPI_Errhandler> {
+        Arg::new("errhandler", self.0)
+    }
+}
+
+// The table lacks a handler that is still referred to only if the program freed it too often.
+impl Clone for Handler {
+    fn clone(&self) -> Self {
+        match is_predefined(self.0) || HANDLERS.retain(self.handle()).is_ok() {
+            true => Self(self.0),
+            false => Self::FATAL,
+        }
     }
 }
 
 impl Drop for Handler {
     fn drop(&mut self) {
-        // It is gone only if the program freed it too often.
-        release(Arg::new("errhandler", self.handle)).ok();
+        release(self.handle()).ok();
     }
 }
 
@@ -82,91 +104,93 @@ fn release(handle: Arg<MPI_Errhandler>) -> Result {
     }
 }
 
-/// A code that stands for `message`.
-pub(crate) fn code(class: c_int, message: String) -> c_int {
-    // Programs compare this one with the code, since it is how they learn to read the statuses.
-    if class == MPI_ERR_IN_STATUS {
-        return class;
+/// Where an error goes: an object's handler, as it was when the error happened.
+#[derive(Clone)]
+pub(crate) struct Recipient {
+    handler: Handler,
+    object: c_int,
+    call: unsafe fn(Callback, c_int, c_int),
+}
+
+impl Recipient {
+    fn new<H: Object>(object: H, handler: &mut Handler) -> Self {
+        unsafe fn call<H: Object>(function: Callback, object: c_int, mut code: c_int) {
+            let mut object = H::from_int(object);
+            // SAFETY: the caller's promise that the function was made for this kind of object.
+            unsafe { function.cast::<Function<H>>()(&mut object, &mut code) }
+        }
+        Self {
+            handler: handler.clone(),
+            object: object.to_int(),
+            call: call::<H>,
+        }
     }
-    let recent = &mut lock(&CODES).recent;
-    let serial = recent
-        .back()
-        .map_or(0, |(last, _)| ((last | CLASS) % MPI_ERR_LASTCODE) & !CLASS);
-    let code = (serial + CLASS + 1) | class;
-    if recent.len() == MESSAGES_KEPT {
-        recent.pop_front();
+
+    pub(crate) fn of(comm: &Comm) -> Self {
+        let handle = comm.handle();
+        comm.local
+            .with(|local| Self::new(handle, &mut local.handler))
     }
-    recent.push_back((code, message));
-    code
+
+    pub(crate) fn find<H: Handled>(object: Arg<H>) -> Result<Self> {
+        H::handler(object, |handler| Self::new(object.value, handler))
+    }
+
+    /// Errors of no object went to the world until MPI 4, and to `MPI_COMM_SELF` since.
+    fn by_default() -> Option<Self> {
+        let find = |handle| Self::find(Arg::new("comm", handle)).ok();
+        let alone = find(MPI_COMM_SELF).filter(|found| found.handler.0 != MPI_ERRORS_ARE_FATAL);
+        alone.or_else(|| find(MPI_COMM_WORLD))
+    }
 }
 
 /// Gives an error of `function` to its handler, and returns its code if the handler does.
 #[cold]
 #[inline(never)]
-pub(crate) fn raise(function: &str, argument: MPI_Comm, error: Error) -> c_int {
+pub(crate) fn raise<H: Handled>(function: &str, argument: H, error: Error) -> c_int {
     let Fault {
         class,
         message,
-        comm,
+        recipient,
     } = *error.0;
-    let find = |handle| Communicator::new("comm", handle).get().ok();
-    // Errors of no communicator went to the world until MPI 4, and to MPI_COMM_SELF since.
-    let is_set = |comm: &Comm| {
-        comm.local
-            .with(|local| local.handler.handle != MPI_ERRORS_ARE_FATAL)
-    };
-    let comm = comm
-        .or_else(|| find(argument))
-        .or_else(|| find(MPI_COMM_SELF).filter(is_set))
-        .or_else(|| find(MPI_COMM_WORLD));
-    let message = format!(
-        "{function}: {message} ({})",
-        class_name(class).unwrap_or_default()
-    );
-    let code = code(class, message.clone());
-    invoke(comm.as_ref(), code, class, &message);
+    let recipient = recipient
+        .or_else(|| Recipient::find(Arg::new("object", argument)).ok())
+        .or_else(Recipient::by_default);
+    let name = codes::class_name(class).unwrap_or("a class of the program's");
+    let message = format!("{function}: {message} ({name})");
+    let code = codes::code(class, message.clone());
+    invoke(recipient, code, class, &message);
     code
 }
 
-fn invoke(comm: Option<&Comm>, mut code: c_int, class: c_int, message: &str) {
-    match comm.and_then(|comm| Some((comm.handle(), Handler::of(comm).ok()?))) {
-        Some((
-            _,
-            Handler {
-                handle: MPI_ERRORS_RETURN,
-                ..
-            },
-        )) => {}
-        Some((
-            mut comm,
-            Handler {
-                function: Some(function),
-                ..
-            },
-        )) => {
-            // SAFETY: the program gave us this function to be called so.
-            unsafe { function(&mut comm, &mut code) }
-        }
-        _ => environment::fail(class.min(CLASS), message),
+fn invoke(recipient: Option<Recipient>, code: c_int, class: c_int, message: &str) {
+    let handler = recipient.as_ref().map(|found| found.handler.handle());
+    let function = match handler {
+        Some(handle) if handle.value == MPI_ERRORS_RETURN => return,
+        Some(handle) if !is_predefined(handle.value) => HANDLERS.get(handle).ok(),
+        _ => None,
+    };
+    match recipient.as_ref().zip(function) {
+        // SAFETY: an object accepts only handlers that were made for its kind.
+        Some((to, (_, (_, function)))) => unsafe { (to.call)(function, to.object, code) },
+        None => environment::fail(class.min(u8::MAX.into()), message),
     }
 }
 
-pub(crate) fn call_handler(comm: Communicator, code: Int) -> Result {
-    let (class, text) = look_up(code).unwrap_or((MPI_ERR_UNKNOWN, Vec::new()));
-    let message = format!(
-        "it raised error {}: {}",
-        code.value,
-        String::from_utf8_lossy(&text)
-    );
-    invoke(Some(&comm.get()?), code.value, class, &message);
+pub(crate) fn call_handler<H: Handled>(object: Arg<H>, code: Int) -> Result {
+    let (class, text) = codes::look_up(code.value).unwrap_or((MPI_ERR_UNKNOWN, Vec::new()));
+    let text = String::from_utf8_lossy(&text);
+    let message = format!("it raised error {}: {text}", code.value);
+    invoke(Some(Recipient::find(object)?), code.value, class, &message);
     Ok(())
 }
 
-pub(crate) fn create_handler(
-    function: Arg<Option<MPI_Comm_errhandler_function>>,
+pub(crate) fn create_handler<H: Object>(
+    function: Arg<Option<Function<H>>>,
     handler: Out<MPI_Errhandler>,
 ) -> Result {
-    handler.put(HANDLERS.insert((1, function.callback()?))?)
+    let function = Callback::new(function.callback()?);
+    handler.put(HANDLERS.insert((1, (H::KIND, function)))?)
 }
 
 pub(crate) fn free_handler(handler: Out<MPI_Errhandler>) -> Result {
@@ -174,79 +198,12 @@ pub(crate) fn free_handler(handler: Out<MPI_Errhandler>) -> Result {
     handler.put(MPI_ERRHANDLER_NULL)
 }
 
-pub(crate) fn set_handler(comm: Communicator, handler: Arg<MPI_Errhandler>) -> Result {
-    let handler = Handler::new(handler)?;
-    comm.get()?.local.with(|local| local.handler = handler);
-    Ok(())
+pub(crate) fn set_handler<H: Handled>(object: Arg<H>, handler: Arg<MPI_Errhandler>) -> Result {
+    let new = Handler::new::<H>(handler)?;
+    H::handler(object, |old| mem::replace(old, new)).map(drop)
 }
 
-pub(crate) fn get_handler(comm: Communicator, handler: Out<MPI_Errhandler>) -> Result {
+pub(crate) fn get_handler<H: Handled>(object: Arg<H>, handler: Out<MPI_Errhandler>) -> Result {
     // The reference becomes the program's.
-    let counted = std::mem::ManuallyDrop::new(Handler::of(&comm.get()?)?);
-    handler.put(counted.handle)
-}
-
-fn class_name(class: c_int) -> Option<&'static str> {
-    ERROR_CLASSES
-        .iter()
-        .find(|(known, _)| *known == class)
-        .map(|(_, name)| *name)
-}
-
-fn added_index(code: c_int) -> Option<usize> {
-    usize::try_from(code.checked_sub(MPI_ERR_LASTCODE + 1)?).ok()
-}
-
-/// The class and string of a code.
-fn look_up(code: Int) -> Result<(c_int, Vec<u8>)> {
-    let codes = lock(&CODES);
-    let found = match added_index(code.value) {
-        Some(index) => codes.added.get(index).cloned(),
-        None => {
-            let class = code.value & CLASS;
-            let recent = codes.recent.iter().find(|(known, _)| *known == code.value);
-            let text = recent
-                .map(|(_, message)| message.as_str())
-                .or(class_name(class));
-            text.filter(|_| code.value >= 0)
-                .map(|text| (class, text.into()))
-        }
-    };
-    found.ok_or_else(|| code.but(MPI_ERR_ARG, "that is no error code"))
-}
-
-pub(crate) fn class(code: Int, class: Out<c_int>) -> Result {
-    match code.value {
-        MPI_ERR_LASTCODE => class.put(MPI_ERR_LASTCODE),
-        _ => class.put(look_up(code)?.0),
-    }
-}
-
-pub(crate) fn string(code: Int, string: Cells<u8>, length: Out<c_int>) -> Result {
-    length.put(string.put_text(&look_up(code)?.1))
-}
-
-/// Adds a code of `class`, or else a class.
-fn add(class: Option<c_int>, new: Out<c_int>) -> Result {
-    let added = &mut lock(&CODES).added;
-    let code = LAST_USED_CODE.fetch_add(1, Relaxed) + 1;
-    added.push((class.unwrap_or(code), Vec::new()));
-    new.put(code)
-}
-
-pub(crate) fn add_class(class: Out<c_int>) -> Result {
-    add(None, class)
-}
-
-pub(crate) fn add_code(class: Int, code: Out<c_int>) -> Result {
-    add(Some(look_up(class)?.0), code)
-}
-
-pub(crate) fn add_string(code: Int, string: Slice<u8>) -> Result {
-    let added = &mut lock(&CODES).added;
-    let entry = added_index(code.value).and_then(|index| added.get_mut(index));
-    entry
-        .ok_or_else(|| code.but(MPI_ERR_ARG, "the program did not add that code"))?
-        .1 = string.value.into();
-    Ok(())
+    handler.put(ManuallyDrop::new(H::handler(object, |found| found.clone())?).0)
 }

@@ -21,6 +21,24 @@ pub(crate) fn check_hints(info: Info) -> Result {
     }
 }
 
+/// The value of a hint.
+pub(crate) fn hint(info: Info, key: &str) -> Result<Option<Vec<u8>>> {
+    match info.value {
+        MPI_INFO_NULL => Ok(None),
+        _ => value(info, info.with(key.as_bytes())),
+    }
+}
+
+pub(crate) fn publish(
+    pairs: impl IntoIterator<Item = (impl Into<Vec<u8>>, impl Into<Vec<u8>>)>,
+    info: Out<MPI_Info>,
+) -> Result {
+    let pairs = pairs
+        .into_iter()
+        .map(|(key, value)| (key.into(), value.into()));
+    info.put(INFOS.insert(pairs.collect())?)
+}
+
 fn read<R>(info: Info, work: impl FnOnce(&Pairs) -> R) -> Result<R> {
     match info.value {
         MPI_INFO_ENV => Ok(work(&Pairs::new())),
@@ -35,11 +53,15 @@ fn position(pairs: &Pairs, key: Slice<u8>) -> Result<Option<usize>> {
     Ok(pairs.iter().position(|(known, _)| known == key.value))
 }
 
+fn value(info: Info, key: Slice<u8>) -> Result<Option<Vec<u8>>> {
+    read(info, |pairs| {
+        position(pairs, key).map(|at| Some(pairs[at?].1.clone()))
+    })?
+}
+
 /// The value of `key`. Sets `flag` to whether there is one.
 fn find(info: Info, key: Slice<u8>, flag: Out<c_int>) -> Result<Option<Vec<u8>>> {
-    let value = read(info, |pairs| {
-        position(pairs, key).map(|at| Some(pairs[at?].1.clone()))
-    })??;
+    let value = value(info, key)?;
     flag.put(value.is_some())?;
     Ok(value)
 }

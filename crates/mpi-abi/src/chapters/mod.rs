@@ -7,6 +7,7 @@
 )]
 
 pub(crate) mod attribute;
+pub(crate) mod codes;
 pub(crate) mod collective;
 pub(crate) mod comm;
 pub(crate) mod completion;
@@ -14,15 +15,19 @@ pub(crate) mod datatype;
 pub(crate) mod environment;
 pub(crate) mod errors;
 pub(crate) mod fortran;
+pub(crate) mod generalized;
 pub(crate) mod group;
 pub(crate) mod info;
+pub(crate) mod keyval;
 pub(crate) mod neighbor;
+pub(crate) mod object;
 pub(crate) mod op;
 pub(crate) mod p2p;
 pub(crate) mod persistent;
 pub(crate) mod reduction;
 pub(crate) mod request;
 pub(crate) mod status;
+pub(crate) mod task;
 pub(crate) mod tool;
 pub(crate) mod topology;
 pub(crate) mod window;

@@ -1,4 +1,4 @@
-//! Persistent requests: stored arguments, and the ordinary request that they last started.
+//! Persistent requests: a way to start an ordinary request, and the one that it last started.
 
 use std::mem;
 
@@ -11,21 +11,19 @@ use crate::abi::*;
 use crate::arg::{Arg, Buffer, Cells, Count, Int, Out};
 use crate::error::Result;
 use crate::handles::{Handle, Handles, Persistent};
+use crate::sync::Shared;
 
 pub(crate) static PERSISTENT: Handles<Persistent, Stored> = Handles::new();
 
-#[derive(Clone)]
 pub(crate) struct Stored {
-    operation: Operation,
-    comm: Comm,
+    start: Shared<Start>,
     /// Null while it is inactive.
     current: MPI_Request,
 }
 
-#[derive(Clone, Copy)]
-enum Operation {
-    Send(Outgoing, Mode),
-    Receive(Incoming),
+struct Start {
+    comm: Comm,
+    begin: Box<dyn Fn(&Comm) -> Result<MPI_Request>>,
 }
 
 #[inline(always)]
@@ -58,13 +56,17 @@ pub(crate) fn free(request: Arg<MPI_Request>) -> Result<Arg<MPI_Request>> {
     })
 }
 
-fn store(operation: Operation, comm: Comm, request: Out<MPI_Request>) -> Result {
+/// A persistent request. Each start of it calls `begin`, which makes an ordinary one.
+pub(crate) fn store(
+    comm: Comm,
+    begin: impl Fn(&Comm) -> Result<MPI_Request> + 'static,
+) -> Result<MPI_Request> {
+    let begin = Box::new(begin);
     let handle = PERSISTENT.insert(Stored {
-        operation,
-        comm,
+        start: Shared::new(Start { comm, begin }),
         current: MPI_REQUEST_NULL,
     })?;
-    request.put(MPI_Request(handle.0))
+    Ok(MPI_Request(handle.0))
 }
 
 pub(crate) fn send_init(
@@ -78,14 +80,8 @@ pub(crate) fn send_init(
     mode: Mode,
 ) -> Result {
     let comm = comm.get()?;
-    store(
-        Operation::Send(
-            Outgoing::new(buffer, count, datatype, dest, tag, &comm)?,
-            mode,
-        ),
-        comm,
-        request,
-    )
+    let outgoing = Outgoing::new(buffer, count, datatype, dest, tag, &comm)?;
+    request.put(store(comm, move |comm| outgoing.clone().start(comm, mode))?)
 }
 
 pub(crate) fn recv_init(
@@ -98,28 +94,21 @@ pub(crate) fn recv_init(
     request: Out<MPI_Request>,
 ) -> Result {
     let comm = comm.get()?;
-    store(
-        Operation::Receive(Incoming::new(buffer, count, datatype, source, tag, &comm)?),
-        comm,
-        request,
-    )
+    let incoming = Incoming::new(buffer, count, datatype, source, tag, &comm)?;
+    request.put(store(comm, move |comm| incoming.clone().start(comm))?)
 }
 
 pub(crate) fn start(request: Out<MPI_Request>) -> Result {
     let handle = as_persistent(request.get());
     let handle =
         handle.ok_or_else(|| request.error(MPI_ERR_REQUEST, "is not a persistent request"))?;
-    let Stored {
-        operation,
-        comm,
-        current,
-    } = PERSISTENT.get(handle)?;
-    let started = match operation {
-        _ if current != MPI_REQUEST_NULL => Err(request.error(MPI_ERR_REQUEST, "is still active")),
-        Operation::Send(outgoing, mode) => outgoing.start(&comm, mode),
-        Operation::Receive(incoming) => incoming.start(&comm),
+    let (start, current) =
+        PERSISTENT.with(handle, |stored| (stored.start.clone(), stored.current))?;
+    let started = match current {
+        MPI_REQUEST_NULL => (start.begin)(&start.comm),
+        _ => Err(request.error(MPI_ERR_REQUEST, "is still active")),
     };
-    let started = started.map_err(|error| error.on(&comm))?;
+    let started = started.map_err(|error| error.on(&start.comm))?;
     PERSISTENT.with(handle, |stored| stored.current = started)
 }
 

@@ -1,16 +1,20 @@
 //! What stands behind a request handle.
 
-use std::cell::Cell;
+use std::sync::Arc;
 
-use mpi_facade::{ErrorKind, raw};
+use mpi_facade::ErrorKind;
+use mpi_facade::raw::{self, Completions};
 
 use super::comm::Comm;
 use super::environment::runtime;
+use super::generalized::Generalized;
 use super::op::Function;
 use super::persistent;
+pub(crate) use super::task::Task;
+use super::task::{Job, Then};
 use crate::abi::*;
 use crate::arg::{Arg, Out, Statuses};
-use crate::error::{Error, Fault, Result};
+use crate::error::Result;
 use crate::handles::Handles;
 use crate::sync::calls_overlap;
 
@@ -22,18 +26,15 @@ pub(crate) const FROM_NOBODY: MPI_Request = MPI_Request(0x6c00_0002);
 pub(crate) static REQUESTS: Handles<MPI_Request, Request> = Handles::new();
 
 /// Three words, so that it moves in registers.
-pub(crate) struct Request {
-    running: raw::Request,
-    comm: Comm,
-    extra: Option<Box<Extra>>,
+pub(crate) enum Request {
+    Plain(raw::Request, Comm),
+    Special(Box<Special>),
 }
 
 #[derive(Clone)]
-struct Extra {
-    /// The program's reduction, which a collective calls until it ends.
-    function: Option<Function>,
-    /// Set once `MPI_Request_get_status` has collected `running`, which leaves the handle alone.
-    outcome: Option<(MPI_Status, Option<Fault>)>,
+pub(crate) enum Special {
+    Job(Arc<Job>),
+    Generalized(Arc<Generalized>),
 }
 
 /// How far a request is, as far as can be told without asking the runtime.
@@ -41,6 +42,21 @@ pub(crate) enum Progress {
     Inactive,
     Complete,
     Running(raw::Request),
+    Special(Special),
+}
+
+impl Progress {
+    /// Whether the request is active and has ended.
+    #[inline(always)]
+    pub(crate) fn is_complete(&self, now: &Completions) -> bool {
+        match self {
+            Self::Inactive => false,
+            Self::Complete => true,
+            Self::Running(running) => now.is_complete(running),
+            Self::Special(Special::Job(job)) => job.is_complete(now),
+            Self::Special(Special::Generalized(request)) => request.is_complete(),
+        }
+    }
 }
 
 impl From<raw::Status> for MPI_Status {
@@ -50,23 +66,44 @@ impl From<raw::Status> for MPI_Status {
     }
 }
 
+/// A request for one operation of the runtime.
+#[inline(always)]
+pub(crate) fn plain(running: raw::Request, comm: Comm) -> Result<MPI_Request> {
+    REQUESTS.insert(Request::Plain(running, comm))
+}
+
 #[inline(always)]
 pub(crate) fn publish(
     running: raw::Request,
     comm: Comm,
     function: Option<Function>,
 ) -> Result<MPI_Request> {
-    let extra = function.map(|function| {
-        Box::new(Extra {
-            function: Some(function),
-            outcome: None,
-        })
-    });
-    REQUESTS.insert(Request {
-        running,
-        comm,
-        extra,
-    })
+    match function {
+        None => plain(running, comm),
+        Some(function) => then([running], Some(comm), move |result| {
+            drop(function);
+            result
+        }),
+    }
+}
+
+/// A request for several operations, with the status of the receive among them. When all have
+/// ended, `after` is given their first error, and may call MPI.
+pub(crate) fn then(
+    running: impl IntoIterator<Item = raw::Request>,
+    comm: Option<Comm>,
+    after: impl FnOnce(Result) -> Result + 'static,
+) -> Result<MPI_Request> {
+    task(comm, Then::new(running, after))
+}
+
+/// A request for a task, whose errors go to the handler of `comm` unless they name another.
+pub(crate) fn task(comm: Option<Comm>, task: impl Task) -> Result<MPI_Request> {
+    special(Special::Job(Job::new(comm, task)))
+}
+
+pub(super) fn special(special: Special) -> Result<MPI_Request> {
+    REQUESTS.insert(Request::Special(Box::new(special)))
 }
 
 /// Turns the end of a receive into a status and a result.
@@ -87,45 +124,32 @@ pub(crate) fn report(
 
 #[cold]
 fn report_failure(error: mpi_facade::Error, statuses: Statuses, index: usize) -> Result {
-    match error.kind() {
-        ErrorKind::Cancelled => {
-            statuses.set(index, MPI_Status::EMPTY.with_cancelled(true));
-            return Ok(());
-        }
-        ErrorKind::Truncated { status, .. } => statuses.set(index, (*status).into()),
-        _ => statuses.set(index, MPI_Status::EMPTY),
-    }
-    Err(error.into())
+    let (status, result) = outcome(Err(error));
+    statuses.set(index, status);
+    result
 }
 
-#[inline(always)]
-fn wait(
-    running: raw::Request,
-    extra: Option<Box<Extra>>,
-    statuses: Statuses,
-    index: usize,
-) -> Result {
-    #[cold]
-    fn wait_with(running: raw::Request, extra: &Extra, statuses: Statuses, index: usize) -> Result {
-        let Some((status, fault)) = &extra.outcome else {
-            return wait(running, None, statuses, index);
+pub(super) fn outcome(result: mpi_facade::Result<raw::Status>) -> (MPI_Status, Result) {
+    match result {
+        Ok(status) => (status.into(), Ok(())),
+        Err(error) => match *error.kind() {
+            ErrorKind::Cancelled => (MPI_Status::EMPTY.with_cancelled(true), Ok(())),
+            ErrorKind::Truncated { status, .. } => (status.into(), Err(error.into())),
+            _ => (MPI_Status::EMPTY, Err(error.into())),
+        },
+    }
+}
+
+impl Special {
+    /// Waits, sets status `index`, and frees the request if this is the `last` look at it.
+    #[inline(never)]
+    fn wait(self: Box<Self>, statuses: Statuses, index: usize, last: bool) -> Result {
+        let (status, result) = match *self {
+            Self::Job(job) => job.wait(),
+            Self::Generalized(request) => request.wait(last),
         };
-        statuses.set(index, *status);
-        fault
-            .clone()
-            .map_or(Ok(()), |fault| Err(Error(fault.into())))
-    }
-    match extra {
-        None => report(runtime()?.wait(running), statuses, index),
-        Some(extra) => wait_with(running, &extra, statuses, index),
-    }
-}
-
-impl Request {
-    fn is_collected(&self) -> bool {
-        self.extra
-            .as_ref()
-            .is_some_and(|extra| extra.outcome.is_some())
+        statuses.set(index, status);
+        result
     }
 }
 
@@ -144,9 +168,9 @@ pub(crate) fn progress(request: Arg<MPI_Request>) -> Result<Progress> {
     match request.value {
         MPI_REQUEST_NULL => Ok(Progress::Inactive),
         SENT | FROM_NOBODY => Ok(Progress::Complete),
-        _ => REQUESTS.with(request, |request| match request.is_collected() {
-            true => Progress::Complete,
-            false => Progress::Running(request.running.clone()),
+        _ => REQUESTS.with(request, |request| match request {
+            Request::Plain(running, _) => Progress::Running(running.clone()),
+            Request::Special(special) => Progress::Special((**special).clone()),
         }),
     }
 }
@@ -162,19 +186,20 @@ pub(crate) fn finish(request: Out<MPI_Request>, statuses: Statuses, index: usize
         statuses.set(index, status);
         return Ok(());
     }
-    let Request {
-        running,
-        comm,
-        extra,
-    } = REQUESTS.remove(handle)?;
-    wait(running, extra, statuses, index).map_err(|error| error.on(&comm))
+    match REQUESTS.remove(handle)? {
+        Request::Plain(running, comm) => {
+            report(runtime()?.wait(running), statuses, index).map_err(|error| error.on(&comm))
+        }
+        Request::Special(special) => special.wait(statuses, index, true),
+    }
 }
 
-/// Waits with the handle still live, so that another thread can cancel the request.
+/// Waits with the handle still live, so that another thread can cancel or complete the request.
 #[inline(never)]
 fn wait_in_place(request: Arg<MPI_Request>) -> Result {
-    if let Progress::Running(running) = progress(request)? {
-        runtime()?.wait_until(|now| now.is_complete(&running).then_some(()));
+    match progress(request)? {
+        Progress::Inactive | Progress::Complete => {}
+        active => runtime()?.wait_until(|now| active.is_complete(now).then_some(())),
     }
     Ok(())
 }
@@ -186,24 +211,19 @@ pub(crate) fn inspect(request: Arg<MPI_Request>, statuses: Statuses, index: usiz
         statuses.set(index, status);
         return Ok(());
     }
-    let copy = |request: &mut Request| {
-        (
-            request.running.clone(),
-            request.comm.clone(),
-            request.extra.clone(),
-        )
-    };
-    let (running, comm, extra) = REQUESTS.with(handle, copy)?;
-    let status = Cell::new(MPI_Status::EMPTY);
-    let fault = wait(running.clone(), extra, Statuses::from(&status), 0)
-        .err()
-        .map(|error| *error.0);
-    let extra = Some(Box::new(Extra {
-        function: None,
-        outcome: Some((status.get(), fault)),
-    }));
-    REQUESTS.with(handle, |request| request.extra = extra.clone())?;
-    wait(running, extra, statuses, index).map_err(|error| error.on(&comm))
+    let special = REQUESTS.with(handle, |request| {
+        // The runtime gives a result only once, and a job remembers it.
+        let special = Box::new(match request {
+            Request::Special(special) => return special.clone(),
+            Request::Plain(running, comm) => {
+                let task = Then::new([running.clone()], |result| result);
+                Special::Job(Job::new(Some(comm.clone()), task))
+            }
+        });
+        *request = Request::Special(special.clone());
+        special
+    })?;
+    special.wait(statuses, index, false)
 }
 
 fn check_not_null(request: Out<MPI_Request>) -> Result {
@@ -215,8 +235,11 @@ fn check_not_null(request: Out<MPI_Request>) -> Result {
 
 pub(crate) fn cancel(request: Out<MPI_Request>) -> Result {
     check_not_null(request)?;
-    if let Progress::Running(running) = progress(request.get())? {
-        runtime()?.cancel(&running);
+    match progress(request.get())? {
+        Progress::Inactive | Progress::Complete => {}
+        Progress::Running(running) => runtime()?.cancel(&running),
+        Progress::Special(Special::Job(job)) => job.cancel()?,
+        Progress::Special(Special::Generalized(request)) => request.cancel()?,
     }
     Ok(())
 }
@@ -224,14 +247,16 @@ pub(crate) fn cancel(request: Out<MPI_Request>) -> Result {
 pub(crate) fn free(request: Out<MPI_Request>) -> Result {
     check_not_null(request)?;
     let handle = persistent::free(request.get())?;
-    if constant_status(handle.value).is_none() {
-        let freed = REQUESTS.remove(handle)?;
-        if !freed.is_collected() {
-            runtime()?.detach(
-                freed.running,
-                Box::new(freed.extra.map(|extra| extra.function)),
-            );
+    let progress = progress(handle)?;
+    request.put(MPI_REQUEST_NULL)?;
+    match progress {
+        Progress::Inactive | Progress::Complete => Ok(()),
+        Progress::Running(running) => {
+            REQUESTS.remove(handle)?;
+            runtime()?.detach(running, Box::new(()));
+            Ok(())
         }
+        Progress::Special(Special::Job(job)) => REQUESTS.remove(handle).and_then(|_| job.detach()),
+        Progress::Special(Special::Generalized(request)) => request.let_go(handle),
     }
-    request.put(MPI_REQUEST_NULL)
 }

@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::environment::THREAD_LEVELS;
 use crate::abi::*;
 use crate::arg::{Int, Out};
 use crate::error::{Error, Result};
@@ -13,7 +14,10 @@ static USERS: AtomicUsize = AtomicUsize::new(0);
 
 pub(crate) fn init_thread(required: Int, provided: Out<c_int>) -> Result {
     USERS.fetch_add(1, Relaxed);
-    provided.put(required.value.clamp(MPI_THREAD_SINGLE, MPI_THREAD_MULTIPLE))
+    let level = THREAD_LEVELS
+        .into_iter()
+        .find(|&level| level >= required.value);
+    provided.put(level.unwrap_or(MPI_THREAD_MULTIPLE))
 }
 
 pub(crate) fn finalize() -> Result {
