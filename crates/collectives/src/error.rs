@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::group::describe_sequence;
 use crate::signature::Signature;
 use crate::{Buffer, Element, Operation, Rank, Stray};
 
@@ -118,10 +119,7 @@ impl fmt::Display for Mismatch {
         } = *self;
         let theirs = Signature(envelope.signature);
         let call = theirs.describe(ranks);
-        write!(
-            f,
-            "ranks disagree on the group's collective number {sequence}: "
-        )?;
+        write!(f, "ranks disagree on {}: ", describe_sequence(sequence))?;
         match self.ours {
             None => write!(
                 f,

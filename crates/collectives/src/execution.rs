@@ -7,6 +7,7 @@ use std::task::Poll;
 
 use crate::copy::copy;
 use crate::executor::Key;
+use crate::group::describe_sequence;
 use crate::reduction::Function;
 use crate::scratch::Scratch;
 use crate::signature::Signature;
@@ -39,7 +40,8 @@ pub(crate) struct Plan<S, R> {
     pub(crate) scratch: Scratch,
     in_flight: Vec<Request<S, R>>,
     next_step: usize,
-    pub(crate) abandoned: bool,
+    /// Whether its end proves that all its messages were received: not if it was abandoned, or may run again.
+    pub(crate) settles: bool,
     sequence: u32,
     /// The address of each [`Buffer`](crate::Buffer).
     bases: [*mut u8; 3],
@@ -62,7 +64,7 @@ impl<S, R> Plan<S, R> {
             scratch: Scratch::default(),
             in_flight: Vec::new(),
             next_step: 0,
-            abandoned: false,
+            settles: false,
             sequence: 0,
             bases: [ptr::null_mut(); 3],
             function: None,
@@ -140,8 +142,8 @@ impl<S, R> Plan<S, R> {
 
 /// A collective in progress, from [`Executor::start`](crate::Executor::start).
 ///
-/// A blocking call steps it until it is ready; a nonblocking one keeps it; a persistent one also
-/// [`rewind`](Self::rewind)s it. It displays as what it waits for, for reports of hangs.
+/// A blocking call steps it until it is ready; a nonblocking one keeps it; a persistent one, from
+/// [`Executor::prepare`](crate::Executor::prepare), also [`rewind`](Self::rewind)s it. It displays as what it waits for, for reports of hangs.
 #[must_use = "a collective does nothing until it is stepped"]
 pub struct Execution<S, R>(Box<Plan<S, R>>);
 
@@ -154,7 +156,6 @@ impl<S: Copy, R: Copy> Execution<S, R> {
             plan.scratch.as_mut_ptr(),
         ];
         plan.next_step = 0;
-        plan.abandoned = false;
         plan.sequence = sequence;
         Self(plan)
     }
@@ -351,7 +352,7 @@ impl<S: Copy, R: Copy> Execution<S, R> {
             }
         }
         self.0.next_step = self.0.schedule.steps().len();
-        self.0.abandoned = true;
+        self.0.settles = false;
     }
 
     /// Makes the execution ready to run again on the same buffers. It keeps its sequence number,
@@ -383,11 +384,7 @@ impl<S: Copy, R: Copy> fmt::Display for Execution<S, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plan = &*self.0;
         let call = plan.schedule.signature.describe(plan.group.size());
-        write!(
-            f,
-            "{call} (the group's collective number {})",
-            plan.sequence
-        )?;
+        write!(f, "{call} ({})", describe_sequence(plan.sequence))?;
         match self.awaited().last() {
             Some(peer) => write!(f, ", waiting for {peer}"),
             None => Ok(()),

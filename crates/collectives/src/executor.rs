@@ -157,6 +157,31 @@ impl<S: Copy, R: Copy> Executor<S, R> {
         collective: &Collective<'_>,
         buffers: Buffers,
     ) -> Execution<S, R> {
+        self.adopt(&mut plan, collective);
+        plan.settles = true;
+        let sequence = group.begin(plan.schedule.signature);
+        Execution::new(plan, sequence, buffers)
+    }
+
+    /// As [`start`](Self::start), for an execution that will be [rewound](Execution::rewind). Every
+    /// rank prepares in the same order, and may then run them in any order, among any others.
+    ///
+    /// # Safety
+    /// As for [`start`](Self::start), during each run.
+    pub unsafe fn prepare(
+        &mut self,
+        group: &mut Group,
+        collective: &Collective<'_>,
+        buffers: Buffers,
+    ) -> Result<Execution<S, R>, InvalidCall> {
+        let mut plan = self.plan(group, collective, buffers.in_place)?;
+        self.adopt(&mut plan, collective);
+        plan.settles = false;
+        Ok(Execution::new(plan, group.reserve(), buffers))
+    }
+
+    #[inline(always)]
+    fn adopt(&mut self, plan: &mut Plan<S, R>, collective: &Collective<'_>) {
         self.counters.started += 1;
         // A kernel is part of the key, and so is in the plan already.
         if let Some(function @ Function::User(_)) =
@@ -164,8 +189,6 @@ impl<S: Copy, R: Copy> Executor<S, R> {
         {
             plan.function = Some(function);
         }
-        let sequence = group.begin(plan.schedule.signature);
-        Execution::new(plan, sequence, buffers)
     }
 
     /// Takes back an execution that was started on `group`, to reuse its schedule and memory.
@@ -175,8 +198,7 @@ impl<S: Copy, R: Copy> Executor<S, R> {
     #[inline(always)]
     pub fn finish(&mut self, group: &mut Group, execution: Execution<S, R>) {
         let mut plan = execution.into_plan();
-        // Messages may be left over from an abandoned collective although their senders agreed.
-        if !plan.abandoned {
+        if plan.settles {
             group.end();
         }
         if plan.scratch.len() > SMALL_SCRATCH {

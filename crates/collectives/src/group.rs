@@ -6,7 +6,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use crate::signature::Signature;
-use crate::{Error, Mismatch, Network};
+use crate::{Error, Mismatch, Network, Stray};
 
 /// A member of a group, counted from zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -77,6 +77,23 @@ impl Hosts {
 
 /// How many of the latest collectives an error can still describe.
 const REMEMBERED: usize = 4;
+/// Marks the sequence numbers of persistent collectives, which outlive any number of others.
+const PERSISTENT: u32 = 1 << 31;
+
+pub(crate) fn describe_sequence(sequence: u32) -> impl fmt::Display {
+    let sort = if sequence & PERSISTENT == 0 {
+        ""
+    } else {
+        "persistent "
+    };
+    fmt::from_fn(move |f| {
+        write!(
+            f,
+            "the group's {sort}collective number {}",
+            sequence & !PERSISTENT
+        )
+    })
+}
 
 /// One rank's view of a group. Every rank must start the group's collectives in the same order.
 ///
@@ -88,6 +105,8 @@ pub struct Group {
     hosts: Hosts,
     /// The first rank of the second side; zero if there are no sides.
     split: u32,
+    /// Persistent collectives, which the other counts leave out.
+    prepared: u32,
     started: u64,
     finished: u64,
     /// Every collective numbered below this has finished.
@@ -111,6 +130,7 @@ impl Group {
             rank,
             hosts,
             split: 0,
+            prepared: 0,
             started: 0,
             finished: 0,
             settled: 0,
@@ -170,12 +190,13 @@ impl Group {
         if network.peek(None, None).is_none() {
             return Ok(());
         }
+        let is_ordinary = |stray: &Stray| stray.sequence & PERSISTENT == 0;
         for peer in (0..self.size()).map(Rank) {
-            let Some(stray) = network.peek(Some(peer), None) else {
+            let Some(stray) = network.peek(Some(peer), None).filter(is_ordinary) else {
                 continue;
             };
             // Negative for a peer that is ahead of this rank.
-            let age = (self.started as u32).wrapping_sub(stray.sequence) as i32;
+            let age = ((self.started as u32).wrapping_sub(stray.sequence) << 1) as i32 >> 1;
             let Ok(age @ 1..) = u64::try_from(age) else {
                 continue;
             };
@@ -198,7 +219,13 @@ impl Group {
         let number = self.started;
         self.recent[number as usize % REMEMBERED] = signature;
         self.started += 1;
-        number as u32
+        number as u32 & !PERSISTENT
+    }
+
+    /// Numbers a new persistent collective.
+    pub(crate) fn reserve(&mut self) -> u32 {
+        self.prepared = self.prepared.wrapping_add(1);
+        self.prepared | PERSISTENT
     }
 
     #[inline]

@@ -46,6 +46,7 @@ fn persistent_collectives_restart_in_different_orders() {
     let rng = &mut Rng::with_seed(7);
     let cases = [Form::Allreduce, Form::Broadcast].map(|form| Case::new(form, 5, F64, 20, rng));
     let mut job = Job::new(&cases[0], LogGp::default(), None);
+    job.persistent = true;
     cases.iter().for_each(|case| job.start_all(case));
     job.settle();
     for seed in 0..10 {

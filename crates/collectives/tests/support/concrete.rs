@@ -109,6 +109,8 @@ pub(crate) struct Job {
     pub(crate) groups: Vec<Group>,
     pub(crate) executors: Vec<Executor<usize, usize>>,
     pub(crate) calls: Vec<Call>,
+    /// Whether the next calls are persistent ones.
+    pub(crate) persistent: bool,
     rng: Rng,
 }
 
@@ -124,6 +126,7 @@ impl Job {
             groups: case.groups(),
             executors: (0..case.ranks()).map(|_| Executor::new(model)).collect(),
             calls: Vec::new(),
+            persistent: false,
             rng: Rng::with_seed(!case.seed),
         }
     }
@@ -140,10 +143,14 @@ impl Job {
             false => Buffers::new(input.as_ptr().cast(), output.as_mut_ptr().cast()),
         };
         let collective = case.collective(rank, &arguments, reduction);
+        let begin = if self.persistent {
+            Executor::prepare
+        } else {
+            Executor::start
+        };
+        let (executor, group) = (&mut self.executors[rank], &mut self.groups[rank]);
         // SAFETY: the call owns its buffers, and the world touches them only in `settle`.
-        let execution =
-            unsafe { self.executors[rank].start(&mut self.groups[rank], &collective, buffers) }
-                .unwrap();
+        let execution = unsafe { begin(executor, group, &collective, buffers) }.unwrap();
         self.calls.push(Call {
             case: case.clone(),
             rank,

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use mpi_facade::raw::Topology;
-use mpi_group::{Axis, Cartesian, DistGraph, Graph};
+use mpi_group::{Axis, Cartesian, DistGraph, Edge, Graph};
 
 use super::comm::{self, Comm, Communicator};
 use super::environment::runtime;
@@ -77,12 +77,42 @@ pub(crate) fn cart_create(
     _reorder: Int,
     new: Out<MPI_Comm>,
 ) -> Result {
+    create(comm, Topology::Cartesian(grid(dims, periods)?), new)
+}
+
+/// This process's rank in a topology of `size` ranks.
+fn map(comm: Communicator, size: u32, class: c_int, rank: Out<c_int>) -> Result {
+    let found = comm.intra()?;
+    if size > found.group().size() {
+        return Err(comm.error(
+            class,
+            format_args!("has fewer than the topology's {size} ranks"),
+        ));
+    }
+    let me = found.rank().0;
+    rank.put(if me < size {
+        me as c_int
+    } else {
+        MPI_UNDEFINED
+    })
+}
+
+pub(crate) fn cart_map(
+    comm: Communicator,
+    dims: Slice<c_int>,
+    periods: Slice<c_int>,
+    rank: Out<c_int>,
+) -> Result {
+    map(comm, grid(dims, periods)?.size(), MPI_ERR_DIMS, rank)
+}
+
+fn grid(dims: Slice<c_int>, periods: Slice<c_int>) -> Result<Cartesian> {
     let lengths = dims.all_unsigned(MPI_ERR_DIMS)?.into_iter();
     let axes = lengths.zip(periods.value).map(|(length, &periodic)| Axis {
         length,
         periodic: periodic != 0,
     });
-    create(comm, Topology::Cartesian(Cartesian::new(axes)?), new)
+    Ok(Cartesian::new(axes)?)
 }
 
 pub(crate) unsafe fn cart_sub(
@@ -160,14 +190,30 @@ pub(crate) unsafe fn graph_create(
     _reorder: Int,
     new: Out<MPI_Comm>,
 ) -> Result {
+    // SAFETY: the caller's promise.
+    create(comm, Topology::Graph(unsafe { graph(index, edges) }?), new)
+}
+
+pub(crate) unsafe fn graph_map(
+    comm: Communicator,
+    index: Slice<c_int>,
+    edges: Open<c_int>,
+    rank: Out<c_int>,
+) -> Result {
+    // SAFETY: the caller's promise.
+    map(
+        comm,
+        unsafe { graph(index, edges) }?.size(),
+        MPI_ERR_ARG,
+        rank,
+    )
+}
+
+unsafe fn graph(index: Slice<c_int>, edges: Open<c_int>) -> Result<Graph> {
     let index = index.all_unsigned(MPI_ERR_ARG)?;
     // SAFETY: the index ends with the number of edges.
     let edges = unsafe { edges.first(index.last().map_or(0, |&end| end as usize)) }?;
-    create(
-        comm,
-        Topology::Graph(Graph::new(&index, &edges.all_unsigned(MPI_ERR_RANK)?)?),
-        new,
-    )
+    Ok(Graph::new(&index, &edges.all_unsigned(MPI_ERR_RANK)?)?)
 }
 
 pub(crate) fn graphdims_get(comm: Communicator, nodes: Out<c_int>, edges: Out<c_int>) -> Result {
@@ -233,6 +279,42 @@ pub(crate) unsafe fn dist_graph_create_adjacent(
             .map(|(incoming, outgoing)| (&incoming[..], &outgoing[..])),
     );
     create(comm, Topology::DistGraph(graph?), new)
+}
+
+pub(crate) unsafe fn dist_graph_create(
+    comm: Communicator,
+    sources: Slice<c_int>,
+    degrees: Slice<c_int>,
+    destinations: Open<c_int>,
+    weights: Open<c_int>,
+    hints: Info,
+    _reorder: Int,
+    new: Out<MPI_Comm>,
+) -> Result {
+    info::check_hints(hints)?;
+    let degrees = degrees.all_unsigned(MPI_ERR_ARG)?;
+    let count = degrees.iter().map(|&degree| degree as usize).sum();
+    // SAFETY: the arrays have an element for each edge.
+    let read = |array: Open<c_int>, class| unsafe { array.first(count) }?.all_unsigned(class);
+    let destinations = read(destinations, MPI_ERR_RANK)?;
+    let weighted = weights.value.addr() != MPI_UNWEIGHTED;
+    let weights = if weighted {
+        read(weights, MPI_ERR_ARG)?
+    } else {
+        vec![1; count]
+    };
+    let sources = sources.all_unsigned(MPI_ERR_RANK)?.into_iter().zip(degrees);
+    let edges: Vec<_> = sources
+        .flat_map(|(source, degree)| std::iter::repeat_n(source, degree as usize))
+        .zip(destinations.into_iter().zip(weights))
+        .map(|(source, (destination, weight))| Edge {
+            source,
+            destination,
+            weight,
+        })
+        .collect();
+    let graph = runtime()?.gather_graph(&*comm.intra()?, &edges, weighted)?;
+    create(comm, Topology::DistGraph(graph), new)
 }
 
 pub(crate) fn dist_graph_neighbors_count(

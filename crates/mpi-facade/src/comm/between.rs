@@ -14,10 +14,7 @@ use crate::{Result, Root};
 impl<T> InterComm<'_, T> {
     fn run_between(&self, call: Call<'_>) -> Result<()> {
         // SAFETY: a `Call` stays within its slices, and any bytes are valid in them.
-        unsafe {
-            self.runtime
-                .run_between(&self.raw, &call.collective, call.buffers)
-        }
+        unsafe { self.runtime.run(&self.raw, &call.collective, call.buffers) }
     }
 
     fn remote_size(&self) -> usize {

@@ -111,7 +111,7 @@ impl<'a, 'data, K> Nonblocking<'a, 'data, K> {
     #[inline]
     #[track_caller]
     pub fn send<B: Buffer + 'data>(&self, data: B, to: Rank, tag: Tag) -> Result<Request<'a, B>> {
-        self.send_in(Mode::Standard, data, to, tag)
+        self.send_in(Mode::Batched, data, to, tag)
     }
 
     /// As [`Communicator::send_synchronous`].

@@ -33,8 +33,9 @@ pub struct Comm {
     pub(super) id: ContextId,
     /// Its place in [`Core::comms`].
     pub(super) slot: u32,
-    /// For an inter-communicator, the place of the collectives that go from side to side.
-    between: Option<u32>,
+    /// The place of the program's collectives: on an inter-communicator, one where they go from
+    /// side to side, and otherwise `slot`.
+    pub(super) public_slot: u32,
     rank: Rank,
     /// Whom the ranks of point-to-point calls name.
     pub(super) peers: Group,
@@ -82,7 +83,7 @@ impl Comm {
         self.local.is_some().then_some(&self.peers)
     }
 
-    /// How [`Runtime::run_between`] numbers `root`.
+    /// How [`Runtime::run`] numbers `root`.
     pub fn root_between(&self, root: Root) -> Result<Rank> {
         let (ours, theirs) = (self.group(), &self.peers);
         let (our_start, their_start) = if comes_first(ours, theirs) {
@@ -102,9 +103,16 @@ impl Comm {
         }))
     }
 
-    pub(super) fn slot_between(&self) -> Result<u32> {
-        self.between
-            .ok_or_else(|| Error::argument("only an inter-communicator has two sides"))
+    /// A communicator to show in place of a duplicate that has no ID yet. It answers queries as
+    /// this one does, must carry no traffic, and need not be freed.
+    pub fn stand_in(&self) -> Self {
+        Self {
+            id: ContextId::SELF,
+            peers: self.peers.clone(),
+            local: self.local.clone(),
+            topology: self.topology.clone(),
+            ..*self
+        }
     }
 
     /// Its topology, if it has one.
@@ -208,7 +216,7 @@ impl Runtime {
         Comm {
             id,
             slot,
-            between,
+            public_slot: between.unwrap_or(slot),
             rank,
             peers,
             local,
@@ -226,8 +234,8 @@ impl Runtime {
             core.forget(Item::Comm(comm.slot));
             core.ids.free(comm.id).expect("a communicator's ID is live");
             core.release_state(comm.slot);
-            if let Some(slot) = comm.between {
-                core.release_state(slot);
+            if comm.public_slot != comm.slot {
+                core.release_state(comm.public_slot);
             }
         });
     }

@@ -1,6 +1,7 @@
 //! Making communicators. Each call is collective.
 
 use std::ptr::NonNull;
+use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
 use ctxid::{ContextId, Proposal, Step};
@@ -8,7 +9,7 @@ use eager_rndv::Context;
 use smallvec::{SmallVec, smallvec};
 
 use super::comm::{ad_hoc_context, both_sides};
-use super::{Buffers, Collective, Comm, Reduction, Runtime};
+use super::{Buffers, Collective, Comm, Reduction, Request, Runtime};
 use crate::{Error, Group, Rank, Result, Tag};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -19,11 +20,56 @@ struct Choice {
     key: i64,
 }
 
+/// A duplicate in the making, for [`Runtime::finish_duplicate`].
+#[derive(Debug)]
+#[must_use]
+pub struct Duplication(Arc<OnceLock<ContextId>>);
+
+/// The allreduce of a round of an agreement.
+pub(super) fn proposal_exchange() -> Collective<'static> {
+    fn combine(left: &[u8], right: &mut [u8]) {
+        let read = bytemuck::pod_read_unaligned::<Proposal>;
+        let combined = read(left).combine(read(right));
+        right.copy_from_slice(bytemuck::bytes_of(&combined));
+    }
+    let len = size_of::<Proposal>();
+    Collective::Allreduce {
+        len,
+        reduction: Reduction::user(len, true, &combine),
+    }
+}
+
 impl Runtime {
     /// A communicator like `comm`, whose messages are apart from its.
     #[track_caller]
     pub fn duplicate(&self, comm: &Comm) -> Result<Comm> {
-        let id = self.derive_id(comm)?;
+        Ok(self.copy(comm, self.derive_id(comm)?))
+    }
+
+    /// Starts to [`duplicate`](Self::duplicate). There is a request unless no message is needed.
+    #[track_caller]
+    pub fn start_duplicate(&self, comm: &Comm) -> Result<(Duplication, Option<Request>)> {
+        Ok(
+            match self.with(|core| core.ids.derive_overlapping(comm.id, ()))? {
+                Step::Agreed(id) => (Duplication(Arc::new(id.into())), None),
+                Step::Exchange(agreement) => {
+                    let agreed = Arc::new(OnceLock::new());
+                    let request = self.start_agreement(comm.slot, agreement, agreed.clone())?;
+                    (Duplication(agreed), Some(request))
+                }
+            },
+        )
+    }
+
+    /// The duplicate of `comm`, once the request from [`start_duplicate`](Self::start_duplicate) has succeeded.
+    #[track_caller]
+    pub fn finish_duplicate(&self, comm: &Comm, duplication: Duplication) -> Result<Comm> {
+        let unfinished = || Error::argument("the duplicate's request has not succeeded");
+        Ok(self.copy(comm, *duplication.0.get().ok_or_else(unfinished)?))
+    }
+
+    #[track_caller]
+    fn copy(&self, comm: &Comm, id: ContextId) -> Comm {
         let (members, hosts) = self.with(|core| {
             let state = &core.comms[comm.slot as usize];
             (state.members.clone(), state.sequence.hosts().clone())
@@ -36,7 +82,7 @@ impl Runtime {
             hosts,
         );
         copy.topology.clone_from(&comm.topology);
-        Ok(copy)
+        copy
     }
 
     /// The communicator of those who chose the same `colour`, ordered by `key`
@@ -189,16 +235,6 @@ impl Runtime {
     /// Runs an agreement to its end. The runtime is free between exchanges, so
     /// that agreements on other threads can interleave.
     fn settle_id(&self, slot: u32, mut step: Step<()>) -> Result<ContextId> {
-        let combine = |left: &[u8], right: &mut [u8]| {
-            let read = bytemuck::pod_read_unaligned::<Proposal>;
-            let combined = read(left).combine(read(right));
-            right.copy_from_slice(bytemuck::bytes_of(&combined));
-        };
-        let len = size_of::<Proposal>();
-        let allreduce = Collective::Allreduce {
-            len,
-            reduction: Reduction::user(len, true, &combine),
-        };
         loop {
             let agreement = match step {
                 Step::Agreed(id) => return Ok(id),
@@ -209,7 +245,7 @@ impl Runtime {
             if let Err(error) = unsafe {
                 self.run_on(
                     slot,
-                    &allreduce,
+                    &proposal_exchange(),
                     Buffers::in_place((&raw mut proposal).cast()),
                 )
             } {

@@ -30,10 +30,12 @@ use eager_rndv::{RecvId, SendId};
 use mpi_transports::{Mixed, Sleeper};
 use slab::Slab;
 
+pub use collective::Prepared;
 pub use collectives::{
     Buffers, Collective, Edge, Element, Operation, Reduction, Span, UserFunction,
 };
 pub use comm::{Comm, Root};
+pub use create::Duplication;
 pub use eager_rndv::Mode;
 pub(crate) use launcher::{Launcher, Team};
 pub use p2p::{Message, Status};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use mpi_group::{Cartesian, DistGraph, Graph};
 
-use super::{Comm, Edge, Runtime, Span};
+use super::{Buffers, Collective, Comm, Edge, Runtime, Span};
 use crate::{Error, Rank, Result};
 
 /// The shape of a communicator.
@@ -18,6 +18,15 @@ pub enum Topology {
     DistGraph(DistGraph),
 }
 
+fn check_intra(comm: &Comm) -> Result<()> {
+    match comm.remote_group() {
+        None => Ok(()),
+        Some(_) => Err(Error::argument(
+            "an inter-communicator cannot have a topology",
+        )),
+    }
+}
+
 impl Runtime {
     /// A communicator of the first ranks of `comm`, as many as `topology` has, in that shape.
     #[track_caller]
@@ -28,11 +37,8 @@ impl Runtime {
             Topology::Graph(graph) => graph.size(),
             Topology::DistGraph(_) => available,
         };
-        if comm.remote_group().is_some() {
-            return Err(Error::argument(
-                "an inter-communicator cannot have a topology",
-            ));
-        } else if size > available {
+        check_intra(comm)?;
+        if size > available {
             return Err(Error::argument(format!(
                 "the topology needs {size} ranks, but there are {available}"
             )));
@@ -41,6 +47,78 @@ impl Runtime {
         Ok(self
             .derive(comm, group, None)?
             .map(|comm| comm.shaped(topology)))
+    }
+
+    /// The part of a graph that concerns this rank, when any rank may name any of its `edges`. Collective.
+    pub fn gather_graph(
+        &self,
+        comm: &Comm,
+        edges: &[mpi_group::Edge],
+        weighted: bool,
+    ) -> Result<DistGraph> {
+        check_intra(comm)?;
+        type Wire = [u32; 3];
+        let size = comm.group().size();
+        let mut outgoing = vec![Vec::<Wire>::new(); size as usize];
+        for &mpi_group::Edge {
+            source,
+            destination,
+            weight,
+        } in edges
+        {
+            for end in [source]
+                .into_iter()
+                .chain((destination != source).then_some(destination))
+            {
+                comm.peer(Rank(end))?;
+                outgoing[end as usize].push([source, destination, weight]);
+            }
+        }
+        let mut counts: Vec<_> = outgoing.iter().map(Vec::len).collect();
+        let spans = |counts: &[usize]| -> Vec<_> {
+            let place = |end: &mut usize, count: &usize| {
+                let (offset, len) = (*end as isize, count * size_of::<Wire>());
+                *end += len;
+                Some(Span { offset, len })
+            };
+            counts.iter().scan(0, place).collect()
+        };
+        let sends = &spans(&counts);
+        let swap_counts = Collective::Alltoall {
+            block: size_of::<usize>(),
+        };
+        // SAFETY: there is a count for each rank.
+        unsafe {
+            self.run(
+                comm,
+                &swap_counts,
+                Buffers::in_place(counts.as_mut_ptr().cast()),
+            )
+        }?;
+
+        let (outgoing, mut incoming) = (
+            outgoing.concat(),
+            vec![Wire::default(); counts.iter().sum()],
+        );
+        let swap_edges = Collective::Alltoallv {
+            sends,
+            receives: &spans(&counts),
+        };
+        let buffers = Buffers::new(outgoing.as_ptr().cast(), incoming.as_mut_ptr().cast());
+        // SAFETY: the spans tile the two vectors, which are plain data.
+        unsafe { self.run(comm, &swap_edges, buffers) }?;
+        let edge = |[source, destination, weight]: Wire| mpi_group::Edge {
+            source,
+            destination,
+            weight,
+        };
+        let edges: Vec<_> = incoming.into_iter().map(edge).collect();
+        Ok(DistGraph::from_edges(
+            size,
+            comm.rank().0,
+            &edges,
+            weighted,
+        )?)
     }
 
     /// The slice of a grid through this rank that spans the axes marked in `keep`.

@@ -1,0 +1,103 @@
+//! Running collectives. Those that outlast their call are in [`background`].
+
+mod background;
+
+use std::task::Poll;
+
+pub(super) use background::Background;
+pub use background::Prepared;
+
+use super::{Buffers, Collective, Comm, Core, Execution, Runtime, Stall};
+use crate::Result;
+
+impl Core {
+    /// # Safety
+    /// As for [`Runtime::start`].
+    #[inline(always)]
+    unsafe fn begin(
+        &mut self,
+        slot: u32,
+        collective: &Collective<'_>,
+        buffers: Buffers,
+    ) -> Result<Execution> {
+        // SAFETY: the caller vouches for the buffers; we step the execution to its end on one channel.
+        Ok(unsafe {
+            self.executor
+                .start(&mut self.comms[slot as usize].sequence, collective, buffers)
+        }?)
+    }
+
+    /// Advances an execution. One that is `stalled` is first searched for the reason.
+    #[inline(always)]
+    fn step(&mut self, slot: u32, execution: &mut Execution, stalled: bool) -> Option<Result<()>> {
+        if stalled && let Err(error) = self.diagnose(slot, execution) {
+            return Some(Err(error));
+        }
+        match execution.step(&mut self.channel(slot).0) {
+            Poll::Ready(result) => Some(result.map_err(Into::into)),
+            Poll::Pending => None,
+        }
+    }
+
+    #[cold]
+    fn diagnose(&mut self, slot: u32, execution: &mut Execution) -> Result<()> {
+        self.stalls.push(Stall::Collective(execution.to_string()));
+        let (mut channel, sequence) = self.channel(slot);
+        let verdict = execution
+            .check(&mut channel)
+            .and_then(|()| sequence.check(&mut channel));
+        Ok(verdict.inspect_err(|_| execution.abandon(&mut channel))?)
+    }
+
+    #[inline(always)]
+    fn end(&mut self, slot: u32, execution: Execution) {
+        self.executor
+            .finish(&mut self.comms[slot as usize].sequence, execution);
+    }
+}
+
+impl Runtime {
+    /// Runs a collective. On an inter-communicator it goes from each side to the other, with the
+    /// arguments that [`collectives::Group::between`] describes and a root from
+    /// [`Comm::root_between`].
+    ///
+    /// # Safety
+    /// As for [`start`](Self::start), until the call returns.
+    #[inline(always)]
+    pub unsafe fn run(
+        &self,
+        comm: &Comm,
+        collective: &Collective<'_>,
+        buffers: Buffers,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_on(comm.public_slot, collective, buffers) }
+    }
+
+    /// # Safety
+    /// As for [`run`](Self::run).
+    #[inline(always)]
+    pub(super) unsafe fn run_on(
+        &self,
+        slot: u32,
+        collective: &Collective<'_>,
+        buffers: Buffers,
+    ) -> Result<()> {
+        // SAFETY: the execution ends before the call does.
+        let execution = self.with(
+            #[inline(always)]
+            |core| unsafe { core.begin(slot, collective, buffers) },
+        )?;
+        self.complete(slot, execution)
+    }
+
+    #[inline(never)]
+    fn complete(&self, slot: u32, mut execution: Execution) -> Result<()> {
+        let result = self.block_on(
+            #[inline(always)]
+            |core, stalled| core.step(slot, &mut execution, stalled),
+        );
+        self.with(|core| core.end(slot, execution));
+        result
+    }
+}
