@@ -3,9 +3,14 @@
 use std::path::PathBuf;
 use std::{env, fs, io};
 
+use mpi_bindgen::{Abi, Api};
+
 fn main() -> io::Result<()> {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-    let api = mpi_bindgen::Api::mpich();
+    let api = Api::new(match env::var_os("CARGO_FEATURE_STANDARD_ABI") {
+        Some(_) => Abi::Standard,
+        None => Abi::Mpich,
+    });
     fs::write(out.join("types.rs"), api.rust_types())?;
     fs::write(out.join("exports.rs"), api.rust_entry_points())?;
 

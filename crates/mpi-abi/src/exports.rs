@@ -1,4 +1,4 @@
-//! Every symbol that the library exports.
+//! Every symbol that the library exports. The linker hides those that its ABI does not have.
 
 #![expect(unused_variables, reason = "a missing function ignores its arguments")]
 #![expect(
@@ -10,6 +10,7 @@
 )]
 
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::AtomicUsize;
 
 use mpi_facade::Group;
 use mpi_facade::raw::Mode::{Standard, Synchronous};
@@ -19,32 +20,50 @@ use crate::arg::Arg;
 use crate::chapters::collective::Blocking;
 use crate::chapters::completion::Patience;
 use crate::chapters::reduction::Rootless;
+use crate::handles::Handle;
 use crate::{chapters, entry};
 
 include!(concat!(env!("OUT_DIR"), "/exports.rs"));
 
 /// Defines variables that hold an address which is only ever compared.
 macro_rules! sentinels {
-    ($($name:ident = $address:expr;)+) => {$(
+    ($($name:ident: $type:ty = $address:expr;)+) => {$(
         #[unsafe(no_mangle)]
-        pub(crate) static $name: usize = $address;
+        pub(crate) static $name: $type = $address;
     )+};
 }
 
 sentinels! {
-    MPI_UNWEIGHTED = 2;
-    MPI_WEIGHTS_EMPTY = 3;
-    MPI_T_PVAR_ALL_HANDLES = 1;
-    MPI_F_STATUS_IGNORE = MPI_STATUS_IGNORE as usize;
-    MPI_F_STATUSES_IGNORE = MPI_STATUSES_IGNORE as usize;
-    MPI_F08_STATUS_IGNORE = MPI_STATUS_IGNORE as usize;
-    MPI_F08_STATUSES_IGNORE = MPI_STATUSES_IGNORE as usize;
+    // The MPICH ABI leaves these values open, and the standard ABI fixes them.
+    MPI_UNWEIGHTED: usize = 10;
+    MPI_WEIGHTS_EMPTY: usize = 11;
+    MPI_T_PVAR_ALL_HANDLES: usize = 1;
+    // The Fortran library stores the addresses of its own variables in these.
+    MPI_F_STATUS_IGNORE: AtomicUsize = AtomicUsize::new(MPI_STATUS_IGNORE as usize);
+    MPI_F_STATUSES_IGNORE: AtomicUsize = AtomicUsize::new(MPI_STATUSES_IGNORE as usize);
+    MPI_F08_STATUS_IGNORE: AtomicUsize = AtomicUsize::new(MPI_STATUS_IGNORE as usize);
+    MPI_F08_STATUSES_IGNORE: AtomicUsize = AtomicUsize::new(MPI_STATUSES_IGNORE as usize);
 }
+
+/// The function that a program means by `copy`: the standard ABI's `MPI_DUP_FN` is only a sentinel.
+fn callable<H: Handle>(copy: Option<CopyFunction<H>>) -> Option<CopyFunction<H>> {
+    #[cfg(feature = "standard-abi")]
+    if copy.is_some_and(|copy| copy as usize == MPI_DUP_FN as usize) {
+        // SAFETY: every handle is a transparent `Bits`, so the two types are called alike.
+        return Some(unsafe {
+            std::mem::transmute::<CopyFunction<Bits>, CopyFunction<H>>(MPIR_Dup_fn)
+        });
+    }
+    copy
+}
+
+type CopyFunction<H> =
+    unsafe extern "C" fn(H, c_int, *mut c_void, *mut c_void, *mut *mut c_void, *mut c_int) -> c_int;
 
 /// `MPI_COMM_DUP_FN` and its relatives, which copy an attribute as it is.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn MPIR_Dup_fn(
-    object: MPI_Comm,
+    object: Bits,
     keyval: c_int,
     extra_state: *mut c_void,
     old: *mut c_void,

@@ -1,4 +1,4 @@
-//! Runs each C program in `programs/` as a job.
+//! Runs each C program in `programs/` as a job, with the ABI that the features select.
 //!
 //! This binary exports the library's symbols, so it stands in for `libmpi.so`: each rank is a copy
 //! of it that loads the program as a shared object and calls its `main`.
@@ -11,20 +11,22 @@ use std::{env, fs};
 
 use libtest_mimic::{Arguments, Trial};
 use mpi_abi as _;
+use mpi_bindgen::{Abi, Api};
 use mpi_launch::{Job, Program};
 
 const LOAD: &str = "MPI_ABI_TEST_PROGRAM";
+const ABI: Abi = match cfg!(feature = "standard-abi") {
+    true => Abi::Standard,
+    false => Abi::Mpich,
+};
 
 fn run(name: &str) {
     let work = tempfile::tempdir().unwrap();
-    fs::write(
-        work.path().join("mpi.h"),
-        mpi_bindgen::Api::mpich().header(),
-    )
-    .unwrap();
+    fs::write(work.path().join("mpi.h"), Api::new(ABI).header()).unwrap();
     let compiled = Command::new("cc")
         .args([
             "-Wall",
+            "-Werror=implicit-function-declaration",
             "-fPIC",
             "-shared",
             "-Wl,-Bsymbolic",
@@ -47,7 +49,7 @@ fn run(name: &str) {
 
 fn the_list_of_built_functions_is_current() {
     let page = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/mpi-functions.md");
-    let current = fs::read_to_string(page).unwrap() == mpi_bindgen::Api::mpich().status_page();
+    let current = fs::read_to_string(page).unwrap() == Api::mpich().status_page();
     assert!(current, "run `cargo xtask docs`");
 }
 

@@ -1,5 +1,7 @@
 /* Tenon's MPI, with the MPICH ABI. Generated from the tables in mpi-bindgen. */
-#ifndef MPI_INCLUDED
+#if defined(MPI_ABI)
+#include "mpi_abi.h"
+#elif !defined(MPI_INCLUDED)
 #define MPI_INCLUDED
 
 #ifdef __cplusplus
@@ -28,11 +30,6 @@ typedef struct {
 } MPI_F08_status;
 
 @CALLBACKS@
-typedef MPI_Comm_errhandler_function MPI_Comm_errhandler_fn;
-typedef MPI_File_errhandler_function MPI_File_errhandler_fn;
-typedef MPI_Session_errhandler_function MPI_Session_errhandler_fn;
-typedef MPI_Win_errhandler_function MPI_Win_errhandler_fn;
-
 extern int *const MPI_UNWEIGHTED;
 extern int *const MPI_WEIGHTS_EMPTY;
 extern MPI_Fint *MPI_F_STATUS_IGNORE;

@@ -5,28 +5,30 @@ use crate::function::{Direction, Function, Parameter};
 use crate::{Api, comma_separated};
 
 impl Api {
-    /// The text of `mpi.h`.
+    fn frame(&self) -> &'static str {
+        let mpich = include_str!("../api/mpich.h");
+        self.abi.choose(mpich, include_str!("../api/standard.h"))
+    }
+
+    /// The text of the ABI's header.
     pub fn header(&self) -> String {
-        let types: String = self.types.iter().map(type_and_constants).collect();
-        let callbacks = self.table.callbacks.iter();
-        let callbacks: String = callbacks
-            .map(|f| format!("typedef {}", prototype("", f)))
-            .collect();
+        let types = self.types.iter().filter(|ty| ty.public);
+        let types: String = types.map(type_and_constants).collect();
+        let declared = |function: &&Function| function.declared && self.abi.has(&function.name);
+        let callbacks = self.table.callbacks.iter().filter(declared);
+        let callbacks: String = callbacks.map(callback).collect();
 
         let mut functions = String::new();
         for (prefix, note) in [("", ""), ("P", ", for profiling")] {
-            for chapter in self
-                .table
-                .chapters
-                .iter()
-                .filter(|c| c.functions[0].declared)
-            {
-                functions += &format!("/* {}{note} */\n", chapter.title);
-                functions.extend(chapter.functions.iter().map(|f| prototype(prefix, f)));
-                functions += "\n";
+            for chapter in &self.table.chapters {
+                let prototypes = chapter.functions.iter().filter(declared);
+                let prototypes: String = prototypes.map(|f| prototype(prefix, f)).collect();
+                if !prototypes.is_empty() {
+                    functions += &format!("/* {}{note} */\n{prototypes}\n", chapter.title);
+                }
             }
         }
-        self.header_template
+        self.frame()
             .replace("@TYPES@", &types)
             .replace("@CALLBACKS@", &callbacks)
             .replace("@FUNCTIONS@", &functions)
@@ -34,19 +36,17 @@ impl Api {
 
     /// A version script that exports the interface, without versions, and hides everything else.
     pub fn version_script(&self) -> String {
-        let variables = self.header_template.lines().filter_map(|line| {
+        let variables = self.frame().lines().filter_map(|line| {
             line.strip_prefix("extern ")?
                 .strip_suffix(';')?
                 .rsplit([' ', '*'])
                 .next()
         });
-        let mut script = String::from("{\n  global:\n    MPIR_Dup_fn;\n");
-        script.extend(variables.map(|name| format!("    {name};\n")));
-        script.extend(
-            self.table
-                .functions()
-                .map(|f| format!("    {0}; P{0};\n", f.name)),
-        );
+        let mut script = String::from("{\n  global:\n");
+        let dup = self.abi.choose(Some("MPIR_Dup_fn"), None);
+        script.extend(variables.chain(dup).map(|name| format!("    {name};\n")));
+        let functions = self.table.functions().filter(|f| self.abi.has(&f.name));
+        script.extend(functions.map(|f| format!("    {0}; P{0};\n", f.name)));
         script + "  local: *;\n};\n"
     }
 }
@@ -64,10 +64,19 @@ fn type_and_constants(ty: &Type) -> String {
     } else {
         format!("({})", ty.name)
     };
-    for constant in &ty.constants {
+    for constant in ty.constants.iter().filter(|constant| constant.public) {
         text += &format!("#define {} ({cast}{})\n", constant.name, constant.value);
     }
     text + "\n"
+}
+
+fn callback(function: &Function) -> String {
+    let mut text = format!("typedef {}", prototype("", function));
+    // The name that MPI 2.0 gave it.
+    if let Some(object) = function.name.strip_suffix("_errhandler_function") {
+        text += &format!("typedef {} {object}_errhandler_fn;\n", function.name);
+    }
+    text
 }
 
 fn prototype(prefix: &str, function: &Function) -> String {

@@ -9,6 +9,7 @@ mod kind;
 mod rust;
 mod status_page;
 
+pub use abi::Abi;
 use abi::Type;
 use function::Table;
 
@@ -28,27 +29,32 @@ const FUNCTIONS: &str = chapters!(
 pub struct Api {
     table: Table,
     types: Vec<Type>,
-    header_template: &'static str,
+    abi: Abi,
 }
 
 impl Api {
-    /// The API with the MPICH ABI.
+    /// The API with one ABI.
     ///
     /// # Panics
     ///
     /// If a table in this crate is malformed, naming the line.
-    pub fn mpich() -> Self {
+    pub fn new(abi: Abi) -> Self {
         Self {
             table: Table::parse(FUNCTIONS),
-            types: abi::parse(include_str!("../api/mpich.txt")),
-            header_template: include_str!("../api/mpich.h"),
+            types: abi::parse(abi),
+            abi,
         }
+    }
+
+    /// The API with the MPICH ABI, which has every function of the table.
+    pub fn mpich() -> Self {
+        Self::new(Abi::Mpich)
     }
 
     /// The names of the constants that the header defines.
     pub fn constants(&self) -> impl Iterator<Item = &str> {
         let constants = self.types.iter().flat_map(|ty| &ty.constants);
-        constants.map(|constant| constant.name)
+        constants.filter(|c| c.public).map(|c| c.name)
     }
 }
 

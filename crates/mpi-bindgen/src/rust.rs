@@ -75,8 +75,8 @@ fn rust_type(c: &str) -> &str {
     match c {
         "int" => "c_int",
         "int[3]" => "[c_int; 3]",
-        "long" => "isize",
-        "long long" => "i64",
+        "long" | "intptr_t" => "isize",
+        "long long" | "int64_t" => "i64",
         "double" => "f64",
         "char" => "u8",
         "void" => "c_void",
@@ -150,6 +150,7 @@ fn argument(parameter: &Parameter) -> String {
     let length = |length| format!("Arg::new(\"{length}\", ({length}) as i64)");
     match (parameter.kind.name, parameter.direction, parameter.shape) {
         ("buffer", ..) => format!("{named}.buffer()"),
+        (kind, ..) if kind.contains("copy_") => format!("Arg::new(\"{name}\", callable({name}))"),
         ("string", ..) => format!("{named}.string()?"),
         ("status", Direction::Out, Shape::Single) => format!("{named}.status()?"),
         ("status", Direction::Out, Shape::Array(n)) => format!("{named}.statuses({})?", length(n)),

@@ -1,4 +1,5 @@
 //! Conversions to and from Fortran, whose handles and statuses have the same bits as C's.
+//! Every handle fits 32 of them, even where C's type is a pointer.
 
 use std::ffi::c_int;
 
@@ -15,7 +16,7 @@ macro_rules! convertible {
     ($($handle:ident)+) => {$(
         impl Convertible for $handle {
             fn to_int(self) -> c_int { self.0 as c_int }
-            fn from_int(int: c_int) -> Self { Self(int as _) }
+            fn from_int(int: c_int) -> Self { Self(int as u32 as _) }
         }
     )+};
 }

@@ -6,6 +6,7 @@
     reason = "the standard fixes the parameters"
 )]
 
+pub(crate) mod abi_info;
 pub(crate) mod attribute;
 pub(crate) mod codes;
 pub(crate) mod collective;

@@ -1,0 +1,106 @@
+//! Questions about the ABI, and about the Fortran types that the library was built for.
+
+use std::ffi::c_int;
+
+use super::info;
+use crate::abi::*;
+use crate::arg::{Buffer, Int, Out};
+use crate::error::{Error, Result};
+
+const DEFAULT_SIZES: [(&str, usize); 4] = [
+    ("logical", 4),
+    ("integer", 4),
+    ("real", 4),
+    ("double_precision", 8),
+];
+
+/// Fortran's optional types, and whether each can be both sent and reduced.
+const OPTIONAL_TYPES: [(&str, bool); 19] = [
+    ("logical1", true),
+    ("logical2", true),
+    ("logical4", true),
+    ("logical8", true),
+    ("logical16", false),
+    ("integer1", true),
+    ("integer2", true),
+    ("integer4", true),
+    ("integer8", true),
+    ("integer16", false),
+    ("real2", false),
+    ("real4", true),
+    ("real8", true),
+    ("real16", false),
+    ("complex4", false),
+    ("complex8", true),
+    ("complex16", true),
+    ("complex32", false),
+    ("double_complex", true),
+];
+
+fn size_pair((name, size): (&str, usize)) -> (String, String) {
+    (format!("mpi_{name}_size"), size.to_string())
+}
+
+fn publish(new: Out<MPI_Info>, pairs: impl IntoIterator<Item = (String, String)>) -> Result {
+    info::create(new)?;
+    pairs.into_iter().try_for_each(|(key, value)| {
+        info::set(
+            new.get(),
+            new.with(key.as_bytes()),
+            new.with(value.as_bytes()),
+        )
+    })
+}
+
+pub(crate) fn get_info(new: Out<MPI_Info>) -> Result {
+    if cfg!(not(feature = "standard-abi")) {
+        return new.put(MPI_INFO_NULL);
+    }
+    let sizes = [
+        ("aint", size_of::<MPI_Aint>()),
+        ("count", size_of::<MPI_Count>()),
+        ("offset", size_of::<MPI_Offset>()),
+    ];
+    publish(new, sizes.map(size_pair))
+}
+
+pub(crate) fn get_fortran_info(new: Out<MPI_Info>) -> Result {
+    let optional =
+        OPTIONAL_TYPES.map(|(name, works)| (format!("mpi_{name}_supported"), works.to_string()));
+    publish(
+        new,
+        DEFAULT_SIZES.map(size_pair).into_iter().chain(optional),
+    )
+}
+
+pub(crate) fn get_fortran_booleans(
+    size: Int,
+    truth: Buffer,
+    falsehood: Buffer,
+    is_set: Out<c_int>,
+) -> Result {
+    let bytes = size.unsigned(MPI_ERR_ARG)?;
+    if !matches!(bytes, 1 | 2 | 4 | 8 | 16) {
+        return Err(size.but(MPI_ERR_ARG, "no LOGICAL has that size"));
+    }
+    for (buffer, value) in [(truth, 1), (falsehood, 0)] {
+        let lowest = if cfg!(target_endian = "big") {
+            bytes - 1
+        } else {
+            0
+        };
+        let logical = buffer.holding(bytes)?;
+        // SAFETY: the buffer holds a LOGICAL of that size.
+        unsafe {
+            logical.write_bytes(0, bytes);
+            logical.add(lowest).write(value);
+        }
+    }
+    is_set.put(true)
+}
+
+/// The standard lets a program describe its Fortran only to a library that knows of none.
+pub(crate) fn set_fortran() -> Result {
+    let message = "Fortran's types are already set, as MPI_Abi_get_fortran_info reports them";
+    Err(Error::new(MPI_ERR_ABI, message))
+}
