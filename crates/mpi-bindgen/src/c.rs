@@ -14,7 +14,9 @@ impl Api {
     pub fn header(&self) -> String {
         let types = self.types.iter().filter(|ty| ty.public);
         let types: String = types.map(type_and_constants).collect();
-        let declared = |function: &&Function| function.declared && self.abi.has(&function.name);
+        let declared = |function: &&Function| {
+            function.declared && !function.is_private() && self.abi.has(&function.name)
+        };
         let callbacks = self.table.callbacks.iter().filter(declared);
         let callbacks: String = callbacks.map(callback).collect();
 

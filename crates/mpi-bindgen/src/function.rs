@@ -119,6 +119,11 @@ impl Function {
         Some(function)
     }
 
+    /// Whether only Tenon's Fortran library calls it.
+    pub(crate) fn is_private(&self) -> bool {
+        self.name.starts_with("MPIF_")
+    }
+
     fn large_form(&self) -> Option<Self> {
         let kinds = || self.parameters.iter().map(|parameter| parameter.kind);
         kinds().any(Kind::has_large_form).then(|| {

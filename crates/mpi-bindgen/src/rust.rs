@@ -114,12 +114,27 @@ fn body(function: &Function) -> String {
     } else if name.starts_with("MPI_T_") {
         format!("entry::tool(|| {call})")
     } else {
-        let comm = function.parameters.iter().find(|parameter| {
-            parameter.kind.name == "comm" && parameter.direction == Direction::In
-        });
-        let comm = comm.map_or("MPI_COMM_NULL", |parameter| parameter.name);
-        format!("entry::call(\"{name}\", {comm}, #[inline(always)] || {call})")
+        let object = handler_owner(function);
+        format!("entry::call(\"{name}\", {object}, #[inline(always)] || {call})")
     }
+}
+
+/// The object whose error handler gets the function's errors.
+fn handler_owner(function: &Function) -> &str {
+    let input = |kind| {
+        let mut parameters = function.parameters.iter();
+        let found = parameters.find(|p| p.kind.name == kind && p.direction == Direction::In);
+        found.map(|parameter| parameter.name)
+    };
+    let of_files = ["MPI_File_", "MPI_Register_datarep"];
+    if of_files
+        .iter()
+        .any(|start| function.name.starts_with(start))
+    {
+        // No file can be opened, so it is always the default handler of files.
+        return "MPI_FILE_NULL";
+    }
+    input("comm").or(input("win")).unwrap_or("MPI_COMM_NULL")
 }
 
 fn call(function: &Function, binding: &str) -> String {

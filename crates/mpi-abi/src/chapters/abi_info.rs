@@ -41,17 +41,6 @@ fn size_pair((name, size): (&str, usize)) -> (String, String) {
     (format!("mpi_{name}_size"), size.to_string())
 }
 
-fn publish(new: Out<MPI_Info>, pairs: impl IntoIterator<Item = (String, String)>) -> Result {
-    info::create(new)?;
-    pairs.into_iter().try_for_each(|(key, value)| {
-        info::set(
-            new.get(),
-            new.with(key.as_bytes()),
-            new.with(value.as_bytes()),
-        )
-    })
-}
-
 pub(crate) fn get_info(new: Out<MPI_Info>) -> Result {
     if cfg!(not(feature = "standard-abi")) {
         return new.put(MPI_INFO_NULL);
@@ -61,16 +50,14 @@ pub(crate) fn get_info(new: Out<MPI_Info>) -> Result {
         ("count", size_of::<MPI_Count>()),
         ("offset", size_of::<MPI_Offset>()),
     ];
-    publish(new, sizes.map(size_pair))
+    info::publish(sizes.map(size_pair), new)
 }
 
 pub(crate) fn get_fortran_info(new: Out<MPI_Info>) -> Result {
     let optional =
         OPTIONAL_TYPES.map(|(name, works)| (format!("mpi_{name}_supported"), works.to_string()));
-    publish(
-        new,
-        DEFAULT_SIZES.map(size_pair).into_iter().chain(optional),
-    )
+    let sizes = DEFAULT_SIZES.map(size_pair);
+    info::publish(sizes.into_iter().chain(optional), new)
 }
 
 pub(crate) fn get_fortran_booleans(

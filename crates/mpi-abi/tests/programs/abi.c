@@ -52,6 +52,9 @@ static void integers(void) {
     MPI_Comm_group(comm, &group);
     MPI_Op_create(keep, 1, &op);
     CHECK(MPI_Comm_fromint(MPI_Comm_toint(comm)) == comm);
+#ifndef MPI_ABI_VERSION
+    CHECK(MPI_Comm_f2c(MPI_Comm_c2f(comm)) == comm);
+#endif
     CHECK(MPI_Comm_fromint(MPI_Comm_toint(WORLD)) == WORLD);
     CHECK(MPI_Type_fromint(MPI_Type_toint(MPI_FLOAT_INT)) == MPI_FLOAT_INT);
     CHECK(MPI_File_fromint(MPI_File_toint(MPI_FILE_NULL)) == MPI_FILE_NULL);

@@ -38,7 +38,7 @@ static void host(void) {
     CHECK(MPI_Aint_diff(last, first) == 999 && MPI_Aint_add(first, 999) == last);
     MPI_Free_mem(memory);
     MPI_Type_get_name(MPI_UNSIGNED_LONG, name, &length);
-    CHECK(!strcmp(name, "MPI_UNSIGNED_LONG") && MPI_Comm_f2c(MPI_Comm_c2f(WORLD)) == WORLD);
+    CHECK(!strcmp(name, "MPI_UNSIGNED_LONG") && MPI_Comm_fromint(MPI_Comm_toint(WORLD)) == WORLD);
 }
 
 static void info(void) {

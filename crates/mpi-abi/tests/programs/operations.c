@@ -80,7 +80,7 @@ static void predefined(void) {
     REAL(MPI_Aint, MPI_AINT);
     REAL(MPI_Offset, MPI_OFFSET);
     REAL(MPI_Count, MPI_COUNT);
-    REAL(MPI_Fint, MPI_INTEGER);
+    REAL(int, MPI_INTEGER);
     REAL(float, MPI_FLOAT);
     REAL(float, MPI_REAL);
     REAL(double, MPI_DOUBLE);
@@ -90,7 +90,7 @@ static void predefined(void) {
     COMPLEX(double complex, MPI_C_DOUBLE_COMPLEX);
     COMPLEX(long double complex, MPI_C_LONG_DOUBLE_COMPLEX);
     LOGICAL(bool, MPI_C_BOOL);
-    LOGICAL(MPI_Fint, MPI_LOGICAL);
+    LOGICAL(int, MPI_LOGICAL);
     BITS(unsigned char, MPI_BYTE);
     PAIR(short, MPI_SHORT_INT);
     PAIR(int, MPI_2INT);

@@ -160,14 +160,19 @@ static void persistent(void) {
 
 static void statuses_hold_large_counts(void) {
     MPI_Status status, back;
-    MPI_Fint fortran[MPI_F_STATUS_SIZE];
+    int fortran[MPI_F_STATUS_SIZE];
     MPI_Count count, huge = 5LL << 30;
     int cancelled;
     MPI_Status_set_cancelled(&status, 1);
     MPI_Status_set_elements_x(&status, MPI_SHORT, huge);
     MPI_Status_set_tag(&status, 4);
+#ifdef MPI_ABI_VERSION
+    memcpy(fortran, &status, sizeof fortran);
+    memcpy(&back, fortran, sizeof back);
+#else
     MPI_Status_c2f(&status, fortran);
     MPI_Status_f2c(fortran, &back);
+#endif
     MPI_Get_count_c(&back, MPI_SHORT, &count);
     MPI_Test_cancelled(&back, &cancelled);
     CHECK(count == huge && cancelled && fortran[MPI_F_TAG] == 4 && count_of(&back, MPI_SHORT) == MPI_UNDEFINED);
