@@ -1,7 +1,9 @@
 //! Where things are kept.
 
+use std::env;
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Context, Result};
 
@@ -22,10 +24,30 @@ pub(crate) fn scratch(name: &str) -> Result<PathBuf> {
     created(target()?.join("xtask").join(name))
 }
 
-/// A directory for downloads, which outlive the checkout.
-pub(crate) fn cache() -> Result<PathBuf> {
+/// The directory `name` in the user's cache, which outlives the checkout. On first use `fill`
+/// is given it empty, while other threads and processes wait.
+pub(crate) fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let base = dirs::cache_dir().context("no cache directory: set HOME or XDG_CACHE_HOME")?;
-    created(base.join("tenon"))
+    let directory = created(base.join("tenon").join(name))?;
+    let lock = File::create(directory.with_added_extension("lock"))?;
+    lock.lock()?;
+    let complete = directory.join(".complete");
+    if !complete.exists() {
+        fs::remove_dir_all(&directory)?;
+        fs::create_dir(&directory)?;
+        fill(&directory).with_context(|| format!("cannot prepare {}", directory.display()))?;
+        File::create(complete)?;
+    }
+    Ok(directory)
+}
+
+/// A name for what is built from `files`, which changes when they do.
+pub(crate) fn fingerprint(files: &[PathBuf]) -> Result<String> {
+    let mut hasher = DefaultHasher::new();
+    for file in files {
+        hasher.write(&fs::read(file).with_context(|| format!("cannot read {}", file.display()))?);
+    }
+    Ok(format!("{:016x}", hasher.finish()))
 }
 
 /// Makes `directory` and its parents.

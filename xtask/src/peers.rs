@@ -1,6 +1,6 @@
 //! Other MPIs, installed from conda-forge into the user's cache.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -32,31 +32,20 @@ pub(crate) const HYDRA_ON_LOOPBACK: [&str; 6] = [
 impl Peer {
     /// The peer's prefix, installed on first use.
     pub(crate) fn prefix(self) -> Result<PathBuf> {
-        let cache = paths::cache()?;
-        let name = self.0[0].replace('=', "-");
-        let prefix = cache.join(&name);
-        let complete = prefix.join(".complete");
-        let lock = File::create(cache.join(format!("{name}.lock")))?;
-        lock.lock()?;
-        if complete.exists() {
-            return Ok(prefix);
-        }
-
-        Command::new("micromamba").arg("--version").read().context(
-            "micromamba installs the other MPIs and must be on PATH; \
-             see https://mamba.readthedocs.io for how to get it",
-        )?;
-        eprintln!("installing {name} into {}", prefix.display());
-        if prefix.exists() {
-            fs::remove_dir_all(&prefix)?;
-        }
-        Command::new("micromamba")
-            .args(["create", "--yes", "--quiet", "--override-channels"])
-            .args(["--channel", "conda-forge", "--prefix"])
-            .arg(&prefix)
-            .args(self.0)
-            .read()?;
-        File::create(complete)?;
-        Ok(prefix)
+        paths::cached(&self.0[0].replace('=', "-"), |prefix| {
+            Command::new("micromamba").arg("--version").read().context(
+                "micromamba installs the other MPIs and must be on PATH; \
+                 see https://mamba.readthedocs.io for how to get it",
+            )?;
+            // It refuses a directory that it did not make.
+            fs::remove_dir(prefix)?;
+            Command::new("micromamba")
+                .args(["create", "--yes", "--quiet", "--override-channels"])
+                .args(["--channel", "conda-forge", "--prefix"])
+                .arg(prefix)
+                .args(self.0)
+                .read()
+                .map(drop)
+        })
     }
 }

@@ -2,7 +2,11 @@
 
 mod abi;
 mod fortran;
+mod loader;
+mod mpi4py;
+mod mpich;
 mod programs;
+mod python;
 mod tools;
 
 use std::process::Command;
@@ -38,6 +42,13 @@ impl Launcher {
     }
 }
 
+/// Tenon's `mpiexec`, which after `seconds` says what each rank waits for and exits with 124.
+fn mpiexec(tenon: &Installation, ranks: usize, seconds: u32) -> Command {
+    let mut command = Command::new(tenon.program("mpiexec"));
+    command.args(["-timeout", &seconds.to_string(), "-n", &ranks.to_string()]);
+    command
+}
+
 pub(crate) fn run(args: &Args) -> Result<()> {
     let tenon = args.installation()?;
     let mut suite = Suite::new(args);
@@ -46,6 +57,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     fortran::cases(&mut suite, &tenon);
     programs::cases(&mut suite, &tenon)?;
     osu_cases(&mut suite, &tenon, !args.full);
+    mpich::cases(&mut suite, &tenon)?;
+    mpi4py::cases(&mut suite, &tenon);
     suite.finish()
 }
 

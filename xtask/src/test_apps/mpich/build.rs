@@ -1,0 +1,132 @@
+//! Compiles each test when it is first needed, as its `Makefile.am` says, with Tenon's wrappers.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::source::VERSION;
+use crate::command::Run;
+use crate::install::Installation;
+use crate::paths;
+
+/// What the C tests share. They fill and check buffers, so they are worth optimising.
+const HELPERS: [&str; 9] = [
+    "util/mtest.c",
+    "util/mtest_common.c",
+    "util/dtypes.c",
+    "dtpools/src/dtpools.c",
+    "dtpools/src/dtpools_attr.c",
+    "dtpools/src/dtpools_custom.c",
+    "dtpools/src/dtpools_desc.c",
+    "dtpools/src/dtpools_init_verify.c",
+    "dtpools/src/dtpools_misc.c",
+];
+
+pub(super) struct Builder<'a> {
+    pub(super) tenon: &'a Installation,
+    pub(super) suite: &'a Path,
+}
+
+impl Builder<'_> {
+    /// The executable for `program`, such as `pt2pt/bsend1`.
+    pub(super) fn program(&self, program: &str) -> Result<PathBuf> {
+        let (directory, name) = program.rsplit_once('/').context("no directory")?;
+        let fortran = directory.starts_with("f77");
+        let built = self.cached(program, fortran, |output| {
+            let makefile = fs::read_to_string(self.suite.join(directory).join("Makefile.am"))?;
+            let default = format!("{name}.{}", if fortran { "f" } else { "c" });
+            let default = match self.suite.join(directory).join(&default).exists() {
+                true => default,
+                false => format!("{name}.c"),
+            };
+            let sources = variable(&makefile, &format!("{name}_SOURCES"));
+            let mut sources = sources.unwrap_or(vec![&default]);
+            sources.retain(|source| !source.ends_with(".h"));
+            let flags = variable(&makefile, &format!("{name}_CPPFLAGS")).unwrap_or_default();
+
+            let in_fortran = sources.iter().any(|source| source.ends_with(".f"));
+            let mut compiler = self.compiler(if in_fortran { "mpifort" } else { "mpicc" });
+            compiler.current_dir(self.suite.join(directory));
+            compiler.args(flags).args(sources);
+            if in_fortran {
+                compiler.args(["-fallow-argument-mismatch", "-fcray-pointer", "-I../attr"]);
+                compiler.arg(self.suite.join("util/mtest_f77.f"));
+            } else {
+                let helpers = self.helpers()?;
+                if directory.starts_with("threads") {
+                    compiler
+                        .arg("-DMTEST_USE_THREAD")
+                        .arg(helpers.join("mtest_thread.o"));
+                } else {
+                    compiler.arg(helpers.join("mtest_single.o"));
+                }
+                compiler.arg(helpers.join("helpers.a"));
+            }
+            compiler
+                .args(["-lm", "-o"])
+                .arg(output.join(name))
+                .read()
+                .map(drop)
+        })?;
+        Ok(built.join(name))
+    }
+
+    fn helpers(&self) -> Result<PathBuf> {
+        self.cached("helpers", false, |output| {
+            let sources = HELPERS
+                .iter()
+                .chain(&["util/mtest_single.c", "util/mtest_thread.c"]);
+            self.compiler("mpicc")
+                .args(["-O2", "-c"])
+                .args(sources.map(|source| self.suite.join(source)))
+                .current_dir(output)
+                .read()?;
+            let objects = HELPERS.map(|source| Path::new(source).with_extension("o"));
+            Command::new("ar")
+                .args(["rcs", "helpers.a"])
+                .args(objects.iter().filter_map(|object| object.file_name()))
+                .current_dir(output)
+                .read()
+                .map(drop)
+        })
+    }
+
+    fn compiler(&self, wrapper: &str) -> Command {
+        let mut compiler = Command::new(self.tenon.program(wrapper));
+        // The new tags let LD_LIBRARY_PATH choose the installation at run time.
+        compiler.args(["-w", "-g1", "-pthread", "-Wl,--enable-new-dtags"]);
+        for headers in ["include", "dtpools/include"] {
+            compiler.arg("-I").arg(self.suite.join(headers));
+        }
+        compiler
+    }
+
+    /// Installations with the same headers share what is built.
+    fn cached(
+        &self,
+        name: &str,
+        fortran: bool,
+        fill: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<PathBuf> {
+        let headers = ["include/mpi.h", "include/mpif.h"].map(|file| self.tenon.prefix.join(file));
+        let fingerprint = paths::fingerprint(&headers[..if fortran { 2 } else { 1 }])?;
+        paths::cached(
+            &format!("mpich-tests-{VERSION}-built/{fingerprint}/{name}"),
+            fill,
+        )
+    }
+}
+
+/// The words that `makefile` assigns to `name`, but for other variables.
+fn variable<'a>(makefile: &'a str, name: &str) -> Option<Vec<&'a str>> {
+    let mut assignments = makefile.lines().filter_map(|line| line.split_once('='));
+    let (_, value) = assignments.find(|(left, _)| left.trim() == name)?;
+    Some(
+        value
+            .split_whitespace()
+            .filter(|word| !word.starts_with('$'))
+            .collect(),
+    )
+}

@@ -1,0 +1,103 @@
+//! Reads the suite's test lists, and our lists of the tests that cannot pass.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::paths;
+
+/// One job.
+#[derive(Default)]
+pub(super) struct Test {
+    /// The program's path in the suite, such as `threads/comm/ctxdup`.
+    pub(super) program: String,
+    pub(super) ranks: usize,
+    pub(super) arguments: Vec<String>,
+    /// Each is `NAME=VALUE`.
+    pub(super) environment: Vec<String>,
+    /// The suite's estimate in gigabytes, which only large tests have.
+    pub(super) memory: Option<f32>,
+    /// Whether the job should exit with an error, rather than print "No Errors".
+    pub(super) ends_in_error: bool,
+    /// Why the test cannot pass on Tenon.
+    pub(super) excluded: Option<String>,
+}
+
+impl Test {
+    /// What tells this test from every other.
+    pub(super) fn identity(&self) -> String {
+        let head = [self.program.clone(), self.ranks.to_string()];
+        [&head[..], &self.arguments, &self.environment]
+            .concat()
+            .join(" ")
+    }
+}
+
+/// The tests of one of the suite's top directories.
+pub(super) fn read(suite: &Path, directory: &str) -> Result<Vec<Test>> {
+    let mut tests = Vec::new();
+    collect(suite, directory, &mut tests)?;
+
+    let list = format!("xtask/exclusions/mpich/{directory}.txt");
+    for line in entries(&fs::read_to_string(paths::source(&list))?) {
+        let parts = line.split_once(": ");
+        let (name, reason) = parts.with_context(|| format!("{list}: `{line}` gives no reason"))?;
+        let name = format!("{directory}/{name}");
+        let named = |test: &&mut Test| test.program == name || test.identity() == name;
+        let mut named = tests.iter_mut().filter(named).peekable();
+        ensure!(named.peek().is_some(), "{list}: there is no test `{name}`");
+        named.for_each(|test| test.excluded = Some(reason.to_owned()));
+    }
+    Ok(tests)
+}
+
+fn collect(suite: &Path, directory: &str, tests: &mut Vec<Test>) -> Result<()> {
+    let mut text = fs::read_to_string(suite.join(directory).join("testlist"))?;
+    // Only some directories have tests of generated datatypes.
+    text += &fs::read_to_string(suite.join(directory).join("testlist.dtp")).unwrap_or_default();
+    for line in entries(&text) {
+        let line = format!("{directory}/{line}");
+        if suite.join(&line).is_dir() {
+            collect(suite, &line, tests)?;
+            continue;
+        }
+        let test = parse(&line).with_context(|| format!("cannot read the entry `{line}`"))?;
+        let identity = test.identity();
+        let same_program = tests.iter().filter(|other| other.program == test.program);
+        if same_program
+            .map(Test::identity)
+            .all(|other| other != identity)
+        {
+            tests.push(test);
+        }
+    }
+    Ok(())
+}
+
+fn entries(text: &str) -> impl Iterator<Item = &str> {
+    let lines = text.lines().map(str::trim);
+    lines.filter(|line| !line.is_empty() && !line.starts_with('#'))
+}
+
+fn parse(line: &str) -> Result<Test> {
+    let mut words = line.split_whitespace();
+    let mut test = Test {
+        program: words.next().context("no program")?.to_owned(),
+        ranks: words.next().context("no ranks")?.parse()?,
+        ..Test::default()
+    };
+    for option in words.filter_map(|word| word.split_once('=')) {
+        match option {
+            ("arg", argument) => test.arguments.push(argument.to_owned()),
+            ("env", tuning) if tuning.starts_with("MPIR_CVAR_") => {}
+            ("env", setting) => test.environment.push(setting.to_owned()),
+            ("mem", gigabytes) => test.memory = Some(gigabytes.parse()?),
+            ("resultTest", "TestStatus" | "TestErrFatal") => test.ends_in_error = true,
+            // We also run what strict MPI 3.1 lacks and what MPICH fails, under our own limit.
+            ("strict" | "xfail" | "timeLimit", _) => {}
+            _ => bail!("unknown option {option:?}"),
+        }
+    }
+    Ok(test)
+}

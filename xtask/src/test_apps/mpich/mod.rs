@@ -1,0 +1,133 @@
+//! MPICH's test suite, unmodified.
+
+mod build;
+mod lists;
+mod source;
+
+use std::process::Stdio;
+
+use anyhow::{Result, ensure};
+
+use super::loader::LoaderLogs;
+use super::mpiexec;
+use crate::install::Installation;
+use crate::suite::Suite;
+use build::Builder;
+use lists::Test;
+
+/// Each directory that is run, and its test in the quick part.
+const DIRECTORIES: [(&str, &str); 13] = [
+    ("pt2pt", "bsend1"),
+    ("coll", "p_allred"),
+    ("comm", "icsplit"),
+    ("group", "grouptest"),
+    ("datatype", "darray_pack"),
+    ("attr", "fkeyvalcomm"),
+    ("topo", "distgraph1"),
+    ("info", "infoorder"),
+    ("init", "attrself"),
+    ("errhan", "adderr"),
+    ("rma", "get_accumulate_int"),
+    ("threads", "pt2pt/multisend"),
+    ("f77", "coll/uallreducef"),
+];
+
+/// A test that needs more gigabytes than this runs alone.
+const SHARED_MEMORY_LIMIT: f32 = 4.0;
+
+/// Spins for five minutes, to see that `mpiexec` ends it.
+const ENDLESS: &str = "init/timeout";
+
+/// The exit status of a job that ran out of time.
+const TIMED_OUT: i32 = 124;
+
+pub(super) fn cases(suite: &mut Suite, tenon: &Installation) -> Result<()> {
+    if !suite.may_want("mpich/") {
+        return Ok(());
+    }
+    let builder = Builder {
+        tenon,
+        suite: &source::directory()?,
+    };
+    let mut tests = Vec::new();
+    for (directory, quick) in DIRECTORIES {
+        let quick = format!("{directory}/{quick}");
+        let listed = lists::read(builder.suite, directory)?.into_iter();
+        tests.extend(listed.filter(|test| suite.full || test.program == quick));
+    }
+    let (large, small): (Vec<_>, Vec<_>) = tests
+        .iter()
+        .map(|test| (name(test), test))
+        .partition(|(_, test)| test.memory > Some(SHARED_MEMORY_LIMIT));
+    let seconds = suite.time_limit;
+    suite.side_by_side(small, |test| judge(&builder, test, seconds));
+    for (name, test) in large {
+        suite.case(&name, || judge(&builder, test, seconds));
+    }
+    print_counts(suite, &tests);
+    Ok(())
+}
+
+fn name(test: &Test) -> String {
+    let memory = test.memory.map(|gigabytes| format!(" mem={gigabytes}"));
+    let excluded = test.excluded.as_ref().map(|_| " (excluded)");
+    let (memory, excluded) = (memory.unwrap_or_default(), excluded.unwrap_or_default());
+    format!("mpich/{}{memory}{excluded}", test.identity())
+}
+
+/// An excluded test must fail, so that no exclusion outlives its reason.
+fn judge(builder: &Builder, test: &Test, seconds: u32) -> Result<()> {
+    let result = run(builder, test, seconds);
+    let Some(reason) = &test.excluded else {
+        return result;
+    };
+    ensure!(result.is_err(), "it passes, but is excluded: {reason}");
+    Ok(())
+}
+
+fn run(builder: &Builder, test: &Test, seconds: u32) -> Result<()> {
+    let endless = test.program == ENDLESS;
+    let library = builder.tenon.library();
+    let logs = LoaderLogs::new()?;
+    let mut job = mpiexec(builder.tenon, test.ranks, if endless { 3 } else { seconds });
+    job.args(logs.wrapper(&library)).args(&test.environment);
+    job.arg(builder.program(&test.program)?)
+        .args(&test.arguments);
+    let output = job.stdin(Stdio::null()).output()?;
+
+    let said = [output.stdout, output.stderr].concat();
+    let said = String::from_utf8_lossy(&said);
+    let passed = match output.status.code() {
+        Some(0) => !test.ends_in_error && said.trim().eq_ignore_ascii_case("No Errors"),
+        code => test.ends_in_error && (code == Some(TIMED_OUT)) == endless,
+    };
+    ensure!(passed, "{job:?} ended with {}\n{said}", output.status);
+    logs.check(&library, test.ranks)
+}
+
+fn print_counts(suite: &Suite, tests: &[Test]) {
+    let (passed, failed) = (suite.names(true), suite.names(false));
+    println!("\n| directory | passed | excluded | failed |\n|---|---|---|---|");
+    for (directory, _) in DIRECTORIES {
+        let (mut passes, mut exclusions, mut failures) = (0, 0, 0);
+        for test in tests
+            .iter()
+            .filter(|test| test.program.starts_with(directory))
+        {
+            let name = name(test);
+            if failed.contains(&name) {
+                failures += 1;
+            } else if passed.contains(&name) {
+                *(if test.excluded.is_some() {
+                    &mut exclusions
+                } else {
+                    &mut passes
+                }) += 1;
+            }
+        }
+        if passes + exclusions + failures > 0 {
+            println!("| {directory} | {passes} | {exclusions} | {failures} |");
+        }
+    }
+    println!();
+}
