@@ -5,7 +5,6 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::io::Stdin;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -15,8 +14,11 @@ use rdma_device::*;
 const NOWHERE: QpNum = QpNum(u32::MAX);
 
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-/// Stands for every descriptor; nothing sleeps here.
-static DESCRIPTOR: LazyLock<Stdin> = LazyLock::new(std::io::stdin);
+
+/// A new descriptor that never becomes readable; nothing sleeps here.
+fn silent_descriptor() -> BorrowedFd<'static> {
+    Box::leak(Box::new(std::io::pipe().unwrap())).0.as_fd()
+}
 
 thread_local!(static TABLES: RefCell<Tables> = RefCell::default());
 
@@ -167,7 +169,7 @@ impl Device for Loopback {
         Ok(None)
     }
     fn event_fd(&self) -> BorrowedFd<'_> {
-        DESCRIPTOR.as_fd()
+        silent_descriptor()
     }
 }
 
@@ -193,7 +195,7 @@ impl MemoryRegion for Handle {
 
 impl AsFd for Handle {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        DESCRIPTOR.as_fd()
+        silent_descriptor()
     }
 }
 

@@ -65,26 +65,35 @@ impl<D: Device> ReceiveBuffers<D> {
     /// # Safety
     ///
     /// `queue` must be dropped before these buffers.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn post(&mut self, queue: &mut impl ReceiveQueue, slack: u32) -> Result<()> {
         while self.unposted.len() > slack as usize {
-            let rest = self.unposted.len().saturating_sub(16);
-            let pieces: ArrayVec<_, 16> = (self.unposted.drain(rest..))
-                .map(|index| {
-                    let start = index as usize * self.stride;
-                    (index, self.memory.sge(start..start + self.stride))
-                })
-                .collect();
-            let requests: ArrayVec<_, 16> = (pieces.iter())
-                .map(|(index, piece)| RecvRequest {
-                    id: (*index).into(),
-                    local: slice::from_ref(piece),
-                })
-                .collect();
-            // SAFETY: the buffers outlive the queue, and only `take` reads them.
-            unsafe { queue.post_recv(&requests) }.map_err(|refused| refused.cause)?;
+            // SAFETY: the caller's promise.
+            unsafe { self.post_list(queue) }?;
         }
         Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// As for [`post`](Self::post).
+    #[inline(never)]
+    unsafe fn post_list(&mut self, queue: &mut impl ReceiveQueue) -> Result<()> {
+        let rest = self.unposted.len().saturating_sub(16);
+        let pieces: ArrayVec<_, 16> = (self.unposted.drain(rest..))
+            .map(|index| {
+                let start = index as usize * self.stride;
+                (index, self.memory.sge(start..start + self.stride))
+            })
+            .collect();
+        let requests: ArrayVec<_, 16> = (pieces.iter())
+            .map(|(index, piece)| RecvRequest {
+                id: (*index).into(),
+                local: slice::from_ref(piece),
+            })
+            .collect();
+        // SAFETY: the buffers outlive the queue, and only `take` reads them.
+        unsafe { queue.post_recv(&requests) }.map_err(|refused| refused.cause)
     }
 }
 

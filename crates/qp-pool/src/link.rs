@@ -113,19 +113,29 @@ impl<D: Device> Link<D> {
     }
 
     /// Posts as much of the backlog as credits and the send queue allow.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post_backlog(&mut self, buffers: &mut SendBuffers<D>) -> Result<()> {
-        while let Some(first) = self.next_request(buffers) {
-            if self.waiting() == 0 {
-                return self.post(&[first.as_request()]);
+        match self.waiting() {
+            0 => Ok(()),
+            1 => match self.next_request(buffers) {
+                Some(only) => self.post(&[only.as_request()]),
+                None => Ok(()),
+            },
+            _ => self.post_lists(buffers),
+        }
+    }
+
+    #[inline(never)]
+    fn post_lists(&mut self, buffers: &mut SendBuffers<D>) -> Result<()> {
+        loop {
+            let next = std::iter::from_fn(|| self.next_request(buffers));
+            let list: ArrayVec<_, LIST> = next.take(LIST).collect();
+            if list.is_empty() {
+                return Ok(());
             }
-            let mut list = ArrayVec::<_, LIST>::new();
-            list.push(first);
-            list.extend(std::iter::from_fn(|| self.next_request(buffers)).take(LIST - 1));
             let requests: ArrayVec<_, LIST> = list.iter().map(Request::as_request).collect();
             self.post(&requests)?;
         }
-        Ok(())
     }
 
     /// Posts one of the pool's own requests. Only one for each purpose may be in flight.
@@ -134,7 +144,7 @@ impl<D: Device> Link<D> {
         self.post(&[request.as_request()])
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_request(&mut self, buffers: &mut SendBuffers<D>) -> Option<Request> {
         let entry = self.stream.backlog().get(self.in_flight)?;
         if self.in_flight == self.depth {

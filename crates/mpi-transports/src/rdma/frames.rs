@@ -117,11 +117,8 @@ impl<D: Device> Transport for Rdma<D> {
                 }
             }
         });
-        for (peer, len) in runts {
-            pool.declare_dead(peer, format!("it sent {len} bytes, too few for a frame"));
-        }
-        if let Some(error) = polled.err().or_else(|| self.fatal.take()) {
-            self.fail_everything(error, sink);
+        if polled.is_err() || self.fatal.is_some() || !runts.is_empty() {
+            self.handle_trouble(polled.err(), runts, sink);
         }
     }
 
@@ -169,6 +166,21 @@ impl<D: Device> Transport for Rdma<D> {
 
 impl<D: Device> Rdma<D> {
     #[cold]
+    fn handle_trouble(
+        &mut self,
+        error: Option<qp_pool::Error>,
+        runts: Vec<(PeerId, usize)>,
+        sink: &mut impl Sink,
+    ) {
+        let Some(pool) = &mut self.pool else { return };
+        for (peer, len) in runts {
+            pool.declare_dead(peer, format!("it sent {len} bytes, too few for a frame"));
+        }
+        if let Some(error) = error.or_else(|| self.fatal.take()) {
+            self.fail_everything(error, sink);
+        }
+    }
+
     fn fail_everything(&mut self, error: qp_pool::Error, sink: &mut impl Sink) {
         // Destroying the queue pairs is what stops the device and the peers touching memory.
         self.counters.pool = self

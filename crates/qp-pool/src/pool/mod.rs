@@ -26,6 +26,7 @@ use crate::{Address, Cause, Config, Error, Event, PeerId, SideChannel, Sizes, St
 const BATCH: usize = 32;
 /// With no handshake under way, one poll in this many reads the clock.
 const POLLS_PER_CLOCK: u32 = 64;
+const BUSY_POLLS_PER_HANDSHAKE: u32 = 8;
 
 /// Ordered, exactly-once messages and one-sided operations to any number of peers, over a bounded
 /// number of queue pairs.
@@ -188,7 +189,14 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         }
         let mut progress = self.handle_completions(&mut sink)?;
         self.post_receives()?;
-        progress |= self.receive_handshakes()?;
+        // A message need not wait for a look at a second completion queue, nor handshakes for a lull.
+        if !progress
+            || self
+                .polls_until_clock
+                .is_multiple_of(BUSY_POLLS_PER_HANDSHAKE)
+        {
+            progress |= self.receive_handshakes()?;
+        }
         if let Some(now) = now {
             progress |= self.handle_time(now);
         }
@@ -249,7 +257,9 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
 
     #[inline]
     fn check_fatal(&self) -> Result<(), Error> {
-        self.fatal.clone().map_or(Ok(()), Err)
+        self.fatal
+            .as_ref()
+            .map_or(Ok(()), |error| Err(error.clone()))
     }
 
     #[inline]
@@ -262,7 +272,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         Some(self.device.now())
     }
 
-    #[inline]
+    #[inline(always)]
     fn post_receives(&mut self) -> Result<(), Error> {
         let slack = self.sizes.receive_slack();
         // SAFETY: the shared queue, and the QPs that keep it alive, are dropped before the buffers.

@@ -109,7 +109,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     }
 
     /// The peer's slot, if its connection is open and its backlog not full.
-    #[inline]
+    #[inline(always)]
     fn slot_with_room(&mut self, peer: PeerId) -> Result<Slot, SendError> {
         match self.connections.slot_of(peer) {
             Some(slot) if self.connections.is_open(slot) && self.mailboxes.read(slot).is_none() => {
@@ -194,8 +194,14 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     }
 
     /// Posts the waiting work of the listed links, and the credits that it did not carry.
-    #[inline]
+    #[inline(always)]
     pub(super) fn post_listed(&mut self) {
+        if !self.listed.is_empty() {
+            self.post_each_listed();
+        }
+    }
+
+    fn post_each_listed(&mut self) {
         while let Some(slot) = self.listed.pop() {
             link(&mut self.links, slot).listed = false;
             if self.mailboxes.read(slot).is_some() {
