@@ -1,5 +1,7 @@
 //! Builds the MPI and lays it out under a prefix.
 
+mod fortran;
+
 use std::fs::{self, Permissions};
 use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -148,11 +150,13 @@ impl Installation {
             0o644,
             include_bytes!("../templates/mpi.pc"),
         )?;
-        for (link, target) in LINKS {
+        let fortran = fortran::install(&this, &api, args.debug)?;
+        for (link, target) in LINKS.iter().chain(fortran::LINKS) {
             let made = Builder::new().make_in(&this.prefix, |path| symlink(target, path))?;
             made.persist(this.prefix.join(link))?;
         }
 
+        eprintln!("{fortran}");
         let verbs = without_verbs.map_or("with RDMA".into(), |why| format!("without RDMA, {why}"));
         eprintln!("installed Tenon in {} {verbs}", this.prefix.display());
         Ok(this)

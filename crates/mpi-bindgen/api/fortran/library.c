@@ -1,0 +1,266 @@
+/* The start of libmpifort: what its generated procedures convert their arguments with.
+ *
+ * Handles, statuses and LOGICALs have the same bits in both languages, and pass as they are. */
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A procedure that is exported under each of its mangled names. */
+#define PROCEDURE static __attribute__((used))
+
+/* The hidden length of a string. Some compilers pass a size_t, whose low half this reads. */
+typedef int Length;
+
+/* Sentinels */
+
+/* The program's own copy of a block replaces ours, and may be aligned for any vector. */
+#define COMMON __attribute__((aligned(64)))
+COMMON struct { MPI_Fint bottom, in_place, status_ignore[MPI_F_STATUS_SIZE]; } mpipriv1_;
+COMMON struct { MPI_Fint statuses_ignore[MPI_F_STATUS_SIZE], errcodes_ignore; } mpipriv2_;
+COMMON struct { char argvs_null, argv_null; } mpiprivc_;
+COMMON MPI_Fint mpifcmb5_, mpifcmb9_, mpifcmba_;
+
+__attribute__((constructor)) static void tell_c_of_sentinels(void) {
+    MPI_F_STATUS_IGNORE = mpipriv1_.status_ignore;
+    MPI_F_STATUSES_IGNORE = mpipriv2_.statuses_ignore;
+}
+
+static void *c_buffer(void *buffer) {
+    if (buffer == &mpipriv1_.bottom) return MPI_BOTTOM;
+    if (buffer == &mpipriv1_.in_place) return MPI_IN_PLACE;
+    return buffer == &mpifcmba_ ? MPI_BUFFER_AUTOMATIC : buffer;
+}
+
+/* Programs confuse the two sentinels, which are one in C. */
+static MPI_Status *c_status(MPI_Fint *status) {
+    int ignored = status == mpipriv1_.status_ignore || status == mpipriv2_.statuses_ignore;
+    return ignored ? MPI_STATUS_IGNORE : (MPI_Status *)status;
+}
+
+static int *c_weight(MPI_Fint *weights) {
+    if (weights == &mpifcmb5_) return MPI_UNWEIGHTED;
+    return weights == &mpifcmb9_ ? MPI_WEIGHTS_EMPTY : weights;
+}
+
+static int *c_errcodes(MPI_Fint *codes) {
+    return codes == &mpipriv2_.errcodes_ignore ? MPI_ERRCODES_IGNORE : codes;
+}
+
+/* Numbers */
+
+/* Fortran's predefined keys are each one more than C's. */
+static int c_keyval(const MPI_Fint *keyval) {
+    static const int predefined[] = {@KEYVALS@};
+    for (size_t i = 0; i < sizeof predefined / sizeof *predefined; i++)
+        if (*keyval == predefined[i] + 1) return predefined[i];
+    return *keyval;
+}
+
+/* Makes the indices that a call gave count from 1. MPI_UNDEFINED is negative. */
+static void count_from_one(int code, MPI_Fint *indices, int count) {
+    if (code != MPI_SUCCESS && code != MPI_ERR_IN_STATUS) return;
+    for (int i = 0; i < count; i++) indices[i] += indices[i] >= 0;
+}
+
+static int at_most(int value, int limit) { return value < limit ? value : limit; }
+
+/* Memory that lasts until a procedure returns */
+
+typedef struct Block {
+    struct Block *next;
+} *Scratch;
+
+#define SCRATCH __attribute__((cleanup(release))) Scratch scratch = NULL
+
+static void release(Scratch *scratch) {
+    for (Scratch block = *scratch, next; block; block = next) {
+        next = block->next;
+        free(block);
+    }
+}
+
+static void *allocate(size_t bytes) {
+    void *memory = malloc(bytes);
+    if (!memory) {
+        fputs("Tenon: no memory for the arguments of a Fortran call\n", stderr);
+        PMPI_Abort(MPI_COMM_WORLD, MPI_ERR_NO_MEM);
+        abort();
+    }
+    return memory;
+}
+
+/* A negative count is left for libmpi to refuse. */
+static void *borrow(Scratch *scratch, long count, size_t size) {
+    Scratch block = allocate(sizeof *block + (count > 0 ? count * size : 0));
+    block->next = *scratch;
+    *scratch = block;
+    return block + 1;
+}
+
+static MPI_Aint *c_addresses(Scratch *scratch, const MPI_Fint *narrow, int count) {
+    MPI_Aint *wide = borrow(scratch, count, sizeof *wide);
+    for (int i = 0; i < count; i++) wide[i] = narrow[i];
+    return wide;
+}
+
+/* Strings */
+
+static Length trimmed(const char *text, Length length) {
+    while (length > 0 && text[length - 1] == ' ') length--;
+    return length;
+}
+
+static char *c_label(Scratch *scratch, const char *text, Length length) {
+    length = trimmed(text, length);
+    char *copy = borrow(scratch, length + 1L, 1);
+    copy[length] = '\0';
+    return memcpy(copy, text, length);
+}
+
+static char *c_string(Scratch *scratch, const char *text, Length length) {
+    char *copy = c_label(scratch, text, length);
+    return copy + strspn(copy, " ");
+}
+
+/* Blanks for C to write at most `most` characters in, or as many as Fortran has room for. */
+static char *c_output(Scratch *scratch, Length length, long most) {
+    return memset(borrow(scratch, length + most + 1, 1), ' ', length + most + 1);
+}
+
+/* Copies what C wrote, if it wrote anything. */
+static void put_output(char *text, Length length, const char *output, long most) {
+    const char *end = memchr(output, '\0', length + most + 1);
+    if (!end) return;
+    memset(text, ' ', length);
+    memcpy(text, output, at_most(end - output, length));
+}
+
+/* The first `count` strings of an array, `step` apart, and a null pointer. */
+static char **c_strings(Scratch *scratch, const char *first, Length length, int count, long step) {
+    char **strings = borrow(scratch, count + 1L, sizeof *strings);
+    for (int i = 0; i <= count; i++)
+        strings[i] = i < count ? c_string(scratch, first + i * step * length, length) : NULL;
+    return strings;
+}
+
+/* The arguments of a command end at the first blank one. */
+static char **c_argv(Scratch *scratch, const char *first, Length length, long step) {
+    if (first == &mpiprivc_.argv_null) return MPI_ARGV_NULL;
+    int count = 0;
+    while (trimmed(first + count * step * length, length)) count++;
+    return c_strings(scratch, first, length, count, step);
+}
+
+/* Each command has a row of the array. */
+static char ***c_argvs(Scratch *scratch, const char *first, Length length, int commands) {
+    if (first == &mpiprivc_.argvs_null) return MPI_ARGVS_NULL;
+    char ***rows = borrow(scratch, commands, sizeof *rows);
+    for (long i = 0; i < commands; i++)
+        rows[i] = c_argv(scratch, first + i * length, length, commands);
+    return rows;
+}
+
+/* The predefined callbacks, which serve every kind of object */
+
+#define COPY_FUNCTION(name, Value)                                                                 \
+    PROCEDURE void name(MPI_Fint *object, MPI_Fint *keyval, Value *extra_state, Value *old,        \
+                        Value *copy, MPI_Fint *flag, MPI_Fint *ierror)
+
+COPY_FUNCTION(copy_address, MPI_Aint) { *copy = *old, *flag = 1, *ierror = MPI_SUCCESS; }
+COPY_FUNCTION(copy_integer, MPI_Fint) { *copy = *old, *flag = 1, *ierror = MPI_SUCCESS; }
+COPY_FUNCTION(copy_nothing, void) { *flag = 0, *ierror = MPI_SUCCESS; }
+
+PROCEDURE void delete_nothing(MPI_Fint *object, MPI_Fint *keyval, void *value, void *extra_state,
+                              MPI_Fint *ierror) {
+    *ierror = MPI_SUCCESS;
+}
+
+PROCEDURE void do_nothing(void) {}
+
+/* Generalized requests. As in MPICH, the callbacks get the program's own `extra_state`. */
+
+typedef struct {
+    void (*query)(MPI_Aint *extra_state, MPI_Status *status, MPI_Fint *ierror);
+    void (*free)(MPI_Aint *extra_state, MPI_Fint *ierror);
+    void (*cancel)(MPI_Aint *extra_state, MPI_Fint *complete, MPI_Fint *ierror);
+    MPI_Aint *extra_state;
+} Request;
+
+static int query_request(void *state, MPI_Status *status) {
+    Request *request = state;
+    MPI_Fint code = MPI_SUCCESS;
+    request->query(request->extra_state, status, &code);
+    return code;
+}
+
+static int free_request(void *state) {
+    Request *request = state;
+    MPI_Fint code = MPI_SUCCESS;
+    request->free(request->extra_state, &code);
+    free(request);
+    return code;
+}
+
+static int cancel_request(void *state, int complete) {
+    Request *request = state;
+    MPI_Fint code = MPI_SUCCESS;
+    request->cancel(request->extra_state, &complete, &code);
+    return code;
+}
+
+static int start_request(void *query_fn, void *free_fn, void *cancel_fn, MPI_Aint *extra_state,
+                         MPI_Request *handle) {
+    Request *request = allocate(sizeof *request);
+    *request = (Request){query_fn, free_fn, cancel_fn, extra_state};
+    int code = MPI_Grequest_start(query_request, free_request, cancel_request, request, handle);
+    if (code != MPI_SUCCESS) free(request);
+    return code;
+}
+
+/* Data representations, which last as long as the process */
+
+typedef void Conversion(void *userbuf, MPI_Fint *datatype, MPI_Fint *count, void *filebuf,
+                        MPI_Offset *position, MPI_Aint *extra_state, MPI_Fint *ierror);
+
+typedef struct {
+    Conversion *read, *write;
+    void (*extent)(MPI_Fint *datatype, MPI_Aint *extent, MPI_Aint *extra_state, MPI_Fint *ierror);
+    MPI_Aint extra_state;
+} Datarep;
+
+#define CONVERSION(direction)                                                                      \
+    static int direction##_data(void *userbuf, MPI_Datatype datatype, int count, void *filebuf,    \
+                                MPI_Offset position, void *state) {                                \
+        Datarep *rep = state;                                                                      \
+        MPI_Fint code = MPI_SUCCESS;                                                               \
+        rep->direction(userbuf, &datatype, &count, filebuf, &position, &rep->extra_state, &code);  \
+        return code;                                                                               \
+    }
+
+CONVERSION(read)
+CONVERSION(write)
+
+static int data_extent(MPI_Datatype datatype, MPI_Aint *extent, void *state) {
+    Datarep *rep = state;
+    MPI_Fint code = MPI_SUCCESS;
+    rep->extent(&datatype, extent, &rep->extra_state, &code);
+    return code;
+}
+
+/* Its exported name has the address that the program sees. */
+extern Conversion mpi_conversion_fn_null_;
+
+static int register_datarep(const char *name, Conversion *read, Conversion *write, void *extent,
+                            MPI_Aint *extra_state) {
+    Datarep *rep = allocate(sizeof *rep);
+    *rep = (Datarep){read, write, extent, *extra_state};
+    int code = MPI_Register_datarep(name, read == mpi_conversion_fn_null_ ? NULL : read_data,
+                                    write == mpi_conversion_fn_null_ ? NULL : write_data,
+                                    data_extent, rep);
+    if (code != MPI_SUCCESS) free(rep);
+    return code;
+}
+
+/* The rest is generated. */
+
