@@ -53,8 +53,9 @@ impl Api {
     }
 
     /// A constant's name and value in Fortran, unless only C has it.
-    fn in_fortran(&self, &Constant { name, value, .. }: &Constant) -> Option<(String, i32)> {
-        if name.starts_with("MPI_T_") {
+    fn in_fortran(&self, constant: &Constant) -> Option<(String, i32)> {
+        let (name, value) = (constant.name, constant.value);
+        if !constant.public || name.starts_with("MPI_T_") {
             return None;
         }
         let value = match value.strip_prefix("0x") {
