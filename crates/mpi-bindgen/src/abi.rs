@@ -29,8 +29,11 @@ impl Abi {
     pub const ALL: [Self; 2] = [Self::Mpich, Self::Standard];
 
     /// The name under which programs load the library.
-    pub fn soname(self) -> &'static str {
-        self.choose("libmpi.so.12", "libmpi_abi.so.1")
+    pub const fn soname(self) -> &'static str {
+        match self {
+            Self::Mpich => "libmpi.so.12",
+            Self::Standard => "libmpi_abi.so.1",
+        }
     }
 
     /// The name of the header. `mpi.h` stands for the other one where `MPI_ABI` is defined.
