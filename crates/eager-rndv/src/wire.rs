@@ -14,7 +14,7 @@
 use arrayvec::ArrayVec;
 
 use crate::error::Violation;
-use crate::{Context, Envelope, GRAIN, Header, Layer, Peer, RemoteAddr, Tag};
+use crate::{Context, Envelope, GRAIN, Header, Layer, Peer, RemoteAddr, Status, Tag};
 
 /// The longest message whose length fits an `Eager` header.
 pub(crate) const MAX_EAGER: usize = (1 << 24) - 1;
@@ -103,6 +103,16 @@ fn enveloped(kind: u8, small: u32, envelope: &Envelope) -> Header {
 #[inline]
 fn fields(Header([first, ..]): Header) -> (u8, u32, u32) {
     (first as u8, first as u32 >> 8, (first >> 32) as u32)
+}
+
+/// The message that a frame holds, if it holds a whole one.
+#[inline(always)]
+pub(crate) fn whole_message(from: Peer, header: Header, payload: &[u8]) -> Option<Status> {
+    let (kind_and_len, len) = (u64::from(header.0[0] as u32), payload.len());
+    (kind_and_len == (len as u64) << 8 | u64::from(EAGER)).then(|| Status {
+        envelope: envelope(from, header),
+        len,
+    })
 }
 
 #[inline]

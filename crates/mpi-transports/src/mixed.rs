@@ -68,6 +68,23 @@ impl<N: Transport> Mixed<N> {
     }
 
     #[inline(never)]
+    fn try_send_bytes_elsewhere(
+        &mut self,
+        to: Peer,
+        header: Header,
+        payload: &[u8],
+        sent: usize,
+    ) -> Option<usize> {
+        match &mut self.network {
+            _ if to == self.me => self.loopback.try_send_bytes(to, header, payload, sent),
+            network => network
+                .as_mut()
+                .expect(UNREACHABLE)
+                .try_send_bytes(to, header, payload, sent),
+        }
+    }
+
+    #[inline(never)]
     fn poll_elsewhere(&mut self, sink: &mut impl Sink) {
         self.loopback.poll(sink);
         if let Some(network) = &mut self.network {
@@ -95,7 +112,7 @@ impl<N: Transport> Transport for Mixed<N> {
     ) -> Option<usize> {
         match &mut self.shm {
             Some(shm) if shm.reaches(to) => shm.try_send(to, header, unsent, fill),
-            _ => self.try_send_elsewhere(to, header, unsent, fill),
+            _ => self.try_send_elsewhere(to, header.apart(), unsent, fill),
         }
     }
 
@@ -109,9 +126,7 @@ impl<N: Transport> Transport for Mixed<N> {
     ) -> Option<usize> {
         match &mut self.shm {
             Some(shm) if shm.reaches(to) => shm.try_send_bytes(to, header, payload, sent),
-            _ => self.try_send_elsewhere(to, header, sent..payload.len(), |into| {
-                into.copy_from_slice(&payload[sent..][..into.len()])
-            }),
+            _ => self.try_send_bytes_elsewhere(to, header.apart(), payload, sent),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Receiving without a request, for a caller that waits for nothing else.
 
 use super::{Engine, State};
-use crate::wire::Carrier;
+use crate::wire::whole_message;
 use crate::{
     Failure, Flow, Header, Pack, Pattern, Peer, RecvId, Sink, Status, Token, Transport, Unpack,
 };
@@ -92,8 +92,7 @@ impl<S: Pack, D: Unpack> Sink for Direct<'_, S, D> {
     #[inline(always)]
     fn frame(&mut self, from: Peer, header: Header, payload: &[u8]) -> Flow {
         if let (None, Some(place)) = (self.received, &mut self.place)
-            && let Some(Carrier::Eager { envelope, len }) = Carrier::decode(from, header)
-            && len == payload.len()
+            && let Some(Status { envelope, len }) = whole_message(from, header, payload)
             && self.pattern.matches(&envelope)
             && place.accept(len) >= len
         {
@@ -102,7 +101,8 @@ impl<S: Pack, D: Unpack> Sink for Direct<'_, S, D> {
             self.state.links.free(from, len);
             return Flow::Pause;
         }
-        self.general().frame_out_of_line(from, header, payload)
+        self.general()
+            .frame_out_of_line(from, header.apart(), payload)
     }
 
     fn completed(&mut self, token: Token, result: Result<u64, Failure>) {

@@ -26,8 +26,11 @@ impl<S, D> State<S, D> {
             self.finish_send(id, Err(error.clone()));
         }
 
-        let recvs = self.recvs.all_running().filter(|(_, recv)| {
-            recv.peer().is_none_or(|source| source == peer) && recv.step != Step::Reading
+        let recvs = self.recvs.all_running().filter(|&(id, recv)| {
+            self.awaited(id, recv)
+                .peer
+                .is_none_or(|source| source == peer)
+                && recv.step != Step::Reading
         });
         for id in recvs.map(|(id, _)| id).collect::<Vec<_>>() {
             self.fail_recv(id, error.clone());

@@ -8,7 +8,7 @@ use super::send::{Phase, Send, Stream};
 use super::{Event, State};
 use crate::error::Violation;
 use crate::message::Body;
-use crate::wire::{Carrier, Control};
+use crate::wire::{Carrier, Control, whole_message};
 use crate::{
     Error, Failure, Flow, GRAIN, Header, Message, Pack, Peer, Sink, Status, Token, Unpack,
 };
@@ -18,22 +18,20 @@ impl<S: Pack, D: Unpack> Sink for State<S, D> {
     fn frame(&mut self, from: Peer, header: Header, payload: &[u8]) -> Flow {
         self.advanced = true;
         // The one case that must be fast: a whole message, whose receive is posted.
-        if let Some(Carrier::Eager { envelope, len }) = Carrier::decode(from, header)
-            && len == payload.len()
-            && self.links[from].failure.is_none()
-        {
-            let status = Status { envelope, len };
-            let Some(id) = self.posted.take(&envelope) else {
-                self.keep(status, payload);
-                return Flow::Continue;
-            };
-            let recv = &mut self.recvs[id];
-            recv.matched(status);
-            recv.absorb_whole(payload);
-            self.finish_eager(id, &status);
-            return self.flow_after_receive();
-        }
-        self.other_frame(from, header, payload)
+        let Some(status) =
+            whole_message(from, header, payload).filter(|_| self.links[from].failure.is_none())
+        else {
+            return self.other_frame(from, header.apart(), payload);
+        };
+        let Some(id) = self.posted.take(&status.envelope) else {
+            self.keep(from, header.apart(), payload);
+            return Flow::Continue;
+        };
+        let recv = &mut self.recvs[id];
+        recv.matched(status);
+        recv.absorb_whole(payload);
+        self.finish_eager(id, &status);
+        self.flow_after_receive()
     }
 
     fn completed(&mut self, token: Token, result: Result<u64, Failure>) {
@@ -57,7 +55,7 @@ fn check_piece(piece: &[u8], arrived: usize, len: usize) -> Result<(), Violation
 impl<S: Pack, D: Unpack> State<S, D> {
     /// Once the last posted receive is served, what follows is best left in the
     /// transport for the receives that the caller is about to post.
-    #[inline]
+    #[inline(always)]
     fn flow_after_receive(&self) -> Flow {
         if self.posted.is_empty() {
             Flow::Pause
@@ -67,7 +65,8 @@ impl<S: Pack, D: Unpack> State<S, D> {
     }
 
     #[inline(never)]
-    fn keep(&mut self, status: Status, payload: &[u8]) {
+    fn keep(&mut self, from: Peer, header: Header, payload: &[u8]) {
+        let status = whole_message(from, header, payload).expect("the caller looked");
         self.counters.unexpected += 1;
         self.unexpected.push(Message {
             status,
@@ -182,8 +181,7 @@ impl<S: Pack, D: Unpack> State<S, D> {
                 if starved
                     && let Some(bytes) = self.budget.relieve(&mut self.links[peer].account, len)
                 {
-                    self.links
-                        .add_chore(peer, Chore::Tell(Control::Credit { bytes }));
+                    self.links.grant(peer, bytes);
                 }
                 let body = from.map_or(Body::Offered { send }, |from| Body::Exposed { send, from });
                 self.arrive(Message {
@@ -259,7 +257,7 @@ impl<S: Pack, D: Unpack> State<S, D> {
     fn accepted_recv(&mut self, peer: Peer, id: u32) -> Result<&mut Recv<D>, Violation> {
         self.recvs
             .running(id)
-            .filter(|recv| recv.peer() == Some(peer) && recv.step == Step::Accepted)
+            .filter(|recv| recv.step == Step::Accepted && recv.status.envelope.peer == peer)
             .ok_or(Violation("a payload that was not asked for"))
     }
 }

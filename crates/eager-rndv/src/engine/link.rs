@@ -119,11 +119,16 @@ impl Links {
     }
 
     /// Gives back the credit that an eager message of `len` bytes took.
-    #[inline]
+    #[inline(always)]
     pub(super) fn free(&mut self, peer: Peer, len: usize) {
         if let Some(bytes) = self[peer].account.free(len) {
-            self.add_chore(peer, Chore::Tell(Control::Credit { bytes }));
+            self.grant(peer, bytes);
         }
+    }
+
+    #[cold]
+    pub(super) fn grant(&mut self, peer: Peer, bytes: usize) {
+        self.add_chore(peer, Chore::Tell(Control::Credit { bytes }));
     }
 
     /// Marks `peer` as lost, and forgets what was queued for it.

@@ -6,7 +6,8 @@ use super::{Engine, State};
 use crate::message::Body;
 use crate::wire::Control;
 use crate::{
-    Envelope, Error, Exposure, Message, Pack, Pattern, Peer, RemoteAddr, Status, Transport, Unpack,
+    Context, Envelope, Error, Exposure, Message, Pack, Pattern, Peer, RemoteAddr, Status, Tag,
+    Transport, Unpack,
 };
 
 /// A receive in flight.
@@ -16,14 +17,13 @@ pub struct RecvId(u32);
 /// Flat, with no data in enums, so that the fast path moves only the fields that it uses.
 pub(super) struct Recv<D> {
     pub(super) place: D,
-    /// The message; until there is one, the envelope holds the pattern.
+    /// The message, once there is one.
     pub(super) status: Status,
     /// How many of the message's bytes fit.
     pub(super) accepted: usize,
     pub(super) arrived: usize,
     pub(super) step: Step,
-    any_peer: bool,
-    any_tag: bool,
+
     /// The peer's number for its offer, while `Reading`.
     pub(super) offer: u32,
     /// The buffer, while the sender may write it.
@@ -43,11 +43,11 @@ pub(super) enum Step {
 
 impl<D> Recv<D> {
     #[inline(always)]
-    fn new(Pattern { peer, context, tag }: Pattern, place: D) -> Self {
+    fn new(place: D) -> Self {
         let envelope = Envelope {
-            peer: peer.unwrap_or(Peer(0)),
-            context,
-            tag: tag.unwrap_or_default(),
+            peer: Peer(0),
+            context: Context(0),
+            tag: Tag(0),
             word: 0,
         };
         Self {
@@ -56,30 +56,16 @@ impl<D> Recv<D> {
             accepted: 0,
             arrived: 0,
             step: Step::Posted,
-            any_peer: peer.is_none(),
-            any_tag: tag.is_none(),
             offer: 0,
             exposure: None,
         }
     }
 
-    /// The peer that the receive depends on, or `None` for any.
-    pub(super) fn peer(&self) -> Option<Peer> {
-        self.pattern().peer
-    }
-
-    fn pattern(&self) -> Pattern {
-        let (
-            Envelope {
-                peer, context, tag, ..
-            },
-            matched,
-        ) = (self.status.envelope, self.step != Step::Posted);
-        Pattern {
-            peer: (matched || !self.any_peer).then_some(peer),
-            context,
-            tag: (matched || !self.any_tag).then_some(tag),
-        }
+    #[inline(always)]
+    fn into_result(self) -> (D, Status, usize) {
+        // It was dropped when the receive ended.
+        std::mem::forget(self.exposure);
+        (self.place, self.status, self.accepted)
     }
 }
 
@@ -114,18 +100,20 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// receives that match a message, the oldest gets it.
     #[inline(always)]
     pub fn recv(&mut self, pattern: Pattern, place: D) -> RecvId {
+        let id = self.state.start_recv(place);
         if self.state.unexpected.is_empty() && self.state.links.first_failed.is_none() {
-            return self.state.post(pattern, place);
+            self.state.posted.push(pattern, id);
+        } else {
+            self.match_or_post(id, pattern.peer, pattern.context, pattern.tag);
         }
-        let id = self.state.recvs.start(|| Recv::new(pattern, place));
-        self.match_or_post(id);
         RecvId(id)
     }
 
+    /// Takes the pattern in parts, so that callers need not put it in memory.
     #[inline(never)]
-    fn match_or_post(&mut self, id: u32) {
-        let pattern = self.state.recvs[id].pattern();
-        if let Some(message) = self.claim(pattern) {
+    fn match_or_post(&mut self, id: u32, peer: Option<Peer>, context: Context, tag: Option<Tag>) {
+        let pattern = Pattern { peer, context, tag };
+        if let Some(message) = self.state.unexpected.take(pattern) {
             return self.deliver(message, id);
         }
         self.state.posted.push(pattern, id);
@@ -134,6 +122,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         }
     }
 
+    #[inline]
     fn deliver(&mut self, message: Message, id: u32) {
         let peer = message.envelope().peer;
         self.state.deliver(message, id);
@@ -144,20 +133,17 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
 
     /// The message that a receive with `pattern` would get now, if any.
     pub fn probe(&mut self, pattern: Pattern) -> Option<Status> {
-        self.state.unexpected.peek(&pattern).map(Message::status)
+        self.state.unexpected.peek(pattern).map(Message::status)
     }
 
     /// As [`probe`](Self::probe), and no other receive can get the message.
     pub fn claim(&mut self, pattern: Pattern) -> Option<Message> {
-        self.state.unexpected.take(&pattern)
+        self.state.unexpected.take(pattern)
     }
 
     /// Receives a message that this engine's [`claim`](Self::claim) returned.
     pub fn recv_claimed(&mut self, message: Message, place: D) -> RecvId {
-        let id = self
-            .state
-            .recvs
-            .start(|| Recv::new(message.status.envelope.into(), place));
+        let id = self.state.start_recv(place);
         self.deliver(message, id);
         RecvId(id)
     }
@@ -171,18 +157,8 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// The receive's buffer and result, once it has ended. That spends the ID.
     #[inline(always)]
     pub fn poll_recv(&mut self, id: RecvId) -> Option<(D, Result<Status, Error>)> {
-        let (
-            Recv {
-                place,
-                status,
-                accepted,
-                exposure,
-                ..
-            },
-            error,
-        ) = self.state.recvs.collect(id.0)?;
-        // It was dropped when the receive ended.
-        std::mem::forget(exposure);
+        let (recv, error) = self.state.recvs.collect(id.0)?;
+        let (place, status, accepted) = recv.into_result();
         let result = match error {
             None if accepted == status.len => Ok(status),
             None => Err(Error::Truncated {
@@ -192,6 +168,15 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
             Some(error) => Err(*error),
         };
         Some((place, result))
+    }
+
+    /// As [`poll_recv`](Self::poll_recv) for a receive that has succeeded, and cheaper.
+    /// It leaves any other alone.
+    #[inline(always)]
+    pub fn take_received(&mut self, id: RecvId) -> Option<(D, Status)> {
+        let whole = |recv: &Recv<D>| recv.accepted == recv.status.len;
+        let (place, status, _) = self.state.recvs.collect_if(id.0, whole)?.into_result();
+        Some((place, status))
     }
 
     /// Lets the receive run on by itself, and drops its buffer at the end. That
@@ -215,7 +200,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         self.state
             .recvs
             .all_running()
-            .map(|(id, recv)| (RecvId(id), recv.pattern()))
+            .map(|(id, recv)| (RecvId(id), self.state.awaited(id, recv)))
     }
 
     /// Reads an offered payload, or else asks for it.
@@ -251,6 +236,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
 
 impl<S, D: Unpack> State<S, D> {
     /// Gives a message that has wholly arrived, or an offer, to the receive `id`.
+    #[inline]
     pub(super) fn deliver(&mut self, Message { status, body }: Message, id: u32) {
         let peer = status.envelope.peer;
         let recv = &mut self.recvs[id];
@@ -278,13 +264,35 @@ impl<S, D: Unpack> State<S, D> {
 }
 
 impl<S, D> State<S, D> {
+    #[inline(always)]
+    fn start_recv(&mut self, place: D) -> u32 {
+        if self.recvs.is_full() {
+            self.add_recvs();
+        }
+        self.recvs.start(|| Recv::new(place))
+    }
+
+    #[cold]
+    fn add_recvs(&mut self) {
+        self.posted.reserve(self.recvs.grow());
+    }
+
     /// Posts a receive that no waiting message matches.
     #[inline(always)]
     pub(super) fn post(&mut self, pattern: Pattern, place: D) -> RecvId {
-        let id = self.recvs.start(|| Recv::new(pattern, place));
+        let id = self.start_recv(place);
         self.posted.push(pattern, id);
         RecvId(id)
     }
+
+    /// What the running receive `id` waits for.
+    pub(super) fn awaited(&self, id: u32, recv: &Recv<D>) -> Pattern {
+        match recv.step {
+            Step::Posted => self.posted.pattern(id),
+            _ => recv.status.envelope.into(),
+        }
+    }
+
     #[inline(always)]
     pub(super) fn finish_eager(&mut self, id: u32, status: &Status) {
         self.recvs.finish(id, Ok(()));
@@ -300,7 +308,7 @@ impl<S, D> State<S, D> {
         let recv = &mut self.recvs[id];
         recv.exposure = None;
         if recv.step == Step::Posted {
-            self.posted.cancel(&recv.pattern(), id);
+            self.posted.cancel(id);
         }
         self.recvs.finish(id, Err(error));
         self.advanced = true;

@@ -43,11 +43,14 @@ impl<R> Default for Requests<R> {
 
 impl<R> Requests<R> {
     #[inline(always)]
+    pub(super) fn is_full(&self) -> bool {
+        self.vacant as usize >= self.entries.len()
+    }
+
+    /// Adds a request to a table that is not full.
+    #[inline(always)]
     pub(super) fn start(&mut self, work: impl FnOnce() -> R) -> u32 {
         let id = self.vacant;
-        if id as usize >= self.entries.len() {
-            self.grow();
-        }
         let entry = &mut self.entries[id as usize];
         self.vacant = entry.next_vacant;
         entry.fate = Fate::Running;
@@ -56,8 +59,9 @@ impl<R> Requests<R> {
         id
     }
 
+    /// Adds a vacant entry to a full table, and returns its size.
     #[cold]
-    fn grow(&mut self) {
+    pub(super) fn grow(&mut self) -> usize {
         let next_vacant = self
             .vacant
             .checked_add(1)
@@ -68,6 +72,7 @@ impl<R> Requests<R> {
             next_vacant,
             error: None,
         });
+        self.entries.len()
     }
 
     /// The request `id` if it exists and has not ended, for numbers from peers.
@@ -113,6 +118,16 @@ impl<R> Requests<R> {
         let work = entry.work.take().expect(SPENT);
         entry.next_vacant = std::mem::replace(&mut self.vacant, id);
         Some((work, entry.error.take()))
+    }
+
+    /// Removes the request if it has ended without an error and is `wanted`.
+    #[inline(always)]
+    pub(super) fn collect_if(&mut self, id: u32, wanted: impl FnOnce(&R) -> bool) -> Option<R> {
+        let entry = self.entries.get_mut(id as usize)?;
+        let succeeded = entry.fate == Fate::Ended && entry.error.is_none();
+        let work = entry.work.take_if(|work| succeeded && wanted(work))?;
+        entry.next_vacant = std::mem::replace(&mut self.vacant, id);
+        Some(work)
     }
 
     pub(super) fn detach(&mut self, id: u32) {

@@ -118,6 +118,9 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
             // A caller that only sends has not seen the credit that came back.
             self.transport.poll(&mut self.state);
         }
+        if self.state.sends.is_full() {
+            self.state.sends.grow();
+        }
         let id = self.state.sends.start(|| send);
         match self.state.links.check(peer) {
             Ok(()) => self.state.links.add_send(peer, id),

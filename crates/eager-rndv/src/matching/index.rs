@@ -1,126 +1,152 @@
-//! FIFO lists found by pattern, threaded through one arena.
+//! FIFO lists of numbered entries, found by key.
+//!
+//! The entries of a bucket form one chain, in which those of a key stand together,
+//! oldest first. Keys stay with the entries, so each method is told how to read them.
 
-use std::hash::BuildHasher;
+use super::NONE;
+use super::key::Key;
 
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
-use rustc_hash::FxBuildHasher;
-use slab::Slab;
-
-use crate::Pattern;
-
-/// An entry that is filed in one list of each of an index's tables.
-pub(super) trait Filed {
-    /// Names the entry's list in `table`.
-    fn key(&self, table: usize) -> Pattern;
-}
-
-/// Lists are circular, so a table stores only the number of each oldest node
-/// and reads the key from it: a list costs five bytes.
-pub(super) struct Index<T, const TABLES: usize> {
-    nodes: Slab<Node<T, TABLES>>,
-    tables: [HashTable<u32>; TABLES],
-}
-
-struct Node<T, const TABLES: usize> {
-    entry: T,
-    links: [Links; TABLES],
+pub(super) struct Index {
+    /// By entry.
+    links: Vec<Links>,
+    /// A power of two of them.
+    buckets: Vec<u32>,
+    lists: usize,
 }
 
 #[derive(Clone, Copy)]
 struct Links {
+    /// The next in the bucket.
+    next: u32,
+    /// The next older of the same key; for the oldest, the newest; `NONE` if not filed.
     older: u32,
-    newer: u32,
 }
 
-fn hash(key: &Pattern) -> u64 {
-    FxBuildHasher.hash_one(key)
+const UNFILED: Links = Links {
+    next: NONE,
+    older: NONE,
+};
+
+/// Where a key's list is, or would be.
+#[derive(Clone, Copy)]
+pub(super) struct Spot {
+    bucket: usize,
+    /// The entry before the list in the chain.
+    before: u32,
+    /// `NONE` if there is no list.
+    pub(super) oldest: u32,
 }
 
-impl<T, const TABLES: usize> Default for Index<T, TABLES> {
+impl Default for Index {
     fn default() -> Self {
         Self {
-            nodes: Slab::new(),
-            tables: std::array::from_fn(|_| HashTable::new()),
+            links: Vec::new(),
+            buckets: vec![NONE; 8],
+            lists: 0,
         }
     }
 }
 
-impl<T: Filed, const TABLES: usize> Index<T, TABLES> {
-    #[inline]
+impl Index {
+    #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
-        self.nodes.is_empty()
+        self.lists == 0
     }
 
-    pub(super) fn get(&self, node: u32) -> &T {
-        &self.nodes[node as usize].entry
+    #[inline(always)]
+    pub(super) fn contains(&self, entry: u32) -> bool {
+        (self.links.get(entry as usize)).is_some_and(|links| links.older != NONE)
     }
 
-    /// The nodes under `key`, oldest first.
-    pub(super) fn list(&self, table: usize, key: &Pattern) -> impl Iterator<Item = u32> {
-        let oldest = self.oldest(table, key);
-        std::iter::successors(oldest, move |&node| {
-            Some(self.nodes[node as usize].links[table].newer).filter(|&next| Some(next) != oldest)
+    #[inline(always)]
+    fn bucket(&self, key: Key) -> usize {
+        ((u128::from(key.hash()) * self.buckets.len() as u128) >> 64) as usize
+    }
+
+    #[inline(always)]
+    pub(super) fn find(&self, key: Key, key_of: impl Fn(u32) -> Key) -> Spot {
+        let bucket = self.bucket(key);
+        let (mut before, mut oldest) = (NONE, self.buckets[bucket]);
+        while oldest != NONE && key_of(oldest) != key {
+            before = self.links[oldest as usize].older;
+            oldest = self.links[before as usize].next;
+        }
+        Spot {
+            bucket,
+            before,
+            oldest,
+        }
+    }
+
+    /// The entries at `spot`, oldest first.
+    pub(super) fn list(&self, spot: Spot) -> impl Iterator<Item = u32> {
+        let oldest = Some(spot.oldest).filter(|&oldest| oldest != NONE);
+        std::iter::successors(oldest, move |&entry| {
+            let newest = self.links[spot.oldest as usize].older;
+            (entry != newest).then(|| self.links[entry as usize].next)
         })
     }
 
-    pub(super) fn oldest(&self, table: usize, key: &Pattern) -> Option<u32> {
-        self.tables[table]
-            .find(hash(key), |&node| self.get(node).key(table) == *key)
-            .copied()
-    }
-
-    pub(super) fn push(&mut self, entry: T) {
-        let Self { nodes, tables } = self;
-        if nodes.len() == nodes.capacity() {
-            // Doubling would break the promise of 128 bytes an envelope.
-            nodes.reserve_exact(nodes.len() / 16 + 16);
+    /// Files `entry` as the newest of its key.
+    #[inline(always)]
+    pub(super) fn push(&mut self, entry: u32, key_of: impl Fn(u32) -> Key) {
+        if entry as usize >= self.links.len() {
+            self.add_links(entry);
         }
-        let new = u32::try_from(nodes.vacant_key()).expect("fewer than 2^32 queued entries");
-        nodes.insert(Node {
-            entry,
-            links: [Links {
-                older: new,
-                newer: new,
-            }; TABLES],
-        });
-
-        for (t, table) in tables.iter_mut().enumerate() {
-            let key_of = |&node: &u32| nodes[node as usize].entry.key(t);
-            let key = key_of(&new);
-            match table.entry(
-                hash(&key),
-                |node| key_of(node) == key,
-                |node| hash(&key_of(node)),
-            ) {
-                Entry::Vacant(list) => _ = list.insert(new),
-                Entry::Occupied(list) => {
-                    let oldest = *list.get();
-                    let newest = std::mem::replace(&mut nodes[oldest as usize].links[t].older, new);
-                    nodes[newest as usize].links[t].newer = new;
-                    nodes[new as usize].links[t] = Links {
-                        older: newest,
-                        newer: oldest,
-                    };
-                }
-            }
+        let Spot { bucket, oldest, .. } = self.find(key_of(entry), &key_of);
+        if let Some(oldest) = self.links.get_mut(oldest as usize) {
+            let older = std::mem::replace(&mut oldest.older, entry);
+            let next = std::mem::replace(&mut self.links[older as usize].next, entry);
+            self.links[entry as usize] = Links { next, older };
+            return;
+        }
+        let next = std::mem::replace(&mut self.buckets[bucket], entry);
+        self.links[entry as usize] = Links { next, older: entry };
+        self.lists += 1;
+        if self.lists * 4 > self.buckets.len() * 3 {
+            self.add_buckets(&key_of);
         }
     }
 
-    pub(super) fn remove(&mut self, node: u32) -> T {
-        let Node { entry, links } = self.nodes.remove(node as usize);
-        for (t, (table, Links { older, newer })) in self.tables.iter_mut().zip(links).enumerate() {
-            let alone = newer == node;
-            if !alone {
-                self.nodes[older as usize].links[t].newer = newer;
-                self.nodes[newer as usize].links[t].older = older;
-            }
-            match table.find_entry(hash(&entry.key(t)), |&oldest| oldest == node) {
-                Ok(list) if alone => _ = list.remove(),
-                Ok(mut list) => *list.get_mut() = newer,
-                Err(_) => {}
+    /// Removes `entry`, which is in the list at `spot`.
+    #[inline(always)]
+    pub(super) fn remove(&mut self, spot: Spot, entry: u32) {
+        let Links { next, older } = std::mem::replace(&mut self.links[entry as usize], UNFILED);
+        if entry != spot.oldest {
+            self.links[older as usize].next = next;
+            let was_newest = self.links[spot.oldest as usize].older == entry;
+            self.links[if was_newest { spot.oldest } else { next } as usize].older = older;
+            return;
+        }
+        match self.links.get_mut(spot.before as usize) {
+            Some(before) => before.next = next,
+            None => self.buckets[spot.bucket] = next,
+        }
+        if older == entry {
+            self.lists -= 1;
+        } else {
+            self.links[next as usize].older = older;
+        }
+    }
+
+    #[cold]
+    fn add_links(&mut self, entry: u32) {
+        // Doubling would break the promise of 128 bytes an envelope.
+        let len = entry as usize + entry as usize / 16 + 16;
+        self.links.reserve_exact(len - self.links.len());
+        self.links.resize(len, UNFILED);
+    }
+
+    #[cold]
+    fn add_buckets(&mut self, key_of: &dyn Fn(u32) -> Key) {
+        let more = vec![NONE; 2 * self.buckets.len()];
+        for mut oldest in std::mem::replace(&mut self.buckets, more) {
+            while oldest != NONE {
+                let bucket = self.bucket(key_of(oldest));
+                let rest = std::mem::replace(&mut self.buckets[bucket], oldest);
+                let newest = self.links[oldest as usize].older;
+                oldest = std::mem::replace(&mut self.links[newest as usize].next, rest);
             }
         }
-        entry
     }
 }

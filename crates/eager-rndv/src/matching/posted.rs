@@ -1,99 +1,136 @@
 //! Receives that wait for a message.
 
-use std::collections::VecDeque;
+use super::NONE;
+use super::index::{Index, Spot};
+use super::key::{CLASSES, Key};
+use crate::{Context, Envelope, Pattern, Peer, Tag};
 
-use super::index::{Filed, Index};
-use super::{CLASSES, RECENT, class_of, pattern_for};
-use crate::{Envelope, Pattern};
-
-#[derive(Default)]
 pub(crate) struct Posted {
-    recent: VecDeque<(Pattern, u32)>,
-    older: Index<Older, 1>,
-    /// How many of `older` are of each class, to skip the empty ones.
-    per_class: [usize; CLASSES],
+    /// By the number of the receive.
+    nodes: Vec<Node>,
+    /// The ends of the list of those that are not filed. `last` means nothing without a `first`.
+    first: u32,
+    last: u32,
+    filed: Index,
+    /// How many are filed of each class, to skip the empty ones.
+    per_class: [u32; CLASSES],
     next_order: u64,
 }
 
-struct Older {
-    pattern: Pattern,
-    recv: u32,
-    /// Decides between matches of different classes.
-    order: u64,
+#[derive(Clone, Copy, Default)]
+struct Node {
+    key: Key,
+    /// The next in the list. Once filed, its order, which decides between classes.
+    link: u64,
 }
 
-impl Filed for Older {
-    fn key(&self, _: usize) -> Pattern {
-        self.pattern
+impl Default for Posted {
+    fn default() -> Self {
+        Self {
+            nodes: Vec::new(),
+            first: NONE,
+            last: NONE,
+            filed: Index::default(),
+            per_class: [0; CLASSES],
+            next_order: 0,
+        }
     }
 }
 
 impl Posted {
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
-        self.recent.is_empty() && self.older.is_empty()
+        self.first == NONE && self.filed.is_empty()
+    }
+
+    pub(crate) fn pattern(&self, recv: u32) -> Pattern {
+        self.nodes[recv as usize].key.into()
+    }
+
+    /// Makes room for the receives numbered below `count`.
+    pub(crate) fn reserve(&mut self, count: usize) {
+        self.nodes.resize(count, Node::default());
     }
 
     #[inline(always)]
     pub(crate) fn push(&mut self, pattern: Pattern, recv: u32) {
-        if self.recent.len() == RECENT {
-            self.age();
+        self.nodes[recv as usize] = Node {
+            key: pattern.into(),
+            link: NONE.into(),
+        };
+        match self.first {
+            NONE => self.first = recv,
+            _ => self.nodes[self.last as usize].link = recv.into(),
         }
-        self.recent.push_back((pattern, recv));
+        self.last = recv;
     }
 
     /// Removes the oldest receive that matches `envelope`.
     #[inline(always)]
     pub(crate) fn take(&mut self, envelope: &Envelope) -> Option<u32> {
-        if !self.older.is_empty()
-            && let Some(recv) = self.take_older(*envelope)
-        {
-            return Some(recv);
+        let exact = Key::of(envelope);
+        match self.nodes.get(self.first as usize) {
+            Some(first) if self.filed.is_empty() && first.key.accepts(exact) => {
+                Some(std::mem::replace(&mut self.first, first.link as u32))
+            }
+            _ => self.search(envelope.peer, envelope.context, envelope.tag),
         }
-        while !self.recent.front()?.0.matches(envelope) {
-            self.age();
-        }
-        self.recent.pop_front().map(|(_, recv)| recv)
     }
 
-    /// Removes `recv`, which was pushed with `pattern`.
-    pub(crate) fn cancel(&mut self, pattern: &Pattern, recv: u32) {
-        if let Some(position) = self.recent.iter().position(|entry| entry.1 == recv) {
-            self.recent.remove(position);
-            return;
-        }
-        let node = self
-            .older
-            .list(0, pattern)
-            .find(|&node| self.older.get(node).recv == recv);
-        self.remove_older(node.expect("the receive is posted"));
-    }
-
+    /// Takes the envelope in parts, so that callers need not put it in memory.
     #[inline(never)]
-    fn take_older(&mut self, envelope: Envelope) -> Option<u32> {
-        let node = (0..CLASSES)
-            .filter(|&class| self.per_class[class] > 0)
-            .filter_map(|class| self.older.oldest(0, &pattern_for(&envelope, class)))
-            .min_by_key(|&node| self.older.get(node).order)?;
-        Some(self.remove_older(node))
+    fn search(&mut self, peer: Peer, context: Context, tag: Tag) -> Option<u32> {
+        let (peer, tag) = (Some(peer), Some(tag));
+        let exact = Key::from(Pattern { peer, context, tag });
+        let mut oldest = None::<Spot>;
+        for class in (0..CLASSES).filter(|&class| self.per_class[class] > 0) {
+            let spot = self.find(exact.widened(class));
+            let order = |spot: Spot| self.nodes[spot.oldest as usize].link;
+            if spot.oldest != NONE && oldest.is_none_or(|oldest| order(spot) < order(oldest)) {
+                oldest = Some(spot);
+            }
+        }
+        if let Some(spot) = oldest {
+            self.unfile(spot, spot.oldest);
+            return Some(spot.oldest);
+        }
+        self.take_listed(|_, key| key.accepts(exact))
     }
 
-    fn remove_older(&mut self, node: u32) -> u32 {
-        let Older { pattern, recv, .. } = self.older.remove(node);
-        self.per_class[class_of(&pattern)] -= 1;
-        recv
+    /// Removes `recv`, which is posted.
+    pub(crate) fn cancel(&mut self, recv: u32) {
+        if self.filed.contains(recv) {
+            self.unfile(self.find(self.nodes[recv as usize].key), recv);
+        } else {
+            self.take_listed(|listed, _| listed == recv);
+        }
     }
 
-    #[inline(never)]
-    fn age(&mut self) {
-        if let Some((pattern, recv)) = self.recent.pop_front() {
-            self.per_class[class_of(&pattern)] += 1;
-            self.older.push(Older {
-                pattern,
-                recv,
-                order: self.next_order,
-            });
+    #[inline(always)]
+    fn find(&self, key: Key) -> Spot {
+        self.filed.find(key, |recv| self.nodes[recv as usize].key)
+    }
+
+    #[inline(always)]
+    fn unfile(&mut self, spot: Spot, recv: u32) {
+        self.per_class[self.nodes[recv as usize].key.class()] -= 1;
+        self.filed.remove(spot, recv);
+    }
+
+    /// Removes the first of the list that is `wanted`, and files those before it.
+    #[inline(always)]
+    fn take_listed(&mut self, wanted: impl Fn(u32, Key) -> bool) -> Option<u32> {
+        loop {
+            let recv = self.first;
+            let node = self.nodes.get_mut(recv as usize)?;
+            self.first = node.link as u32;
+            if wanted(recv, node.key) {
+                return Some(recv);
+            }
+            node.link = self.next_order;
             self.next_order += 1;
+            self.per_class[node.key.class()] += 1;
+            self.filed.push(recv, |recv| self.nodes[recv as usize].key);
         }
     }
 }

@@ -38,6 +38,16 @@ impl fmt::Display for Peer {
 #[repr(C)]
 pub struct Header(pub [u64; 3]);
 
+impl Header {
+    /// A copy to pass to a function that is not inlined. Passing the header itself
+    /// would keep it in memory on the paths that never make that call too.
+    #[inline(always)]
+    pub fn apart(self) -> Self {
+        let Self([a, b, c]) = self;
+        Self([a, b, c])
+    }
+}
+
 /// Transports cut payloads only at multiples of this many bytes, so an element
 /// whose size divides it is never split between two frames.
 pub const GRAIN: usize = 64;

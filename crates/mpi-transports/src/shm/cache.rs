@@ -44,6 +44,25 @@ impl Distance {
     }
 }
 
+/// `copy_from_slice` for up to 32 bytes, as two moves that overlap and no call.
+#[inline(always)]
+pub(super) fn copy_short(into: &mut [u8], from: &[u8]) {
+    #[inline(always)]
+    fn ends<const N: usize>(into: &mut [u8], from: &[u8]) {
+        let last = from.len() - N;
+        into[..N].copy_from_slice(&from[..N]);
+        into[last..][..N].copy_from_slice(&from[last..]);
+    }
+    match from.len() {
+        8..=16 => ends::<8>(into, from),
+        17.. => ends::<16>(into, from),
+        4.. => ends::<4>(into, from),
+        2.. => ends::<2>(into, from),
+        1 => into[0] = from[0],
+        0 => {}
+    }
+}
+
 pub(super) use arch::{copy_streaming, prefetch_to_write};
 
 #[cfg(target_arch = "x86_64")]

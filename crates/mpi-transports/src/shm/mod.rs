@@ -28,9 +28,6 @@ use self::wake::{News, SleepFlag};
 /// Past this, the round trip of a rendezvous is lost in the time of the copy.
 const EAGER_LIMIT: usize = 256 << 10;
 
-/// The most frames to take from one ring in one poll, so that none hogs it.
-const BATCH: usize = 256;
-
 /// The shortest piece for which streaming stores repay their fence.
 const STREAM_FROM: usize = 1 << 10;
 
@@ -82,8 +79,36 @@ pub struct Counters {
 struct Outgoing {
     producer: Producer<'static>,
     state: RingState,
+    frames: u64,
     member: usize,
     neighbour: Neighbour,
+}
+
+impl Outgoing {
+    /// Reserves the ring to `peer`, and has it poll that ring from now on.
+    #[cold]
+    fn open(
+        &mut self,
+        segment: &Segment,
+        me: usize,
+        peer: Peer,
+        failures: &mut Vec<(Peer, io::Error)>,
+    ) -> bool {
+        if self.state == RingState::Unopened {
+            match segment.reserve_ring(me, self.member) {
+                Ok(()) => {
+                    segment.mailbox(self.member).introduce(me);
+                    self.state = RingState::Open;
+                }
+                Err(error) => {
+                    let cause = format!("cannot reserve shared memory for messages to it: {error}");
+                    failures.push((peer, io::Error::new(error.kind(), cause)));
+                    self.state = RingState::Failed;
+                }
+            }
+        }
+        self.state == RingState::Open
+    }
 }
 
 #[derive(PartialEq)]
@@ -141,6 +166,7 @@ impl Shm {
                 // SAFETY: only the member `me` produces into the rings from `me`.
                 producer: unsafe { Producer::new(shared.ring(me, member)) },
                 state: RingState::Unopened,
+                frames: 0,
                 member,
                 neighbour: Neighbour {
                     sleep: shared.mailbox(member).sleep,
@@ -175,7 +201,11 @@ impl Shm {
 
     /// What it has done so far.
     pub fn counters(&self) -> Counters {
-        self.counters
+        let frames = self.outgoing.iter().flatten().map(|ring| ring.frames).sum();
+        Counters {
+            frames,
+            ..self.counters
+        }
     }
 
     #[inline(always)]
@@ -208,51 +238,44 @@ impl Shm {
         fill: impl FnOnce(&mut [u8]),
     ) -> Option<usize> {
         let index = self.index(to);
-        if Self::outgoing(&mut self.outgoing, index).state != RingState::Open && !self.open(to) {
+        let outgoing = Self::outgoing(&mut self.outgoing, index);
+        if outgoing.state != RingState::Open
+            && !outgoing.open(&self.segment, self.me, to, &mut self.failures)
+        {
             return None;
         }
-        let outgoing = Self::outgoing(&mut self.outgoing, index);
         let len = outgoing.producer.try_push(header, len, fill)?;
         outgoing
             .neighbour
             .tell(News::Frame, self.fences, &self.doorbell);
-        self.counters.frames += 1;
+        outgoing.frames += 1;
         self.counters.bytes += len as u64;
         Some(len)
     }
 
-    /// Sends the next piece of a payload of `len` bytes past the caches. Its
-    /// pieces are larger, as each ends in a wait for memory.
+    /// Sends the next piece of a payload that does not fit a slot.
     #[inline(never)]
-    fn stream(&mut self, to: Peer, header: Header, unsent: &[u8], len: usize) -> Option<usize> {
-        let piece = (len / 4).clamp(16 << 10, 64 << 10).next_multiple_of(GRAIN);
+    fn send_long(
+        &mut self,
+        to: Peer,
+        header: Header,
+        payload: &[u8],
+        sent: usize,
+    ) -> Option<usize> {
+        let unsent = &payload[sent..];
+        if unsent.len() < STREAM_FROM || !self.is_far(to) {
+            let copy = |into: &mut [u8]| into.copy_from_slice(&unsent[..into.len()]);
+            return self.try_send(to, header, sent..payload.len(), copy);
+        }
+        // Pieces that go past the caches are larger, as each ends in a wait for memory.
+        let piece = (payload.len() / 4)
+            .clamp(16 << 10, 64 << 10)
+            .next_multiple_of(GRAIN);
         let sent = self.push(to, header, unsent.len().min(piece), |into| {
             cache::copy_streaming(into, &unsent[..into.len()])
         })?;
         self.counters.streamed_bytes += sent as u64;
         Some(sent)
-    }
-
-    /// Reserves the ring to `peer`, and has it poll that ring from now on.
-    #[cold]
-    fn open(&mut self, peer: Peer) -> bool {
-        let index = self.index(peer);
-        let outgoing = Self::outgoing(&mut self.outgoing, index);
-        if outgoing.state == RingState::Unopened {
-            match self.segment.reserve_ring(self.me, outgoing.member) {
-                Ok(()) => {
-                    self.segment.mailbox(outgoing.member).introduce(self.me);
-                    outgoing.state = RingState::Open;
-                }
-                Err(error) => {
-                    let cause = format!("cannot reserve shared memory for messages to it: {error}");
-                    self.failures
-                        .push((peer, io::Error::new(error.kind(), cause)));
-                    outgoing.state = RingState::Failed;
-                }
-            }
-        }
-        outgoing.state == RingState::Open
     }
 
     #[inline(always)]
@@ -316,12 +339,16 @@ impl Transport for Shm {
         sent: usize,
     ) -> Option<usize> {
         let unsent = &payload[sent..];
-        if unsent.len() >= STREAM_FROM && self.is_far(to) {
-            return self.stream(to, header, unsent, payload.len());
+        if unsent.len() > ring::INLINE {
+            return self.send_long(to, header.apart(), payload, sent);
         }
-        self.try_send(to, header, sent..payload.len(), |into| {
-            into.copy_from_slice(&unsent[..into.len()])
-        })
+        self.push(
+            to,
+            header,
+            unsent.len(),
+            #[inline(always)]
+            |into| cache::copy_short(into, unsent),
+        )
     }
 
     #[inline(always)]
@@ -341,18 +368,20 @@ impl Transport for Shm {
             } else {
                 self.turn + 1
             };
-            for _ in 0..BATCH {
-                let Some(flow) = consumer.try_pop(
-                    #[inline(always)]
-                    |header, bytes| sink.frame(*peer, header, bytes),
-                ) else {
-                    break;
-                };
-                if consumer.report() {
+            while let Some(flow) = consumer.try_pop(
+                #[inline(always)]
+                |header, bytes| sink.frame(*peer, header, bytes),
+            ) {
+                let reported = consumer.report();
+                if reported {
                     neighbour.tell(News::Room, self.fences, &self.doorbell);
                 }
                 if flow == Flow::Pause {
                     return;
+                }
+                // So that no ring hogs the poll.
+                if reported {
+                    break;
                 }
             }
         }

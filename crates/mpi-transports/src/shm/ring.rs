@@ -14,7 +14,8 @@ use eager_rndv::{GRAIN, Header};
 use super::cache::{Distance, prefetch_to_write};
 use super::sync::{AtomicU32, AtomicU64, Plain};
 
-const INLINE: usize = 32;
+/// The longest payload that lies in its slot.
+pub(super) const INLINE: usize = 32;
 
 /// How far ahead the producer takes slots from the consumer's cache, so that a
 /// burst does not wait for each. Well past the slot that the consumer spins on.
@@ -76,18 +77,16 @@ impl Position {
         );
         (slots as usize, lines as usize)
     }
-
-    #[inline(always)]
-    fn advance(&mut self, lines: usize) {
-        self.slots = self.slots.wrapping_add(1);
-        self.lines = self.lines.wrapping_add(lines as u32);
-    }
 }
 
 impl<'a> Ring<'a> {
     #[inline(always)]
-    fn slot(&self, at: Position) -> &'a Slot {
-        &self.slots[at.slots as usize & (self.slots.len() - 1)]
+    fn slot(&self, count: u32) -> &'a Slot {
+        // SAFETY: there are slots, so the mask keeps the index below their number.
+        unsafe {
+            self.slots
+                .get_unchecked(count as usize & (self.slots.len() - 1))
+        }
     }
 
     /// The data area from `at` to its end.
@@ -108,7 +107,7 @@ pub(super) struct Producer<'a> {
 
 impl<'a> Producer<'a> {
     /// # Safety
-    /// `ring` must never have another producer.
+    /// `ring` must be as its type says, and never have another producer.
     pub(super) unsafe fn new(ring: Ring<'a>) -> Self {
         Self {
             ring,
@@ -125,58 +124,78 @@ impl<'a> Producer<'a> {
     pub(super) fn try_push(
         &mut self,
         header: Header,
-        mut len: usize,
+        len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Option<usize> {
-        let mut lines = &self.ring.lines[..0];
-        if len > INLINE {
-            lines = self.ring.lines(self.next);
-            len = len.min(lines.len().min(self.ring.lines.len() / 4) * GRAIN);
-            lines = &lines[..len.div_ceil(GRAIN)];
+        if len <= INLINE {
+            self.claim(0)?;
+            // SAFETY: the slot is claimed.
+            unsafe {
+                self.publish(
+                    header,
+                    len,
+                    #[inline(always)]
+                    |inline| fill(&mut inline[..len]),
+                )
+            };
+            return Some(len);
         }
-        if !self.has_room(lines.len()) && !self.find_room(lines.len()) {
-            return None;
-        }
-        let slot = self.ring.slot(self.next);
-        // SAFETY: the consumer has freed the slot and the lines, and will not
-        // look at them again before the stamp below.
+        let lines = self.ring.lines(self.next);
+        let len = len.min(lines.len().min(self.ring.lines.len() / 4) * GRAIN);
+        let lines = &lines[..len.div_ceil(GRAIN)];
+        self.claim(lines.len())?;
+        self.next.lines = self.next.lines.wrapping_add(lines.len() as u32);
+        // SAFETY: the lines and the slot are claimed.
         unsafe {
             Plain::write(
                 lines,
                 #[inline(always)]
-                |lines| {
-                    Plain::write(
-                        &slot.content,
-                        #[inline(always)]
-                        |content| {
-                            let content = &mut content[0];
-                            // The slot last, as the consumer is spinning on it.
-                            fill(if len > INLINE {
-                                &mut bytemuck::cast_slice_mut(lines)[..len]
-                            } else {
-                                &mut content.inline[..len]
-                            });
-                            (content.header, content.len) = (header, len as u32);
-                        },
-                    )
+                |lines| fill(&mut bytemuck::cast_slice_mut(lines)[..len]),
+            );
+            // The slot last, as the consumer is spinning on it.
+            self.publish(header, len, |_| ());
+        }
+        Some(len)
+    }
+
+    /// Succeeds if the consumer has freed the next slot and so many lines. It will not
+    /// look at them again before they are published.
+    #[inline(always)]
+    fn claim(&mut self, lines: usize) -> Option<()> {
+        (self.has_room(lines) || self.find_room(lines)).then_some(())
+    }
+
+    /// # Safety
+    /// The next slot must be claimed.
+    #[inline(always)]
+    unsafe fn publish(&mut self, header: Header, len: usize, fill: impl FnOnce(&mut [u8; INLINE])) {
+        let (slot, stamp) = (
+            self.ring.slot(self.next.slots),
+            self.next.slots.wrapping_add(1),
+        );
+        prefetch_to_write(self.ring.slot(self.next.slots.wrapping_add(AHEAD)));
+        self.next.slots = stamp;
+        // SAFETY: the caller's promise.
+        unsafe {
+            Plain::write(
+                &slot.content,
+                #[inline(always)]
+                |content| {
+                    fill(&mut content[0].inline);
+                    (content[0].header, content[0].len) = (header, len as u32);
                 },
             );
         }
-        self.next.advance(lines.len());
-        slot.stamp.store(self.next.slots, Release);
-        prefetch_to_write(self.ring.slot(Position {
-            slots: self.next.slots.wrapping_add(AHEAD),
-            lines: 0,
-        }));
-        Some(len)
+        slot.stamp.store(stamp, Release);
     }
 
     #[inline(always)]
     fn has_room(&self, lines: usize) -> bool {
         let used = self.next.since(self.freed);
-        used.0 < self.ring.slots.len() && used.1 + lines <= self.ring.lines.len()
+        used.0 < self.ring.slots.len() && (lines == 0 || used.1 + lines <= self.ring.lines.len())
     }
 
+    #[cold]
     #[inline(never)]
     fn find_room(&mut self, lines: usize) -> bool {
         let mut look = || {
@@ -207,72 +226,77 @@ impl<'a> Producer<'a> {
 pub(super) struct Consumer<'a> {
     ring: Ring<'a>,
     next: Position,
-    reported: Position,
+    reported_lines: u32,
+    /// The count of slots at which a report is due.
+    report_at: u32,
 }
 
 impl<'a> Consumer<'a> {
     /// # Safety
-    /// `ring` must never have another consumer.
+    /// `ring` must be as its type says, and never have another consumer.
     pub(super) unsafe fn new(ring: Ring<'a>) -> Self {
         Self {
             ring,
             next: Position::default(),
-            reported: Position::default(),
+            reported_lines: 0,
+            report_at: ring.slots.len() as u32 / 4,
         }
     }
 
     #[inline(always)]
     pub(super) fn has_frame(&self) -> bool {
-        self.ring.slot(self.next).stamp.load(Acquire) == self.next.slots.wrapping_add(1)
+        self.ring.slot(self.next.slots).stamp.load(Acquire) == self.next.slots.wrapping_add(1)
     }
 
-    /// Lends the next frame to `take`, if there is one.
+    /// Lends the next frame to `take`, if there is one. [`report`](Self::report) must follow.
     #[inline(always)]
     pub(super) fn try_pop<R>(&mut self, take: impl FnOnce(Header, &[u8]) -> R) -> Option<R> {
+        let slot = &self.ring.slot(self.next.slots).content;
+        let stamp = self.next.slots.wrapping_add(1);
         if !self.has_frame() {
             return None;
         }
-        let slot = &self.ring.slot(self.next).content;
-        // SAFETY: the stamp published the slot, and it is not reported as freed yet.
-        let (header, len) =
-            unsafe { Plain::read(slot, |content| (content[0].header, content[0].len as usize)) };
-        let lines = if len > INLINE {
-            &self.ring.lines(self.next)[..len.div_ceil(GRAIN)]
-        } else {
-            &[]
-        };
-        self.next.advance(lines.len());
-        // SAFETY: likewise for the lines.
+        self.next.slots = stamp;
+        // SAFETY: the stamp published the slot and its lines, and they are not reported as freed yet.
         Some(unsafe {
             Plain::read(
-                lines,
+                slot,
                 #[inline(always)]
-                |lines| {
-                    Plain::read(
-                        slot,
-                        #[inline(always)]
-                        |content| {
-                            let bytes = if len > INLINE {
-                                bytemuck::cast_slice(lines)
-                            } else {
-                                &content[0].inline[..]
-                            };
-                            take(header, &bytes[..len])
-                        },
-                    )
+                |content| {
+                    let (header, len) = (content[0].header.apart(), content[0].len as usize);
+                    match content[0].inline.get(..len) {
+                        Some(inline) => take(header, inline),
+                        None => Plain::read(
+                            self.pop_lines(len),
+                            #[inline(always)]
+                            |lines| take(header, &bytemuck::cast_slice(lines)[..len]),
+                        ),
+                    }
                 },
             )
         })
+    }
+
+    #[inline(always)]
+    fn pop_lines(&mut self, len: usize) -> &'a [Plain<Line>] {
+        let lines = &self.ring.lines(self.next)[..len.div_ceil(GRAIN)];
+        self.next.lines = self.next.lines.wrapping_add(lines.len() as u32);
+        if self.next.lines.wrapping_sub(self.reported_lines) as usize > self.ring.lines.len() / 8 {
+            self.report_at = self.next.slots;
+        }
+        lines
     }
 
     /// Tells the producer what is free if that is worth a cache line's trip, and
     /// says whether it did. What it holds back is too little to starve a frame.
     #[inline(always)]
     pub(super) fn report(&mut self) -> bool {
-        let (slots, lines) = self.next.since(self.reported);
-        let due = slots >= self.ring.slots.len() / 4 || lines > self.ring.lines.len() / 8;
+        let due = self.next.slots == self.report_at;
         if due {
-            self.reported = self.next;
+            self.reported_lines = self.next.lines;
+            self.report_at = self
+                .report_at
+                .wrapping_add(self.ring.slots.len() as u32 / 4);
             self.ring.freed.store(self.next.to_bits(), Release);
         }
         due
