@@ -4,6 +4,7 @@
 
 mod command;
 mod compare;
+mod dist;
 mod install;
 mod osu;
 mod paths;
@@ -22,8 +23,10 @@ use mpi_bindgen::Api;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Build libmpi.so.12, mpi.h, mpicc and mpiexec, and install them
+    /// Build the MPI libraries, their headers, mpicc and mpiexec, and install them
     Install(install::Args),
+    /// Pack the MPI as a tarball that works wherever it is unpacked
+    Dist(dist::Args),
     /// Run the OSU benchmarks and other C programs on the installed MPI
     TestApps(suite::Args),
     /// Run the RDMA blocks and the MPI on Soft-RoCE, in a VM
@@ -39,6 +42,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Install(args) => install::run(&args),
+        Task::Dist(args) => dist::run(&args),
         Task::TestApps(args) => test_apps::run(&args),
         Task::TestRdma(args) => test_rdma::run(&args),
         Task::TestCluster(args) => test_cluster::run(&args),

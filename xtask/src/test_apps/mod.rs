@@ -1,6 +1,7 @@
 //! Runs C programs, ours and other people's, on the installed MPI.
 
 mod abi;
+mod dist;
 mod fortran;
 mod loader;
 mod mpi4py;
@@ -54,6 +55,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut suite = Suite::new(args);
     abi::cases(&mut suite, &tenon);
     tools::cases(&mut suite, &tenon);
+    dist::cases(&mut suite, &tenon);
     fortran::cases(&mut suite, &tenon);
     programs::cases(&mut suite, &tenon)?;
     osu_cases(&mut suite, &tenon, !args.full);
