@@ -1,1 +1,21 @@
 #![doc = include_str!("../README.md")]
+
+mod array;
+mod bounds;
+mod checked;
+mod construct;
+mod datatype;
+mod error;
+mod layout;
+mod region;
+mod signature;
+mod slices;
+
+pub use array::{Distribution, Order, Share, Slab};
+pub use datatype::{Datatype, Run};
+pub use error::Error;
+pub use region::{Region, Typed};
+pub use signature::Basic;
+
+/// How many levels of loops and lists a type may have. It bounds the stack that any call uses.
+pub const MAX_DEPTH: usize = 500;

@@ -68,6 +68,9 @@ pub enum ErrorKind {
     /// The arguments of a group or topology are wrong.
     #[error(transparent)]
     Group(#[from] mpi_group::Error),
+    /// A datatype could not be made, or does not fit its buffer.
+    #[error(transparent)]
+    Datatype(#[from] mpi_datatype::Error),
     /// No communicator could be made.
     #[error(transparent)]
     Context(#[from] ctxid::Error),

@@ -16,6 +16,7 @@ pub use comm::{Any, Comm, Communicator, Graph, Grid, Inter, InterComm, Intra, Se
 pub use eager_rndv::Tag;
 pub use error::{Error, ErrorKind, Result};
 pub use mpi::{Mpi, Multi, Single};
+pub use mpi_datatype::{self as datatype, Datatype};
 pub use mpi_group::{Axis, Group, RankRange, Similarity, dims_create};
 pub use nonblocking::{Buffer, BufferMut, Nonblocking, Outcome, Received, Request, Requests};
 pub use raw::Root;

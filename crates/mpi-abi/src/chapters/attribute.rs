@@ -30,7 +30,7 @@ impl Holder for MPI_Comm {
 
 impl Holder for MPI_Datatype {
     fn check(this: Arg<Self>) -> Result {
-        this.get().map(drop)
+        this.check()
     }
 }
 

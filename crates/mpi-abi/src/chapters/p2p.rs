@@ -2,10 +2,9 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
-use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
-use mpi_facade::raw::{self, Mode};
+use mpi_facade::raw::{self, Mode, Region};
 use mpi_facade::{Rank, Tag};
 
 use super::comm::{Comm, Communicator};
@@ -20,19 +19,19 @@ use crate::handles::Handles;
 pub(crate) static MESSAGES: Handles<MPI_Message, (raw::Message, Comm)> = Handles::new();
 
 /// A send whose arguments were checked. Its data is valid until it completes.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Outgoing {
     /// `None` for `MPI_PROC_NULL`.
     to: Option<Rank>,
     tag: Tag,
-    data: NonNull<[u8]>,
+    data: Region,
 }
 
 /// A receive whose arguments were checked. Its buffer is valid until it completes.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Incoming {
     pattern: Pattern,
-    into: NonNull<[u8]>,
+    into: Region,
 }
 
 /// A source and a tag, either of which may be any; `None` for `MPI_PROC_NULL`.
@@ -57,12 +56,6 @@ fn pattern(comm: &Comm, source: Int, wanted: Int) -> Result<Pattern> {
     })
 }
 
-#[inline(always)]
-fn region(buffer: Buffer, count: Count, datatype: Type) -> Result<NonNull<[u8]>> {
-    let bytes = datatype.bytes(count)?;
-    Ok(NonNull::slice_from_raw_parts(buffer.holding(bytes)?, bytes))
-}
-
 impl Outgoing {
     #[inline(always)]
     pub(crate) fn new(
@@ -80,12 +73,31 @@ impl Outgoing {
         Ok(Self {
             to,
             tag: tag(label)?,
-            data: region(buffer, count, datatype)?,
+            data: datatype.region(buffer, count)?,
         })
     }
 
+    pub(crate) fn data(&self) -> &Region {
+        &self.data
+    }
+
+    pub(crate) fn is_to_nobody(&self) -> bool {
+        self.to.is_none()
+    }
+
+    /// Packs the data into `room`, and returns a send of that copy.
+    ///
+    /// # Safety
+    /// `room` must be as long as the data, and keep the copy while that send is used.
+    pub(crate) unsafe fn staged(&self, room: NonNull<[u8]>) -> Self {
+        let data = room.into();
+        // SAFETY: the caller's promise, and the data is valid.
+        unsafe { self.data.copy_to(&data) };
+        Self { data, ..*self }
+    }
+
     #[inline(always)]
-    fn run(self, comm: &Comm, mode: Mode) -> Result {
+    pub(crate) fn run(self, comm: &Comm, mode: Mode) -> Result {
         let Some(to) = self.to else { return Ok(()) };
         // SAFETY: the data is valid until the send completes.
         Ok(unsafe { runtime()?.send(comm, to, self.tag, self.data, mode) }?)
@@ -114,12 +126,12 @@ impl Incoming {
     ) -> Result<Self> {
         Ok(Self {
             pattern: pattern(comm, source, tag)?,
-            into: region(buffer, count, datatype)?,
+            into: datatype.region(buffer, count)?,
         })
     }
 
     #[inline(always)]
-    fn run(self, comm: &Comm, status: Statuses) -> Result {
+    pub(crate) fn run(self, comm: &Comm, status: Statuses) -> Result {
         let Some((source, tag)) = self.pattern else {
             status.set(0, MPI_Status::FROM_NOBODY);
             return Ok(());
@@ -252,16 +264,16 @@ pub(crate) fn sendrecv_replace(
     let comm = comm.lend()?;
     let outgoing = Outgoing::new(buffer, count, datatype, dest, sendtag, &comm)?;
     let incoming = Incoming::new(buffer, count, datatype, source, recvtag, &comm)?;
-    let bytes = outgoing.data.len();
-    let mut copy = Vec::<MaybeUninit<u8>>::new();
-    copy.try_reserve_exact(bytes)
+    if outgoing.is_to_nobody() {
+        return incoming.run(&comm, status);
+    }
+    let (mut copy, len) = (Vec::<u8>::new(), outgoing.data().len());
+    copy.try_reserve_exact(len)
         .map_err(|error| Error::new(MPI_ERR_NO_MEM, error))?;
-    // SAFETY: the data is valid, and any bytes are `MaybeUninit`.
-    copy.extend_from_slice(unsafe {
-        std::slice::from_raw_parts(outgoing.data.cast().as_ptr(), bytes)
-    });
-    let data = NonNull::slice_from_raw_parts(NonNull::from(&*copy).cast(), bytes);
-    exchange(&comm, Outgoing { data, ..outgoing }, incoming, status)
+    let room = NonNull::slice_from_raw_parts(NonNull::from(copy.spare_capacity_mut()).cast(), len);
+    // SAFETY: `copy` has the room, and outlives the exchange.
+    let outgoing = unsafe { outgoing.staged(room) };
+    exchange(&comm, outgoing, incoming, status)
 }
 
 /// Waits for a message unless there is a `flag` to say that there is none.
@@ -318,7 +330,7 @@ pub(crate) fn imrecv(
     message: Out<MPI_Message>,
     request: Out<MPI_Request>,
 ) -> Result {
-    let into = region(buffer, count, datatype)?;
+    let into = datatype.region(buffer, count)?;
     request.put(match message.value.get() {
         MPI_MESSAGE_NO_PROC => FROM_NOBODY,
         _ => {

@@ -2,31 +2,32 @@
 
 use std::ffi::c_int;
 
-use super::datatype::Type;
+use super::datatype::{Layout, Type};
 use crate::abi::*;
 use crate::arg::{Arg, Int, Integer, Out};
 use crate::error::Result;
 
+/// A size that no output holds, and so becomes `MPI_UNDEFINED`.
+const UNDEFINED: usize = usize::MAX;
+
 pub(crate) fn get_count(status: MPI_Status, datatype: Type, count: Out<impl Integer>) -> Result {
-    count.put_size(whole(status.bytes(), datatype.get()?.extent()))
+    let (bytes, size) = (status.bytes(), datatype.inspect(Layout::size)?);
+    count.put_size(if bytes.is_multiple_of(size) {
+        bytes / size.max(1)
+    } else {
+        UNDEFINED
+    })
 }
 
 pub(crate) fn get_elements(status: MPI_Status, datatype: Type, count: Out<impl Integer>) -> Result {
-    let datatype = datatype.get()?;
-    count.put_size(whole(status.bytes(), datatype.extent() / datatype.parts()))
-}
-
-/// How many units make `bytes`, or a size that no output holds if some bytes are left over.
-fn whole(bytes: usize, unit: usize) -> usize {
-    if bytes.is_multiple_of(unit) {
-        bytes / unit.max(1)
-    } else {
-        usize::MAX
-    }
+    let values = datatype.inspect(|layout| layout.values_in(status.bytes()))?;
+    count.put_size(values.unwrap_or(UNDEFINED))
 }
 
 pub(crate) fn set_elements(status: Out<MPI_Status>, datatype: Type, count: Arg<i64>) -> Result {
-    let bytes = datatype.bytes(count)? / datatype.get()?.parts();
+    let values = count.unsigned(MPI_ERR_COUNT)?;
+    let bytes = datatype.inspect(|layout| layout.bytes_of(values))?;
+    let bytes = bytes.ok_or_else(|| count.but(MPI_ERR_COUNT, "no message holds that many"))?;
     status.put(status.value.get().with_bytes(bytes))
 }
 

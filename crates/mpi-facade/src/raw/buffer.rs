@@ -1,33 +1,31 @@
-//! The caller's memory, as the engine sees it.
+//! The caller's memory, as the engine sees it. Typed memory is packed straight into the transport's
+//! buffers and unpacked straight out of them.
 
 use std::ptr::NonNull;
 
 use collectives::Landing;
 use eager_rndv::{Pack, Unpack};
+use mpi_datatype::Region;
 
 const _: () = assert!(eager_rndv::GRAIN.is_multiple_of(Landing::PIECE_ALIGNMENT));
+// Moving these is much of what a short message costs.
+const _: () = assert!(size_of::<Source>() == size_of::<&[u8]>());
 
-/// Bytes to send.
-pub(super) struct Source(NonNull<[u8]>);
+/// Data to send.
+pub(super) struct Source(Region);
 
 /// Where a message goes.
-pub(super) struct Place(Landing);
-
-// SAFETY: whoever made it vouched for the memory on every thread that uses the runtime.
-unsafe impl Send for Source {}
+pub(super) enum Place {
+    Landing(Landing),
+    Typed(Region),
+}
 
 impl Source {
     /// # Safety
-    /// `bytes` must stay readable and unchanged until the send has ended.
+    /// `data` must stay readable and unchanged until the send has ended.
     #[inline(always)]
-    pub(super) unsafe fn new(bytes: NonNull<[u8]>) -> Self {
-        Self(bytes)
-    }
-
-    #[inline(always)]
-    fn bytes(&self) -> &[u8] {
-        // SAFETY: the engine looks only while the send runs, for which `new` was promised them.
-        unsafe { self.0.as_ref() }
+    pub(super) unsafe fn new(data: impl Into<Region>) -> Self {
+        Self(data.into())
     }
 }
 
@@ -36,7 +34,17 @@ impl Place {
     /// The landing's memory must be the receive's alone until it has ended.
     #[inline(always)]
     pub(super) unsafe fn new(landing: Landing) -> Self {
-        Self(landing)
+        Self::Landing(landing)
+    }
+
+    /// # Safety
+    /// As for [`new`](Self::new).
+    #[inline(always)]
+    pub(super) unsafe fn of(region: impl Into<Region>) -> Self {
+        match region.into() {
+            Region::Bytes(bytes) => Self::Landing(Landing::plain(bytes)),
+            typed => Self::Typed(typed),
+        }
     }
 }
 
@@ -48,28 +56,44 @@ impl Pack for Source {
 
     #[inline(always)]
     fn pack(&mut self, offset: usize, into: &mut [u8]) {
-        self.bytes().pack(offset, into);
+        match self.contiguous() {
+            Some(mut bytes) => bytes.pack(offset, into),
+            // SAFETY: the send has not ended, and `into` is the transport's.
+            None => unsafe { self.0.pack(offset, into) },
+        }
     }
 
     #[inline(always)]
     fn contiguous(&self) -> Option<&[u8]> {
-        Some(self.bytes())
+        // SAFETY: the engine looks only while the send runs, for which `new` was promised them.
+        self.0.as_bytes().map(|bytes| unsafe { bytes.as_ref() })
     }
 }
 
 impl Unpack for Place {
     #[inline(always)]
     fn accept(&mut self, len: usize) -> usize {
-        len.min(self.0.capacity())
+        len.min(match self {
+            Self::Landing(landing) => landing.capacity(),
+            Self::Typed(region) => region.len(),
+        })
     }
 
     #[inline(always)]
     fn unpack(&mut self, offset: usize, from: &[u8]) {
         // SAFETY: the receive has not ended, `from` is the transport's, and offsets are whole grains.
-        unsafe { self.0.deliver(offset, from) }
+        unsafe {
+            match self {
+                Self::Landing(landing) => landing.deliver(offset, from),
+                Self::Typed(region) => region.unpack(offset, from),
+            }
+        }
     }
 
     fn contiguous(&mut self) -> Option<NonNull<[u8]>> {
-        self.0.as_plain()
+        match self {
+            Self::Landing(landing) => landing.as_plain(),
+            Self::Typed(_) => None,
+        }
     }
 }

@@ -38,6 +38,7 @@ pub use comm::{Comm, Root};
 pub use create::Duplication;
 pub use eager_rndv::Mode;
 pub(crate) use launcher::{Launcher, Team};
+pub use mpi_datatype::{Region, Typed};
 pub use p2p::{Message, Status};
 pub(crate) use progress::Halted;
 pub use request::{Completions, Request};

@@ -1,9 +1,7 @@
 //! Messages between two ranks. A source or tag of `None` matches any.
 
-use std::ptr::NonNull;
-
-use collectives::Landing;
 use eager_rndv::{Envelope, Pattern, Receiving, RecvId, SendId, Sending};
+use mpi_datatype::Region;
 use mpi_transports::Backoff;
 
 use super::buffer::{Place, Source};
@@ -77,7 +75,7 @@ impl Runtime {
         comm: &Comm,
         to: Rank,
         tag: Tag,
-        data: NonNull<[u8]>,
+        data: impl Into<Region>,
         mode: Mode,
     ) -> Result<Option<SendId>> {
         let envelope = Envelope {
@@ -100,9 +98,9 @@ impl Runtime {
     /// # Safety
     /// As for [`start_recv`](Self::start_recv).
     #[inline(always)]
-    unsafe fn post_recv(&self, pattern: Pattern, into: NonNull<[u8]>) -> RecvId {
+    unsafe fn post_recv(&self, pattern: Pattern, into: impl Into<Region>) -> RecvId {
         // SAFETY: the caller's promise.
-        let place = unsafe { Place::new(Landing::plain(into)) };
+        let place = unsafe { Place::of(into) };
         self.with(
             #[inline(always)]
             |core| core.post().recv(pattern, place),
@@ -120,7 +118,7 @@ impl Runtime {
         comm: &Comm,
         to: Rank,
         tag: Tag,
-        data: NonNull<[u8]>,
+        data: impl Into<Region>,
         mode: Mode,
     ) -> Result<Option<Request>> {
         // SAFETY: the caller's promise.
@@ -141,7 +139,7 @@ impl Runtime {
         comm: &Comm,
         source: Option<Rank>,
         tag: Option<Tag>,
-        into: NonNull<[u8]>,
+        into: impl Into<Region>,
     ) -> Result<Request> {
         let pattern = comm.pattern(source, tag)?;
         // SAFETY: the caller's promise.
@@ -158,7 +156,7 @@ impl Runtime {
         comm: &Comm,
         to: Rank,
         tag: Tag,
-        data: NonNull<[u8]>,
+        data: impl Into<Region>,
         mode: Mode,
     ) -> Result<()> {
         // SAFETY: the send ends before the call does.
@@ -176,11 +174,11 @@ impl Runtime {
         comm: &Comm,
         source: Option<Rank>,
         tag: Option<Tag>,
-        into: NonNull<[u8]>,
+        into: impl Into<Region>,
     ) -> Result<Status> {
         let pattern = comm.pattern(source, tag)?;
         // SAFETY: the receive ends before the call does.
-        let place = unsafe { Place::new(Landing::plain(into)) };
+        let place = unsafe { Place::of(into) };
         match self.with(
             #[inline(always)]
             |core| {
@@ -206,8 +204,8 @@ impl Runtime {
     pub unsafe fn send_recv(
         &self,
         comm: &Comm,
-        (to, send_tag, data): (Rank, Tag, NonNull<[u8]>),
-        (source, recv_tag, into): (Option<Rank>, Option<Tag>, NonNull<[u8]>),
+        (to, send_tag, data): (Rank, Tag, impl Into<Region>),
+        (source, recv_tag, into): (Option<Rank>, Option<Tag>, impl Into<Region>),
     ) -> Result<Status> {
         let pattern = comm.pattern(source, recv_tag)?;
         // SAFETY: both end before the call does, since nothing below returns early.
@@ -283,9 +281,9 @@ impl Runtime {
     /// # Safety
     /// As for [`start_recv`](Self::start_recv).
     #[track_caller]
-    pub unsafe fn start_recv_claimed(&self, message: Message, into: NonNull<[u8]>) -> Request {
+    pub unsafe fn start_recv_claimed(&self, message: Message, into: impl Into<Region>) -> Request {
         // SAFETY: the caller's promise.
-        let place = unsafe { Place::new(Landing::plain(into)) };
+        let place = unsafe { Place::of(into) };
         let id = self.with(|core| core.post().recv_claimed(message.0, place));
         self.issue(Kind::Recv(id))
     }

@@ -1,0 +1,235 @@
+//! Datatypes: their handles, and what other chapters ask of them.
+
+pub(crate) mod decode;
+pub(crate) mod external;
+pub(crate) mod fortran;
+pub(crate) mod make;
+pub(crate) mod pack;
+mod predefined;
+pub(crate) mod query;
+
+use std::collections::BTreeMap;
+use std::ptr::NonNull;
+
+use mpi_datatype::Region;
+
+use self::decode::Contents;
+pub(crate) use self::predefined::{Arithmetic, Predefined, Predefined as Datatype};
+use super::attribute;
+use crate::abi::*;
+use crate::arg::{Arg, Buffer, Integer, Out};
+use crate::error::{Error, Result};
+use crate::handles::Handles;
+use crate::sync::{Guarded, Shared};
+
+pub(crate) type Type = Arg<MPI_Datatype>;
+pub(crate) type Layout = mpi_datatype::Datatype;
+
+static DERIVED: Handles<MPI_Datatype, Entry> = Handles::new();
+/// The names that the program gave, to predefined types too.
+static NAMES: Guarded<BTreeMap<Bits, Vec<u8>>> = Guarded::new(BTreeMap::new());
+
+struct Entry {
+    definition: Shared<Definition>,
+    committed: bool,
+}
+
+/// A derived type. Those that are made from it keep it alive, whatever becomes of its handle.
+struct Definition {
+    layout: Layout,
+    /// Its size in the representation "external32".
+    external_size: usize,
+    /// The longest chain of constructors that leads to it.
+    depth: usize,
+    contents: Contents,
+}
+
+/// What a handle stands for.
+#[derive(Clone)]
+enum Found {
+    Predefined(&'static Predefined),
+    Derived(Shared<Definition>),
+}
+
+impl Found {
+    fn layout(&self) -> &Layout {
+        match self {
+            Self::Predefined(predefined) => predefined.layout(),
+            Self::Derived(definition) => &definition.layout,
+        }
+    }
+
+    fn external_size(&self) -> usize {
+        match self {
+            Self::Predefined(predefined) => external::size_of(predefined),
+            Self::Derived(definition) => definition.external_size,
+        }
+    }
+
+    fn definition(&self) -> Option<&Definition> {
+        match self {
+            Self::Predefined(_) => None,
+            Self::Derived(definition) => Some(definition),
+        }
+    }
+}
+
+impl Type {
+    /// The memory that `count` items at `buffer` take.
+    #[inline(always)]
+    pub(crate) fn region(self, buffer: Buffer, count: Arg<impl Integer>) -> Result<Region> {
+        /// Keeps every product with a predefined size far from overflow.
+        const MAX: usize = 1 << 56;
+        match (self.plain(), count.unsigned(MPI_ERR_COUNT)?) {
+            (Some(plain), count @ ..=MAX) => {
+                let len = count * plain.size();
+                Ok(NonNull::slice_from_raw_parts(buffer.holding(len)?, len).into())
+            }
+            _ => self.typed_region(buffer, count.with(count.value.wide())),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn typed_region(self, buffer: Buffer, count: Arg<i64>) -> Result<Region> {
+        /// No data lies below this address.
+        const FIRST_PAGE: isize = 4096;
+        let base = buffer.address();
+        self.committed(|layout| {
+            let region =
+                Region::new(base, count.value as usize, layout).map_err(|_| too_many(count))?;
+            // With `MPI_BOTTOM`, which is null, the displacements must be addresses.
+            if !base.is_null() || layout.true_lower_bound() < FIRST_PAGE {
+                buffer.holding(region.len())?;
+            }
+            Ok(region)
+        })?
+    }
+
+    /// The bytes that `count` items take in a message.
+    pub(crate) fn packed_len(self, count: Arg<impl Integer>) -> Result<usize> {
+        let items = count.unsigned(MPI_ERR_COUNT)?;
+        self.committed(|layout| layout.packed_len(items))?
+            .map_err(|_| too_many(count))
+    }
+
+    /// The type, if it is predefined.
+    #[inline(always)]
+    pub(crate) fn predefined(self) -> Option<&'static Predefined> {
+        Predefined::find(self.value)
+    }
+
+    /// The type, if it is predefined and an array of it has no gaps.
+    #[inline(always)]
+    pub(crate) fn plain(self) -> Option<&'static Predefined> {
+        self.predefined()
+            .filter(|found| found.size() == found.extent())
+    }
+
+    /// The layout of a type that is fit for communication.
+    pub(crate) fn layout(self) -> Result<Layout> {
+        self.committed(Layout::clone)
+    }
+
+    /// The predefined type that all of its data has, if there is one.
+    pub(crate) fn element(self) -> Result<Option<&'static Predefined>> {
+        Ok(self.committed(Layout::element)?.map(Predefined::of))
+    }
+
+    /// Fails unless the handle is live.
+    pub(crate) fn check(self) -> Result {
+        self.inspect(|_| ())
+    }
+
+    /// Asks `question` of the layout, committed or not.
+    pub(crate) fn inspect<R>(self, question: impl FnOnce(&Layout) -> R) -> Result<R> {
+        Ok(question(self.find()?.layout()))
+    }
+
+    fn committed<R>(self, work: impl FnOnce(&Layout) -> R) -> Result<R> {
+        if let Some(predefined) = self.predefined() {
+            return Ok(work(predefined.layout()));
+        }
+        DERIVED
+            .with(self, |entry| {
+                entry.committed.then(|| work(&entry.definition.layout))
+            })?
+            .ok_or_else(|| self.error(MPI_ERR_TYPE, "is not committed; call MPI_Type_commit first"))
+    }
+
+    fn find(self) -> Result<Found> {
+        match self.predefined() {
+            Some(predefined) => Ok(Found::Predefined(predefined)),
+            None => DERIVED.with(self, |entry| Found::Derived(entry.definition.clone())),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(self) -> Result<&'static Predefined> {
+        self.predefined().ok_or_else(move || match self.check() {
+            Ok(()) => self.error(MPI_ERR_TYPE, "must be a predefined datatype here"),
+            Err(error) => error,
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn bytes(self, count: Arg<impl Integer>) -> Result<usize> {
+        match count.unsigned(MPI_ERR_COUNT)? {
+            elements @ ..=0x100_0000_0000_0000 => Ok(elements * self.get()?.extent()),
+            _ => Err(too_many(count)),
+        }
+    }
+}
+
+fn too_many(count: Arg<impl Integer>) -> Error {
+    count.but(MPI_ERR_COUNT, "no buffer is that large")
+}
+
+impl From<mpi_datatype::Error> for Error {
+    #[cold]
+    fn from(error: mpi_datatype::Error) -> Self {
+        let class = match error {
+            mpi_datatype::Error::TooDeep => MPI_ERR_TYPE,
+            _ => MPI_ERR_ARG,
+        };
+        Self::new(class, error)
+    }
+}
+
+fn publish(definition: Shared<Definition>, committed: bool) -> Result<MPI_Datatype> {
+    DERIVED.insert(Entry {
+        definition,
+        committed,
+    })
+}
+
+/// Only allows its use, since a type is compiled as it is made.
+pub(crate) fn commit(datatype: Out<MPI_Datatype>) -> Result {
+    match datatype.get().predefined() {
+        Some(_) => Ok(()),
+        None => DERIVED.with(datatype.get(), |entry| entry.committed = true),
+    }
+}
+
+/// Operations in flight hold the layout, and carry on.
+pub(crate) fn free(datatype: Out<MPI_Datatype>) -> Result {
+    let handle = datatype.get();
+    if handle
+        .find()?
+        .definition()
+        .is_none_or(|made| made.contents.is_parameterized())
+    {
+        return Err(handle.error(MPI_ERR_TYPE, "is predefined, and cannot be freed"));
+    }
+    attribute::delete_all(handle.value)?;
+    NAMES.with(|names| names.remove(&handle.value.0));
+    DERIVED.remove(handle)?;
+    datatype.put(MPI_DATATYPE_NULL)
+}
+
+/// Drops the datatypes that the program never freed.
+pub(crate) fn clear() {
+    fortran::clear();
+    NAMES.with(BTreeMap::clear);
+    DERIVED.clear();
+}

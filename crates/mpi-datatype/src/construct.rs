@@ -1,0 +1,190 @@
+//! Making types from others.
+
+use std::sync::Arc;
+
+use crate::bounds::Bounds;
+use crate::checked::{add, narrow};
+use crate::datatype::{Datatype, Description};
+use crate::error::Result;
+use crate::layout::{Builder, Placed};
+use crate::signature::{Basic, Signature, Stretches};
+
+impl Datatype {
+    /// One value of `size` bytes, which a struct aligns to `align`. `id` is the caller's to choose.
+    ///
+    /// # Panics
+    /// If `size` is over `isize::MAX`, or `align` is not a power of two below that.
+    pub fn basic(id: u16, size: usize, align: usize) -> Self {
+        assert!(align.is_power_of_two() && isize::try_from(size | align).is_ok());
+        let element = (size > 0).then_some(Basic { id, size });
+        Self(Arc::new(Description {
+            data: Placed::run(0, size),
+            bounds: element.map(|_| Bounds::new(0..size as isize, false)),
+            align,
+            signature: Signature::Uniform(element.unwrap_or(Basic::BYTE)),
+            element,
+        }))
+    }
+
+    /// One `T`, with the ID 0.
+    pub fn of<T>() -> Self {
+        Self::basic(0, size_of::<T>(), align_of::<T>())
+    }
+
+    /// No data, but as a field it fixes the lower bound of a [`structure`](Self::structure).
+    pub fn lower_marker() -> Self {
+        Self::marker(true)
+    }
+
+    /// No data, but as a field it fixes the upper bound of a [`structure`](Self::structure).
+    pub fn upper_marker() -> Self {
+        Self::marker(false)
+    }
+
+    fn marker(lower: bool) -> Self {
+        let mut marker = Self::of::<()>();
+        Arc::make_mut(&mut marker.0).bounds = Some(Bounds {
+            edges: 0..0,
+            lower_marked: lower,
+            upper_marked: !lower,
+        });
+        marker
+    }
+
+    /// The same type, which it and those built on it report as their [`element`](Self::element).
+    /// That suits a value and its index, which are two basic values but are reduced as one.
+    pub fn as_element(&self, id: u16) -> Self {
+        let (mut whole, size) = (self.clone(), self.size());
+        Arc::make_mut(&mut whole.0).element = (size > 0).then_some(Basic { id, size });
+        whole
+    }
+
+    /// The same data with other bounds.
+    pub fn resized(&self, lower_bound: isize, extent: isize) -> Result<Self> {
+        let bounds = Some(Bounds::new(lower_bound..add(lower_bound, extent)?, true));
+        Description {
+            bounds,
+            ..(*self.0).clone()
+        }
+        .finish()
+    }
+
+    /// `count` items.
+    pub fn contiguous(&self, count: usize) -> Result<Self> {
+        self.repeat(0, count, self.extent())
+    }
+
+    /// `count` blocks of `len` items, which start `stride` items apart.
+    pub fn vector(&self, count: usize, len: usize, stride: isize) -> Result<Self> {
+        let stride = if count > 1 {
+            self.offset_of(stride)?
+        } else {
+            0
+        };
+        self.hvector(count, len, stride)
+    }
+
+    /// As [`vector`](Self::vector), with the stride in bytes.
+    pub fn hvector(&self, count: usize, len: usize, stride: isize) -> Result<Self> {
+        self.contiguous(if count > 0 { len } else { 0 })?
+            .repeat(0, count, stride)
+    }
+
+    /// Blocks, each given as a number of items and the index of its first.
+    pub fn indexed(&self, blocks: impl IntoIterator<Item = (usize, isize)>) -> Result<Self> {
+        let field = |(len, index)| Ok((len, self.offset_of(index)?, self));
+        gather(blocks.into_iter().map(field), self.element())?.finish()
+    }
+
+    /// As [`indexed`](Self::indexed), with the displacements in bytes.
+    pub fn hindexed(&self, blocks: impl IntoIterator<Item = (usize, isize)>) -> Result<Self> {
+        let field = |(len, offset)| Ok((len, offset, self));
+        gather(blocks.into_iter().map(field), self.element())?.finish()
+    }
+
+    /// As [`indexed`](Self::indexed), with `len` items in every block.
+    pub fn indexed_block(
+        &self,
+        len: usize,
+        indices: impl IntoIterator<Item = isize>,
+    ) -> Result<Self> {
+        self.indexed(indices.into_iter().map(|index| (len, index)))
+    }
+
+    /// As [`hindexed`](Self::hindexed), with `len` items in every block.
+    pub fn hindexed_block(
+        &self,
+        len: usize,
+        offsets: impl IntoIterator<Item = isize>,
+    ) -> Result<Self> {
+        self.hindexed(offsets.into_iter().map(|offset| (len, offset)))
+    }
+
+    /// Fields, each given as a number of items, a displacement in bytes and a type. Unless a marker
+    /// or a resized field fixes the upper bound, the extent is padded as C pads a struct.
+    pub fn structure<'a>(
+        fields: impl IntoIterator<Item = (usize, isize, &'a Self)>,
+    ) -> Result<Self> {
+        let mut whole = gather(fields.into_iter().map(Ok), None)?;
+        whole.bounds = whole
+            .bounds
+            .map(|bounds| bounds.pad(whole.align))
+            .transpose()?;
+        whole.finish()
+    }
+
+    fn offset_of(&self, index: isize) -> Result<isize> {
+        narrow(index as i128 * self.extent() as i128)
+    }
+
+    /// `count` items from `offset` on, `stride` bytes apart.
+    pub(crate) fn repeat(&self, offset: isize, count: usize, stride: isize) -> Result<Self> {
+        Description {
+            data: self.0.data.repeat(offset, count, stride)?,
+            bounds: self.repeated_bounds(offset, count, stride)?,
+            signature: self.0.signature.clone(),
+            ..*self.0
+        }
+        .finish()
+    }
+
+    fn repeated_bounds(
+        &self,
+        offset: isize,
+        count: usize,
+        stride: isize,
+    ) -> Result<Option<Bounds>> {
+        let bounds = self.0.bounds.as_ref();
+        bounds.map_or(Ok(None), |bounds| bounds.repeat(offset, count, stride))
+    }
+}
+
+/// The fields one after another. `element` stands if none of them has data.
+fn gather<'a>(
+    fields: impl Iterator<Item = Result<(usize, isize, &'a Datatype)>>,
+    mut element: Option<Basic>,
+) -> Result<Description> {
+    let (mut data, mut stretches) = (Builder::default(), Stretches::default());
+    let (mut bounds, mut align) = (None, 1);
+    for field in fields {
+        let (count, offset, datatype) = field?;
+        let block = datatype.0.data.repeat(offset, count, datatype.extent())?;
+        let bytes = block.layout.size();
+        if bytes > 0 {
+            let agrees = data.is_empty() || element == datatype.element();
+            element = datatype.element().filter(|_| agrees);
+            align = align.max(datatype.0.align);
+        }
+        data.push(block)?;
+        stretches.push(&datatype.0.signature, bytes);
+        let added = datatype.repeated_bounds(offset, count, datatype.extent())?;
+        bounds = bounds.into_iter().chain(added).reduce(Bounds::union);
+    }
+    Ok(Description {
+        data: data.finish()?,
+        bounds,
+        align,
+        signature: stretches.finish()?,
+        element,
+    })
+}

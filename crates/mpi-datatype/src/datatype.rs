@@ -1,0 +1,215 @@
+//! A type, and what can be asked of it.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::{fmt, iter};
+
+use crate::bounds::Bounds;
+use crate::checked::{spread, times};
+use crate::error::{Error, Result};
+use crate::layout::{Placed, codec};
+use crate::signature::{Basic, Signature};
+
+/// Which bytes of memory make up an item, and in what order they are packed.
+///
+/// It is immutable, and a clone is a reference. Where a method takes a `count`, that many items
+/// follow each other at intervals of the [`extent`](Self::extent).
+#[derive(Clone)]
+pub struct Datatype(pub(crate) Arc<Description>);
+
+#[derive(Clone)]
+pub(crate) struct Description {
+    pub(crate) data: Placed,
+    /// `None` if there is neither data nor a marker. The extent fits an `isize`.
+    pub(crate) bounds: Option<Bounds>,
+    pub(crate) align: usize,
+    pub(crate) signature: Signature,
+    pub(crate) element: Option<Basic>,
+}
+
+/// Bytes that are neighbours both in memory and in the packed stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Run {
+    /// The distance from the base address.
+    pub offset: isize,
+    /// The number of bytes.
+    pub len: usize,
+}
+
+impl Description {
+    pub(crate) fn finish(self) -> Result<Datatype> {
+        self.bounds.as_ref().map(Bounds::extent).transpose()?;
+        Ok(Datatype(Arc::new(self)))
+    }
+}
+
+impl Datatype {
+    /// The bytes of data in one item.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.data.layout.size()
+    }
+
+    /// Where an item is said to begin, which need not be where its data does.
+    #[inline]
+    pub fn lower_bound(&self) -> isize {
+        self.0
+            .bounds
+            .as_ref()
+            .map_or(0, |bounds| bounds.edges.start)
+    }
+
+    /// The distance from one item to the next.
+    #[inline]
+    pub fn extent(&self) -> isize {
+        self.0.bounds.as_ref().map_or(0, |bounds| bounds.edges.end) - self.lower_bound()
+    }
+
+    /// The lowest byte of an item's data.
+    #[inline]
+    pub fn true_lower_bound(&self) -> isize {
+        self.0.data.span().start
+    }
+
+    /// The distance from the lowest byte of an item's data to just past the highest.
+    pub fn true_extent(&self) -> usize {
+        self.0.data.span().len()
+    }
+
+    /// The bytes of data in `count` items.
+    #[inline]
+    pub fn packed_len(&self, count: usize) -> Result<usize> {
+        Ok(times(count, self.size() as isize)? as usize)
+    }
+
+    /// The offsets between which the data of `count` items lies: `0..0` if there is none.
+    #[inline]
+    pub fn span(&self, count: usize) -> Result<Range<isize>> {
+        match self.packed_len(count)? {
+            0 => Ok(0..0),
+            _ => spread(self.0.data.span(), count, self.extent()),
+        }
+    }
+
+    /// Whether `count` items are at most one [`Run`], which starts at the true lower bound.
+    #[inline]
+    pub fn is_contiguous(&self, count: usize) -> bool {
+        let abut = self.extent() == self.size() as isize;
+        count == 0 || self.size() == 0 || self.0.data.layout.is_run() && (count == 1 || abut)
+    }
+
+    /// The basic type of all its data, if there is only one. See also
+    /// [`as_element`](Self::as_element).
+    #[inline]
+    pub fn element(&self) -> Option<Basic> {
+        self.0.element
+    }
+
+    /// How many basic values the first `bytes` of a packed stream of items hold, or `None` if they
+    /// end within one.
+    pub fn values_in(&self, bytes: usize) -> Option<usize> {
+        let values = self.0.signature.elements_in(bytes);
+        (self.bytes_of(values) == Some(bytes)).then_some(values)
+    }
+
+    /// How many bytes the first `values` basic values of a packed stream of items take, or `None` if
+    /// no stream is that long.
+    pub fn bytes_of(&self, values: usize) -> Option<usize> {
+        let bytes = self.0.signature.bytes_of(values)?;
+        (bytes <= isize::MAX as usize && (bytes == 0 || self.size() > 0)).then_some(bytes)
+    }
+
+    /// Tells `visitor` what the packed stream of `count` items consists of: in order, so many of
+    /// one basic type at a time.
+    pub fn for_each_basic(
+        &self,
+        count: usize,
+        mut visitor: impl FnMut(Basic, usize),
+    ) -> Result<()> {
+        self.0
+            .signature
+            .visit(self.packed_len(count)?, &mut visitor);
+        Ok(())
+    }
+
+    /// The data of `count` items in packed order, in as few runs as can be, without the first
+    /// `skip` packed bytes.
+    pub fn runs(&self, count: usize, skip: usize) -> Result<impl Iterator<Item = Run> + use<>> {
+        let items = self.0.data.repeat(0, count, self.extent())?;
+        let mut packed = skip;
+        let pieces = iter::from_fn(move || {
+            let run = (packed < items.layout.size()).then(|| items.run_at(packed))?;
+            packed += run.len;
+            Some(run)
+        });
+        let mut pieces = pieces.peekable();
+        Ok(iter::from_fn(move || {
+            let mut run = pieces.next()?;
+            while let Some(next) =
+                pieces.next_if(|next| next.offset == run.offset + run.len as isize)
+            {
+                run.len += next.len;
+            }
+            Some(run)
+        }))
+    }
+
+    /// Whether one is a clone of the other.
+    pub fn same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Appends what [`decode`](Self::decode) needs. Loops stay loops, and shared parts are written
+    /// once.
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let Basic { id, size } = self.element().unwrap_or(Basic { id: 0, size: 0 });
+        for number in [
+            self.lower_bound(),
+            self.extent(),
+            size as isize,
+            id as isize,
+        ] {
+            codec::put(out, number);
+        }
+        codec::encode(&self.0.data, out);
+    }
+
+    /// A type with the data, bounds and [`element`](Self::element) of the one that was encoded. Its
+    /// basic values are those elements, or else bytes.
+    ///
+    /// Any input is safe, and takes time and memory in proportion to its length. Sizes and spans
+    /// are worked out anew, so a bounds check may rely on them.
+    pub fn decode(mut bytes: &[u8]) -> Result<Self> {
+        let input = &mut bytes;
+        let (lower_bound, extent) = (codec::take(input)?, codec::take(input)?);
+        let (size, id) = (codec::take_as::<usize>(input)?, codec::take_as(input)?);
+        let element = (size > 0).then_some(Basic { id, size });
+        let (data, basic) = (codec::decode(input)?, element.unwrap_or(Basic::BYTE));
+        if !input.is_empty() {
+            return Err(Error::Malformed("bytes follow its end"));
+        }
+        if !data.layout.size().is_multiple_of(basic.size) {
+            return Err(Error::Malformed("its data is not made of whole elements"));
+        }
+        let unbounded = Description {
+            data,
+            bounds: None,
+            align: 1,
+            signature: Signature::Uniform(basic),
+            element,
+        };
+        unbounded.finish()?.resized(lower_bound, extent)
+    }
+}
+
+/// Leaves the layout out, since printing shared parts each time could take for ever.
+impl fmt::Debug for Datatype {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Datatype")
+            .field("size", &self.size())
+            .field("lower_bound", &self.lower_bound())
+            .field("extent", &self.extent())
+            .field("span", &self.0.data.span())
+            .finish_non_exhaustive()
+    }
+}

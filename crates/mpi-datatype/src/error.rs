@@ -1,0 +1,46 @@
+use std::ops::Range;
+
+use crate::MAX_DEPTH;
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+/// Why a type could not be made or used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A size, bound or displacement does not fit an `isize`.
+    #[error("a size or displacement of the datatype is too large for an address")]
+    Overflow,
+    /// The type would be deeper than [`MAX_DEPTH`].
+    #[error("the datatype nests more than {MAX_DEPTH} levels deep")]
+    TooDeep,
+    /// One dimension of an array is described wrongly.
+    #[error("dimension {index}: {problem}")]
+    Dimension {
+        /// Its place in the list.
+        index: usize,
+        /// What is wrong.
+        problem: String,
+    },
+    /// The data does not lie within the slice that should hold it.
+    #[error("the datatype reaches bytes {span:?}, but the buffer has {len}")]
+    OutOfBounds {
+        /// What the type touches.
+        span: Range<isize>,
+        /// The slice's length in bytes.
+        len: usize,
+    },
+    /// A piece reaches past the end of the packed stream.
+    #[error("{len} bytes at {offset} do not lie within the {total} packed bytes")]
+    PastEnd {
+        /// Where the piece starts.
+        offset: usize,
+        /// Its length.
+        len: usize,
+        /// The length of the stream.
+        total: usize,
+    },
+    /// [`Datatype::decode`](crate::Datatype::decode) was given something that `encode` never wrote.
+    #[error("the encoded datatype is malformed: {0}")]
+    Malformed(&'static str),
+}

@@ -1,0 +1,124 @@
+//! The innermost loops. Each picks once how to copy a run, so that short runs cost a move or two.
+
+use std::ptr;
+
+/// The two directions of a [`Cursor`].
+pub(crate) const PACK: bool = true;
+pub(crate) const UNPACK: bool = false;
+
+/// A place in memory, and the place in the packed stream that goes with it.
+///
+/// Every `unsafe` method has one requirement: the bytes that it is asked to copy are readable on
+/// one side and writable on the other, and the two sides do not overlap.
+#[derive(Clone, Copy)]
+pub(crate) struct Cursor<const PACKS: bool> {
+    pub(crate) memory: *mut u8,
+    pub(crate) packed: *mut u8,
+}
+
+/// Runs `$body` with `$copy` as the best way to copy `$len` bytes at a cursor.
+macro_rules! with_copy {
+    ($len:ident, |$copy:ident| $body:expr) => {
+        with_copy!($len, $copy, $body,
+            8 => |at: Self| at.copy(8),
+            4 => |at: Self| at.copy(4),
+            16 => |at: Self| at.copy(16),
+            1 => |at: Self| at.copy(1),
+            2 => |at: Self| at.copy(2),
+            3 => |at: Self| at.copy(3),
+            5..8 => |at: Self| at.copy_ends::<4>($len),
+            9..16 => |at: Self| at.copy_ends::<8>($len),
+            17..=32 => |at: Self| at.copy_ends::<16>($len),
+            33..=64 => |at: Self| at.copy_ends::<32>($len),
+            65..=128 => |at: Self| at.copy_ends::<64>($len),
+            _ => |at: Self| at.copy($len)
+        )
+    };
+    ($len:ident, $copy:ident, $body:expr, $($lengths:pat => $how:expr),+) => {
+        match $len {
+            $($lengths => {
+                let $copy = $how;
+                $body
+            })+
+        }
+    };
+}
+
+impl<const PACKS: bool> Cursor<PACKS> {
+    #[inline(always)]
+    pub(super) fn moved(self, memory: isize, packed: usize) -> Self {
+        Self {
+            memory: self.memory.wrapping_offset(memory),
+            packed: self.packed.wrapping_add(packed),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) unsafe fn copy(self, len: usize) {
+        let (from, to) = match PACKS {
+            PACK => (self.memory, self.packed),
+            UNPACK => (self.packed, self.memory),
+        };
+        // SAFETY: the caller's promise.
+        unsafe { ptr::copy_nonoverlapping(from, to, len) }
+    }
+
+    /// Copies from `N` to `2 * N` bytes as their first and last `N`.
+    #[inline(always)]
+    unsafe fn copy_ends<const N: usize>(self, len: usize) {
+        // SAFETY: both lie within the `len` bytes.
+        unsafe {
+            self.copy(N);
+            self.moved((len - N) as isize, len - N).copy(N);
+        }
+    }
+
+    /// Copies one run, with few enough cases that a mix of lengths is predicted well.
+    #[inline(always)]
+    pub(super) unsafe fn run(self, len: usize) {
+        // SAFETY: each case copies `len` bytes.
+        unsafe {
+            if len <= 16 {
+                match len {
+                    8.. => self.copy_ends::<8>(len),
+                    4.. => self.copy_ends::<4>(len),
+                    2.. => self.copy_ends::<2>(len),
+                    1 => self.copy(1),
+                    0 => {}
+                }
+            } else if len <= 32 {
+                self.copy_ends::<16>(len);
+            } else if len <= 64 {
+                self.copy_ends::<32>(len);
+            } else {
+                self.copy(len);
+            }
+        }
+    }
+
+    /// Copies `count` runs of `len` bytes, `stride` apart in memory and `pitch` apart in the stream.
+    #[inline(never)]
+    pub(super) unsafe fn strided(mut self, len: usize, count: usize, stride: isize, pitch: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            with_copy!(len, |copy| for _ in 0..count {
+                copy(self);
+                self = self.moved(stride, pitch);
+            })
+        }
+    }
+
+    /// Copies a run of `len` bytes at each of `offsets`.
+    #[inline(never)]
+    pub(super) unsafe fn scattered(self, len: usize, offsets: &[isize]) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            with_copy!(
+                len,
+                |copy| for (index, &offset) in offsets.iter().enumerate() {
+                    copy(self.moved(offset, index * len));
+                }
+            )
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Data in memory that is known only by its address.
+
+use std::mem::MaybeUninit;
+use std::ptr::{self, NonNull};
+
+use crate::datatype::Datatype;
+use crate::error::{Error, Result};
+use crate::layout::{Cursor, PACK, UNPACK};
+
+/// Data in memory, seen as a stream of packed bytes. It is two words, and borrows nothing.
+#[derive(Clone, Debug)]
+pub enum Region {
+    /// Memory that is its own packed form.
+    Bytes(NonNull<[u8]>),
+    /// Any other.
+    Typed(Box<Typed>),
+}
+
+/// Items of a type at an address.
+#[derive(Clone, Debug)]
+pub struct Typed {
+    base: *mut u8,
+    count: usize,
+    datatype: Datatype,
+}
+
+// SAFETY: a region is only addresses; every access through it is an `unsafe` call.
+unsafe impl Send for Region {}
+// SAFETY: as above.
+unsafe impl Sync for Region {}
+// SAFETY: as above.
+unsafe impl Send for Typed {}
+// SAFETY: as above.
+unsafe impl Sync for Typed {}
+
+impl From<NonNull<[u8]>> for Region {
+    #[inline(always)]
+    fn from(bytes: NonNull<[u8]>) -> Self {
+        Self::Bytes(bytes)
+    }
+}
+
+impl Region {
+    /// `count` items at `base`, which is null if the type's displacements are addresses. Contiguous
+    /// data comes out as [`Bytes`](Self::Bytes).
+    #[inline]
+    pub fn new(base: *mut u8, count: usize, datatype: &Datatype) -> Result<Self> {
+        let (len, span) = (datatype.packed_len(count)?, datatype.span(count)?);
+        // Absolute addresses may reach any allocation, which no one pointer has the right to.
+        let base = if base.is_null() {
+            ptr::with_exposed_provenance_mut(0)
+        } else {
+            base
+        };
+        let start = match len {
+            0 => Some(NonNull::dangling()),
+            _ => NonNull::new(base.wrapping_offset(span.start)),
+        };
+        Ok(match start.filter(|_| datatype.is_contiguous(count)) {
+            Some(start) => Self::Bytes(NonNull::slice_from_raw_parts(start, len)),
+            None => Self::Typed(Box::new(Typed {
+                base,
+                count,
+                datatype: datatype.clone(),
+            })),
+        })
+    }
+
+    /// The length of the packed stream.
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Typed(typed) => typed.count * typed.datatype.size(),
+        }
+    }
+
+    /// Whether there is no data.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The memory, if it is its own packed form.
+    #[inline(always)]
+    pub fn as_bytes(&self) -> Option<NonNull<[u8]>> {
+        match self {
+            Self::Bytes(bytes) => Some(*bytes),
+            Self::Typed(_) => None,
+        }
+    }
+
+    /// Fills `into` with the packed bytes from `offset` on. Pieces may come in any order.
+    ///
+    /// # Safety
+    /// The data must be readable, and lie outside `into`.
+    ///
+    /// # Panics
+    /// If the piece reaches past [`len`](Self::len).
+    #[inline]
+    pub unsafe fn pack(&self, offset: usize, into: &mut [u8]) {
+        // SAFETY: the caller's promise.
+        unsafe { self.transfer::<PACK>(offset, into.as_mut_ptr(), into.len()) }
+    }
+
+    /// Stores `from` as the packed bytes from `offset` on. Pieces may come in any order. Gaps
+    /// between the data are neither written nor read.
+    ///
+    /// # Safety
+    /// The data must be writable with any bytes, and lie outside `from`.
+    ///
+    /// # Panics
+    /// If the piece reaches past [`len`](Self::len).
+    #[inline]
+    pub unsafe fn unpack(&self, offset: usize, from: &[u8]) {
+        // SAFETY: the caller's promise, and unpacking only reads `from`.
+        unsafe { self.transfer::<UNPACK>(offset, from.as_ptr().cast_mut(), from.len()) }
+    }
+
+    /// Copies as many packed bytes as both regions have, and returns how many that is.
+    ///
+    /// # Safety
+    /// This data must be readable, that of `to` writable with any bytes, and the two apart.
+    pub unsafe fn copy_to(&self, to: &Self) -> usize {
+        /// Stays in the first-level cache beside the lines that it is copied from and to.
+        const BOUNCE: usize = 8192;
+        let len = self.len().min(to.len());
+        // SAFETY: the caller's promise, and each piece of `bounce` is written before it is read.
+        unsafe {
+            match (self, to) {
+                (_, Self::Bytes(to)) => self.transfer::<PACK>(0, to.as_ptr().cast(), len),
+                (Self::Bytes(from), _) => to.transfer::<UNPACK>(0, from.as_ptr().cast(), len),
+                _ => {
+                    let mut bounce = MaybeUninit::<[u8; BOUNCE]>::uninit();
+                    for offset in (0..len).step_by(BOUNCE) {
+                        let (piece, len) = (bounce.as_mut_ptr().cast(), BOUNCE.min(len - offset));
+                        self.transfer::<PACK>(offset, piece, len);
+                        to.transfer::<UNPACK>(offset, piece, len);
+                    }
+                }
+            }
+        }
+        len
+    }
+
+    /// # Safety
+    /// The data and the `len` bytes at `packed` must be apart, and valid for a copy in that direction.
+    unsafe fn transfer<const PACKS: bool>(&self, offset: usize, packed: *mut u8, len: usize) {
+        if let Err(error) = check_piece(offset, len, self.len()) {
+            panic!("{error}");
+        }
+        // SAFETY: the caller's promise, and the piece lies within the stream.
+        unsafe {
+            match self {
+                Self::Bytes(bytes) => {
+                    let memory = bytes.cast::<u8>().as_ptr().add(offset);
+                    Cursor::<PACKS> { memory, packed }.copy(len);
+                }
+                Self::Typed(typed) => typed
+                    .datatype
+                    .transfer::<PACKS>(typed.base, offset, packed, len),
+            }
+        }
+    }
+}
+
+impl Typed {
+    /// The address that displacements count from.
+    pub fn base(&self) -> *mut u8 {
+        self.base
+    }
+
+    /// The number of items.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Their type.
+    pub fn datatype(&self) -> &Datatype {
+        &self.datatype
+    }
+}
+
+impl Datatype {
+    /// Copies `len` bytes between `packed` and the stream of the items at `base`, from `offset` on.
+    ///
+    /// # Safety
+    /// The two must be apart, and valid for a copy in that direction.
+    #[inline]
+    pub(crate) unsafe fn transfer<const PACKS: bool>(
+        &self,
+        base: *mut u8,
+        offset: usize,
+        packed: *mut u8,
+        len: usize,
+    ) {
+        let data = &self.0.data;
+        let memory = base.wrapping_offset(data.offset);
+        if len > 0 {
+            // SAFETY: the caller's promise.
+            unsafe {
+                Cursor::<PACKS> { memory, packed }.part_of_loop(
+                    &data.layout,
+                    self.extent(),
+                    offset,
+                    len,
+                )
+            }
+        }
+    }
+}
+
+#[inline]
+pub(crate) fn check_piece(offset: usize, len: usize, total: usize) -> Result<()> {
+    match offset <= total && len <= total - offset {
+        true => Ok(()),
+        false => Err(Error::PastEnd { offset, len, total }),
+    }
+}
