@@ -1,9 +1,10 @@
 //! Runs C programs, ours and other people's, on the installed MPI.
 
 mod abi;
+mod benchmarks;
 mod dist;
 mod fortran;
-mod loader;
+mod lammps;
 mod mpi4py;
 mod mpich;
 mod programs;
@@ -14,9 +15,8 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::command::{Run, limited};
+use crate::command::limited;
 use crate::install::Installation;
-use crate::osu::Osu;
 use crate::peers;
 use crate::suite::{Args, Suite};
 
@@ -58,37 +58,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     dist::cases(&mut suite, &tenon);
     fortran::cases(&mut suite, &tenon);
     programs::cases(&mut suite, &tenon)?;
-    osu_cases(&mut suite, &tenon, !args.full);
+    benchmarks::cases(&mut suite, &tenon)?;
+    lammps::cases(&mut suite, &tenon);
     mpich::cases(&mut suite, &tenon)?;
     mpi4py::cases(&mut suite, &tenon);
     suite.finish()
-}
-
-fn osu_cases(suite: &mut Suite, tenon: &Installation, quick: bool) {
-    let many: &[usize] = if quick { &[3] } else { &[2, 3, 7] };
-    let programs = [
-        ("pt2pt/osu_latency", 1..=4 << 20, &[2][..]),
-        ("pt2pt/osu_bw", 1..=4 << 20, &[2]),
-        ("collective/osu_allreduce", 4..=1 << 20, many),
-        ("collective/osu_alltoall", 1..=1 << 20, many),
-    ];
-    for (program, sizes, jobs) in programs {
-        let sizes = if quick {
-            *sizes.start()..=128 << 10
-        } else {
-            sizes
-        };
-        for launcher in [Launcher::Tenon, Launcher::Hydra] {
-            for &ranks in jobs {
-                suite.case(
-                    &format!("{program}, {ranks} ranks, {launcher:?}'s mpiexec"),
-                    || {
-                        let osu = Osu::new(tenon, program, sizes.clone())?;
-                        let printed = launcher.start(tenon, ranks)?.args(osu.command(2)).read()?;
-                        osu.check(tenon, ranks, &printed.stdout)
-                    },
-                );
-            }
-        }
-    }
 }

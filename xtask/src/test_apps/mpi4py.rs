@@ -6,10 +6,10 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::loader::LoaderLogs;
 use super::{mpiexec, python};
 use crate::command::Run;
 use crate::install::Installation;
+use crate::loader::Loader;
 use crate::paths;
 use crate::suite::Suite;
 
@@ -27,17 +27,17 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation) {
     }
     jobs.retain(|_| suite.full);
     suite.side_by_side(jobs, |(ranks, transport)| {
-        let logs = LoaderLogs::new()?;
+        let loader = Loader::new(tenon.library())?;
         mpiexec(tenon, ranks, seconds)
             .env("TENON_TRANSPORTS", transport)
             .env("MPI4PY_LIBMPI", tenon.library())
-            .args(logs.wrapper(&tenon.library()))
+            .args(loader.wrapper())
             .arg(python::environment(&WHEELS)?.join("bin/python"))
             .arg(source()?.join("test/main.py"))
             .args(["--verbose", "--failfast", "--no-builddir", "--xfile"])
             .arg(paths::source("xtask/exclusions/mpi4py.txt"))
             .read()?;
-        logs.check(&tenon.library(), ranks)
+        loader.check(ranks)
     });
 }
 

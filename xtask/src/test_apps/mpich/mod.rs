@@ -8,9 +8,9 @@ use std::process::Stdio;
 
 use anyhow::{Result, ensure};
 
-use super::loader::LoaderLogs;
 use super::mpiexec;
 use crate::install::Installation;
+use crate::loader::Loader;
 use crate::suite::Suite;
 use build::Builder;
 use lists::Test;
@@ -87,10 +87,9 @@ fn judge(builder: &Builder, test: &Test, seconds: u32) -> Result<()> {
 
 fn run(builder: &Builder, test: &Test, seconds: u32) -> Result<()> {
     let endless = test.program == ENDLESS;
-    let library = builder.tenon.library();
-    let logs = LoaderLogs::new()?;
+    let loader = Loader::new(builder.tenon.library())?;
     let mut job = mpiexec(builder.tenon, test.ranks, if endless { 3 } else { seconds });
-    job.args(logs.wrapper(&library)).args(&test.environment);
+    job.args(loader.wrapper()).args(&test.environment);
     job.arg(builder.program(&test.program)?)
         .args(&test.arguments);
     let output = job.stdin(Stdio::null()).output()?;
@@ -102,7 +101,7 @@ fn run(builder: &Builder, test: &Test, seconds: u32) -> Result<()> {
         code => test.ends_in_error && (code == Some(TIMED_OUT)) == endless,
     };
     ensure!(passed, "{job:?} ended with {}\n{said}", output.status);
-    logs.check(&library, test.ranks)
+    loader.check(test.ranks)
 }
 
 fn print_counts(suite: &Suite, tests: &[Test]) {

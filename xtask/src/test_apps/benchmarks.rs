@@ -1,0 +1,140 @@
+//! The prebuilt OSU and Intel benchmarks.
+
+use anyhow::Result;
+
+use super::{Launcher, mpiexec};
+use crate::command::Run;
+use crate::install::Installation;
+use crate::prebuilt::{Benchmark, Imb, Osu};
+use crate::suite::Suite;
+
+/// Each directory of OSU programs, and the ranks that they get on each of `TRANSPORTS`.
+const OSU: [(&str, [usize; 2]); 5] = [
+    ("pt2pt", [2, 2]),
+    ("pt2pt/persistent", [2, 2]),
+    ("collective", [3, 4]),
+    ("one-sided", [2, 2]),
+    ("startup", [7, 7]),
+];
+const TRANSPORTS: [&str; 2] = ["shm", "tcp"];
+const WINDOWS: [&str; 3] = ["create", "allocate", "dynamic"];
+const SYNCHRONISATIONS: [&str; 6] = ["pscw", "fence", "lock", "flush", "flush_local", "lock_all"];
+
+/// The OSU programs in the quick part.
+const QUICK: [&str; 4] = [
+    "osu_bw_persistent",
+    "osu_iallreduce",
+    "osu_neighbor_alltoallw",
+    "osu_fop_latency",
+];
+
+/// A benchmark, its ranks and its transport.
+type Job<B> = (B, usize, &'static str);
+
+pub(super) fn cases(suite: &mut Suite, tenon: &Installation) -> Result<()> {
+    if suite.may_want("osu/") {
+        under_each_launcher(suite, tenon);
+        let jobs = osu_jobs(suite.full)?;
+        run(suite, tenon, jobs, |osu| {
+            format!("osu/{}{}", osu.name, osu.options)
+        });
+    }
+    let jobs = imb_jobs(suite.full);
+    run(suite, tenon, jobs, |imb| format!("imb/{}", imb.name));
+    Ok(())
+}
+
+fn run<B: Benchmark + Send>(
+    suite: &mut Suite,
+    tenon: &Installation,
+    jobs: Vec<Job<B>>,
+    name: impl Fn(&B) -> String + Sync,
+) {
+    let seconds = suite.time_limit;
+    let named = |job: Job<B>| (format!("{}, {} ranks, {}", name(&job.0), job.1, job.2), job);
+    suite.side_by_side(
+        jobs.into_iter().map(named),
+        |(benchmark, ranks, transport)| {
+            benchmark.run(tenon, ranks, |words| {
+                let mut job = mpiexec(tenon, ranks, seconds);
+                Ok(job
+                    .env("TENON_TRANSPORTS", transport)
+                    .args(words)
+                    .read()?
+                    .stdout)
+            })
+        },
+    );
+}
+
+fn osu_jobs(full: bool) -> Result<Vec<Job<Osu>>> {
+    let mut jobs = Vec::new();
+    for (directory, ranks) in OSU {
+        let mut variants = vec![String::new()];
+        if full && directory == "one-sided" {
+            let each = |window| SYNCHRONISATIONS.map(|way| format!(" -w {window} -s {way}"));
+            variants = WINDOWS.map(each).concat();
+        }
+        for name in Osu::list(directory)? {
+            if !full && !QUICK.iter().any(|quick| name.ends_with(quick)) {
+                continue;
+            }
+            for options in &variants {
+                for (ranks, transport) in ranks.into_iter().zip(TRANSPORTS) {
+                    let mut osu = Osu::new(&name, 4..=128 << 10);
+                    osu.options.clone_from(options);
+                    jobs.push((osu, ranks, transport));
+                }
+            }
+        }
+    }
+    Ok(jobs)
+}
+
+fn imb_jobs(full: bool) -> Vec<Job<Imb>> {
+    let imb = |name, exponents| Imb {
+        name,
+        only: &[],
+        exponents,
+    };
+    if !full {
+        return vec![(imb("IMB-MPI1", "2:16"), 3, "shm")];
+    }
+    let each = |name| {
+        [(2, "shm"), (3, "shm"), (3, "tcp")]
+            .map(|(ranks, transport)| (imb(name, "2:20"), ranks, transport))
+    };
+    ["IMB-MPI1", "IMB-NBC", "IMB-RMA"].map(each).concat()
+}
+
+/// A few programs with larger messages and more ranks, also started by MPICH's launcher.
+fn under_each_launcher(suite: &mut Suite, tenon: &Installation) {
+    let many: &[usize] = if suite.full { &[2, 7] } else { &[3] };
+    let shrink = if suite.full { 1 } else { 8 };
+    let mut jobs = Vec::new();
+    for (program, smallest, largest, counts) in [
+        ("pt2pt/osu_latency", 1, 4 << 20, &[2][..]),
+        ("pt2pt/osu_bw", 1, 1 << 20, &[2]),
+        ("collective/osu_allreduce", 4, 1 << 20, many),
+        ("collective/osu_alltoall", 1, 1 << 20, many),
+    ] {
+        for launcher in [Launcher::Tenon, Launcher::Hydra] {
+            for &ranks in counts {
+                let name = format!("osu/{program}, {ranks} ranks, {launcher:?}'s mpiexec");
+                jobs.push((
+                    name,
+                    (
+                        Osu::new(program, smallest..=largest / shrink),
+                        ranks,
+                        launcher,
+                    ),
+                ));
+            }
+        }
+    }
+    suite.side_by_side(jobs, |(osu, ranks, launcher)| {
+        osu.run(tenon, ranks, |words| {
+            Ok(launcher.start(tenon, ranks)?.args(words).read()?.stdout)
+        })
+    });
+}
