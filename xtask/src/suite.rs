@@ -15,7 +15,7 @@ const EXCERPT: usize = 12;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Run only the cases whose names contain one of these
+    /// Run only the cases whose names contain one of these, such as `mpich/rma` or `osu/`
     filters: Vec<String>,
     /// Leave out the cases whose names contain this
     #[arg(long, value_name = "FILTER")]
@@ -62,13 +62,13 @@ impl<'a> Suite<'a> {
     }
 
     /// Whether the filters let `name` through.
-    pub(crate) fn wants(&self, name: &str) -> bool {
+    fn wants(&self, name: &str) -> bool {
         let matches = |filters: &[String]| filters.iter().any(|filter| name.contains(filter));
         (self.args.filters.is_empty() || matches(&self.args.filters)) && !matches(&self.args.skip)
     }
 
-    /// Whether a filter names cases outside `group`, a prefix of names, so that listing the
-    /// group's cases can be spared.
+    /// Whether to list the cases whose names start with `group`, which may take a download. A
+    /// filter for some of them must start with `group` too.
     pub(crate) fn may_want(&self, group: &str) -> bool {
         let Args { filters, skip, .. } = self.args;
         let inside = |filter: &String| filter.starts_with(group) || group.contains(filter);

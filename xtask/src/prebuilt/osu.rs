@@ -70,9 +70,6 @@ impl Benchmark for Osu {
                 " -c -u 1"
             };
         }
-        if self.is(&["latency_mt"]) {
-            line += " -t 2:2";
-        }
         line.split_whitespace().map(str::to_owned).collect()
     }
 

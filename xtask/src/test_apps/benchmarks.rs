@@ -1,6 +1,6 @@
 //! The prebuilt OSU and Intel benchmarks.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{Launcher, mpiexec};
 use crate::command::Run;
@@ -28,12 +28,18 @@ const QUICK: [&str; 4] = [
     "osu_fop_latency",
 ];
 
+/// This program never calls `MPI_Finalize`, which Tenon's `mpiexec` reports as a failure.
+const UNFINALIZED: &str = "pt2pt/osu_latency_mt";
+
 /// A benchmark, its ranks and its transport.
 type Job<B> = (B, usize, &'static str);
 
 pub(super) fn cases(suite: &mut Suite, tenon: &Installation) -> Result<()> {
     if suite.may_want("osu/") {
         under_each_launcher(suite, tenon);
+        if suite.full {
+            suite.case(&format!("osu/{UNFINALIZED}"), || without_finalizing(tenon));
+        }
         let jobs = osu_jobs(suite.full)?;
         run(suite, tenon, jobs, |osu| {
             format!("osu/{}{}", osu.name, osu.options)
@@ -76,7 +82,8 @@ fn osu_jobs(full: bool) -> Result<Vec<Job<Osu>>> {
             variants = WINDOWS.map(each).concat();
         }
         for name in Osu::list(directory)? {
-            if !full && !QUICK.iter().any(|quick| name.ends_with(quick)) {
+            let wanted = full || QUICK.iter().any(|quick| name.ends_with(quick));
+            if !wanted || name == UNFINALIZED {
                 continue;
             }
             for options in &variants {
@@ -89,6 +96,18 @@ fn osu_jobs(full: bool) -> Result<Vec<Job<Osu>>> {
         }
     }
     Ok(jobs)
+}
+
+fn without_finalizing(tenon: &Installation) -> Result<()> {
+    // The job may end before its last row is printed, so it runs a size more than is checked.
+    let mut osu = Osu::new(UNFINALIZED, 4..=128 << 10);
+    osu.options = format!("-t 2:2 -m 4:{}", 256 << 10);
+    osu.run(tenon, 2, |words| {
+        let output = Launcher::Tenon.start(tenon, 2)?.args(words).output()?;
+        let said = String::from_utf8_lossy(&output.stderr);
+        ensure!(said.contains("exited without finalizing"), "{output:?}");
+        Ok(String::from_utf8(output.stdout)?)
+    })
 }
 
 fn imb_jobs(full: bool) -> Vec<Job<Imb>> {

@@ -3,6 +3,7 @@
 mod abi;
 mod benchmarks;
 mod dist;
+mod exclusions;
 mod fortran;
 mod lammps;
 mod mpi4py;

@@ -30,31 +30,37 @@ const ENDINGS: [(&str, i32, &str); 5] = [
 ];
 
 pub(super) fn cases(suite: &mut Suite, tenon: &Installation) -> Result<()> {
-    let quick = !suite.full;
     let directory = paths::source("crates/mpi-abi/tests/programs");
     let mut sources = fs::read_dir(&directory)?
         .map(|entry| Ok(entry?.path()))
         .collect::<Result<Vec<_>>>()?;
     sources.retain(|source| source.extension().is_some_and(|extension| extension == "c"));
     sources.sort();
+    let mut jobs = Vec::new();
     for source in sources {
         let name = source.file_name().context("no name")?.display();
-        suite.case(&format!("programs/{name}"), || {
-            let program = compile(tenon, &source)?;
-            for &ranks in if quick {
-                &[4][..]
-            } else {
-                &[1, 2, 3, 4, 7, 12]
-            } {
-                Launcher::Tenon.start(tenon, ranks)?.arg(&program).read()?;
-            }
-            Ok(())
-        });
+        // The ABIs share all but their constants, so the second needs fewer jobs.
+        let many: &[usize] = if suite.full {
+            &[1, 2, 3, 4, 7, 12]
+        } else {
+            &[4]
+        };
+        for (wrapper, counts) in [("mpicc", many), ("mpicc_abi", &[3])] {
+            let job = (source.clone(), wrapper, counts);
+            jobs.push((format!("programs/{name}, {wrapper}"), job));
+        }
     }
+    suite.side_by_side(jobs, |(source, wrapper, counts)| {
+        let program = compile(tenon, wrapper, &source)?;
+        for &ranks in counts {
+            Launcher::Tenon.start(tenon, ranks)?.arg(&program).read()?;
+        }
+        Ok(())
+    });
 
     for (how, status, words) in ENDINGS {
         suite.case(&format!("endings/{how}"), || {
-            let program = compile(tenon, &paths::source("xtask/programs/endings.c"))?;
+            let program = compile(tenon, "mpicc", &paths::source("xtask/programs/endings.c"))?;
             let mut job = Launcher::Tenon.start(tenon, 3)?;
             let output = job.arg(program).arg(how).stdin(Stdio::null()).output()?;
             let said = |bytes, words| String::from_utf8_lossy(bytes).contains(words);
@@ -71,7 +77,7 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation) -> Result<()> {
     }
 
     suite.case("programs/under Valgrind", || {
-        let program = compile(tenon, &directory.join("environment.c"))?;
+        let program = compile(tenon, "mpicc", &directory.join("environment.c"))?;
         let mut job = Launcher::Tenon.start(tenon, 2)?;
         job.args(["valgrind", "--tool=none"])
             .arg(program)
@@ -81,9 +87,10 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation) -> Result<()> {
     Ok(())
 }
 
-fn compile(tenon: &Installation, source: &Path) -> Result<PathBuf> {
-    let program = paths::scratch("programs")?.join(source.file_stem().context("no name")?);
-    Command::new(tenon.program("mpicc"))
+fn compile(tenon: &Installation, wrapper: &str, source: &Path) -> Result<PathBuf> {
+    let program = paths::scratch(&format!("programs/{wrapper}"))?
+        .join(source.file_stem().context("no name")?);
+    Command::new(tenon.program(wrapper))
         .args(["-Wall", "-Wextra", "-Werror", "-pthread", "-o"])
         .args([&program, source])
         .read()?;

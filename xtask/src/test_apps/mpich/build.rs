@@ -24,6 +24,9 @@ const HELPERS: [&str; 9] = [
     "dtpools/src/dtpools_misc.c",
 ];
 
+/// The top directories of Fortran tests, and how their sources' names end.
+const FORTRAN: [(&str, &str); 2] = [("f77", ".f"), ("f90", ".f90")];
+
 pub(super) struct Builder<'a> {
     pub(super) tenon: &'a Installation,
     pub(super) suite: &'a Path,
@@ -33,29 +36,31 @@ impl Builder<'_> {
     /// The executable for `program`, such as `pt2pt/bsend1`.
     pub(super) fn program(&self, program: &str) -> Result<PathBuf> {
         let (directory, name) = program.rsplit_once('/').context("no directory")?;
-        let fortran = directory.starts_with("f77");
-        let built = self.cached(program, fortran, |output| {
-            let makefile = fs::read_to_string(self.suite.join(directory).join("Makefile.am"))?;
-            let default = format!("{name}.{}", if fortran { "f" } else { "c" });
-            let default = match self.suite.join(directory).join(&default).exists() {
-                true => default,
-                false => format!("{name}.c"),
-            };
+        let fortran = FORTRAN
+            .into_iter()
+            .find(|(top, _)| directory.starts_with(top));
+        let directory = self.suite.join(directory);
+        let built = self.cached(program, fortran.is_some(), |output| {
+            let makefile = fs::read_to_string(directory.join("Makefile.am"))?;
+            let default = fortran.map(|(_, suffix)| format!("{name}{suffix}"));
+            let default = default.filter(|source| directory.join(source).exists());
+            let default = default.unwrap_or(format!("{name}.c"));
             let sources = variable(&makefile, &format!("{name}_SOURCES"));
             let mut sources = sources.unwrap_or(vec![&default]);
             sources.retain(|source| !source.ends_with(".h"));
             let flags = variable(&makefile, &format!("{name}_CPPFLAGS")).unwrap_or_default();
 
-            let in_fortran = sources.iter().any(|source| source.ends_with(".f"));
-            let mut compiler = self.compiler(if in_fortran { "mpifort" } else { "mpicc" });
-            compiler.current_dir(self.suite.join(directory));
-            compiler.args(flags).args(sources);
-            if in_fortran {
+            // A few tests in the Fortran directories are all C.
+            let fortran = fortran.filter(|_| sources.iter().any(|source| !source.ends_with(".c")));
+            let mut compiler = self.compiler(fortran.map_or("mpicc", |_| "mpifort"));
+            compiler.current_dir(&directory).args(flags).args(sources);
+            if let Some((top, suffix)) = fortran {
                 compiler.args(["-fallow-argument-mismatch", "-fcray-pointer", "-I../attr"]);
-                compiler.arg(self.suite.join("util/mtest_f77.f"));
+                compiler.arg("-J").arg(output);
+                compiler.arg(self.suite.join(format!("util/mtest_{top}{suffix}")));
             } else {
                 let helpers = self.helpers()?;
-                if directory.starts_with("threads") {
+                if program.starts_with("threads") {
                     compiler
                         .arg("-DMTEST_USE_THREAD")
                         .arg(helpers.join("mtest_thread.o"));

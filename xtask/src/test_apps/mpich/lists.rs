@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::paths;
+use crate::test_apps::exclusions::{self, entries};
 
 /// One job.
 #[derive(Default)]
@@ -39,15 +39,16 @@ pub(super) fn read(suite: &Path, directory: &str) -> Result<Vec<Test>> {
     let mut tests = Vec::new();
     collect(suite, directory, &mut tests)?;
 
-    let list = format!("xtask/exclusions/mpich/{directory}.txt");
-    for line in entries(&fs::read_to_string(paths::source(&list))?) {
-        let parts = line.split_once(": ");
-        let (name, reason) = parts.with_context(|| format!("{list}: `{line}` gives no reason"))?;
+    let list = format!("mpich/{directory}");
+    for (name, reason) in exclusions::read(&list)? {
         let name = format!("{directory}/{name}");
         let named = |test: &&mut Test| test.program == name || test.identity() == name;
         let mut named = tests.iter_mut().filter(named).peekable();
-        ensure!(named.peek().is_some(), "{list}: there is no test `{name}`");
-        named.for_each(|test| test.excluded = Some(reason.to_owned()));
+        ensure!(
+            named.peek().is_some(),
+            "`{name}` is excluded, but there is no such test"
+        );
+        named.for_each(|test| test.excluded = Some(reason.clone()));
     }
     Ok(tests)
 }
@@ -73,11 +74,6 @@ fn collect(suite: &Path, directory: &str, tests: &mut Vec<Test>) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn entries(text: &str) -> impl Iterator<Item = &str> {
-    let lines = text.lines().map(str::trim);
-    lines.filter(|line| !line.is_empty() && !line.starts_with('#'))
 }
 
 fn parse(line: &str) -> Result<Test> {

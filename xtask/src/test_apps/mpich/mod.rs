@@ -16,7 +16,7 @@ use build::Builder;
 use lists::Test;
 
 /// Each directory that is run, and its test in the quick part.
-const DIRECTORIES: [(&str, &str); 13] = [
+const DIRECTORIES: [(&str, &str); 14] = [
     ("pt2pt", "bsend1"),
     ("coll", "p_allred"),
     ("comm", "icsplit"),
@@ -30,6 +30,7 @@ const DIRECTORIES: [(&str, &str); 13] = [
     ("rma", "get_accumulate_int"),
     ("threads", "pt2pt/multisend"),
     ("f77", "coll/uallreducef"),
+    ("f90", "attr/attrlangf90"),
 ];
 
 /// A test that needs more gigabytes than this runs alone.

@@ -26,11 +26,12 @@ const MORE_DEFINITIONS: &str = "\
 ";
 
 /// For the `.in` files. Everything is on but for the directories of features that Tenon lacks.
-const SUBSTITUTIONS: [(&str, &str); 8] = [
+const SUBSTITUTIONS: [(&str, &str); 9] = [
     ("@largetest@", ""),
     ("@comm_overlap@", ""),
     ("@rmadir@", "rma"),
     ("@ALLOCMEMF@", "allocmemf 1"),
+    ("@ALLOCMEMFC@", "allocmemf90 1"),
     ("@F77_MPI_ADDRESS@", "integer*8"),
     ("@iodir@", ""),
     ("@spawndir@", ""),
