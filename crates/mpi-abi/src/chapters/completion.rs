@@ -10,10 +10,47 @@ use super::codes;
 use super::environment::runtime;
 use super::request::{self, Progress};
 use crate::abi::*;
-use crate::arg::{Arg, Cells, Out, Statuses};
+use crate::arg::{Arg, Cells, Out, Slice, Statuses};
 use crate::error::{Error, Result};
 
-type Requests<'a> = Cells<'a, MPI_Request>;
+/// A call's requests. It frees the complete ones if it may change them, and otherwise only looks.
+pub(crate) trait Requests: Copy {
+    fn len(self) -> usize;
+    fn get(self, index: usize) -> Arg<MPI_Request>;
+    /// Waits for request `index`, and sets status `position`.
+    fn finish(self, index: usize, statuses: Statuses, position: usize) -> Result;
+}
+
+impl Requests for Cells<'_, MPI_Request> {
+    #[inline(always)]
+    fn len(self) -> usize {
+        self.value.len()
+    }
+
+    #[inline(always)]
+    fn get(self, index: usize) -> Arg<MPI_Request> {
+        self.with(self.value[index].get())
+    }
+
+    #[inline(always)]
+    fn finish(self, index: usize, statuses: Statuses, position: usize) -> Result {
+        request::finish(self.with(&self.value[index]), statuses, position)
+    }
+}
+
+impl Requests for Slice<'_, MPI_Request> {
+    fn len(self) -> usize {
+        self.value.len()
+    }
+
+    fn get(self, index: usize) -> Arg<MPI_Request> {
+        self.with(self.value[index])
+    }
+
+    fn finish(self, index: usize, statuses: Statuses, position: usize) -> Result {
+        request::inspect(self.get(index), statuses, position)
+    }
+}
 
 /// Whether a call waits for what it looks for, or looks once.
 #[derive(Clone, Copy)]
@@ -35,11 +72,8 @@ impl Patience {
 struct Survey(SmallVec<[Progress; 8]>);
 
 impl Survey {
-    fn new(requests: Requests) -> Result<Self> {
-        let each = requests
-            .value
-            .iter()
-            .map(|request| request::progress(requests.with(request.get())));
+    fn new(requests: impl Requests) -> Result<Self> {
+        let each = (0..requests.len()).map(|index| request::progress(requests.get(index)));
         each.collect::<Result<_>>().map(Self)
     }
 
@@ -67,13 +101,13 @@ impl Survey {
 /// its request's error code.
 #[inline(always)]
 fn finish_each(
-    requests: Requests,
+    requests: impl Requests,
     indices: impl Iterator<Item = usize>,
     statuses: Statuses,
 ) -> Result {
     let mut first_error = None;
     for (position, index) in indices.enumerate() {
-        let result = request::finish(requests.with(&requests.value[index]), statuses, position);
+        let result = requests.finish(index, statuses, position);
         if result.is_err() || first_error.is_some() {
             note_result(result, &mut first_error, index, statuses, position);
         }
@@ -108,31 +142,34 @@ pub(crate) fn wait(request: Out<MPI_Request>, status: Statuses) -> Result {
 }
 
 #[inline(always)]
-pub(crate) fn wait_all(requests: Requests, statuses: Statuses) -> Result {
-    finish_each(requests, 0..requests.value.len(), statuses)
+pub(crate) fn wait_all(requests: impl Requests, statuses: Statuses) -> Result {
+    finish_each(requests, 0..requests.len(), statuses)
+}
+
+fn test_one(only: impl Requests, flag: Out<c_int>, status: Statuses) -> Result {
+    let complete = match request::progress(only.get(0))? {
+        Progress::Inactive | Progress::Complete => true,
+        active => runtime()?
+            .test(|now| active.is_complete(now).then_some(()))
+            .is_some(),
+    };
+    flag.put(complete)?;
+    if complete {
+        only.finish(0, status, 0)
+    } else {
+        Ok(())
+    }
 }
 
 pub(crate) fn test(request: Out<MPI_Request>, flag: Out<c_int>, status: Statuses) -> Result {
-    let complete = Survey::new(request.with(slice::from_ref(request.value)))?.test_all()?;
-    flag.put(complete)?;
-    if complete {
-        request::finish(request, status, 0)
-    } else {
-        Ok(())
-    }
+    test_one(request.with(slice::from_ref(request.value)), flag, status)
 }
 
 pub(crate) fn get_status(request: Arg<MPI_Request>, flag: Out<c_int>, status: Statuses) -> Result {
-    let complete = Survey::new(request.with(&[request.value.into()]))?.test_all()?;
-    flag.put(complete)?;
-    if complete {
-        request::inspect(request, status, 0)
-    } else {
-        Ok(())
-    }
+    test_one(request.with(slice::from_ref(&request.value)), flag, status)
 }
 
-pub(crate) fn test_all(requests: Requests, flag: Out<c_int>, statuses: Statuses) -> Result {
+pub(crate) fn test_all(requests: impl Requests, flag: Out<c_int>, statuses: Statuses) -> Result {
     let complete = Survey::new(requests)?.test_all()?;
     flag.put(complete)?;
     if complete {
@@ -144,7 +181,7 @@ pub(crate) fn test_all(requests: Requests, flag: Out<c_int>, statuses: Statuses)
 
 /// Waits for one request, unless there is a `flag` to say that none is complete.
 pub(crate) fn any(
-    requests: Requests,
+    requests: impl Requests,
     index: Out<c_int>,
     flag: Option<Out<c_int>>,
     status: Statuses,
@@ -162,13 +199,11 @@ pub(crate) fn any(
     if idle {
         status.set(0, MPI_Status::EMPTY);
     }
-    found.map_or(Ok(()), |found| {
-        request::finish(requests.with(&requests.value[found]), status, 0)
-    })
+    found.map_or(Ok(()), |found| requests.finish(found, status, 0))
 }
 
 pub(crate) fn some(
-    requests: Requests,
+    requests: impl Requests,
     count: Out<c_int>,
     indices: Cells<c_int>,
     statuses: Statuses,

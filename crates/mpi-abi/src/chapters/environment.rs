@@ -12,17 +12,17 @@ use mpi_facade::raw::{Language, Options, Runtime};
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
 use super::info::{self, Info};
-use super::{attribute, comm, group, op, p2p, persistent, request, task};
+use super::{attribute, buffered, comm, group, host, op, p2p, persistent, request, task};
 use crate::abi::*;
 use crate::arg::{Arg, Cells, Int, Out};
 use crate::error::{Error, Result};
 use crate::sync;
 
-pub(crate) const THREAD_LEVELS: [c_int; 4] = [
-    MPI_THREAD_SINGLE,
-    MPI_THREAD_FUNNELED,
-    MPI_THREAD_SERIALIZED,
-    MPI_THREAD_MULTIPLE,
+const THREAD_LEVELS: [(c_int, &str); 4] = [
+    (MPI_THREAD_SINGLE, "MPI_THREAD_SINGLE"),
+    (MPI_THREAD_FUNNELED, "MPI_THREAD_FUNNELED"),
+    (MPI_THREAD_SERIALIZED, "MPI_THREAD_SERIALIZED"),
+    (MPI_THREAD_MULTIPLE, "MPI_THREAD_MULTIPLE"),
 ];
 
 struct Global(UnsafeCell<Option<Runtime>>);
@@ -72,11 +72,15 @@ pub(crate) fn init(level: c_int) -> Result {
             "MPI can be initialised only once",
         ));
     }
+    let level_name = THREAD_LEVELS.iter().find(|(known, _)| *known == level);
+    let (_, level_name) = level_name
+        .ok_or_else(|| Arg::new("required", level).but(MPI_ERR_ARG, "that is no thread level"))?;
     let threads = level == MPI_THREAD_MULTIPLE;
     let (runtime, world, alone) = Runtime::init(Options {
         threads,
         language: Language::Foreign,
     })?;
+    let app_number = runtime.app_number();
     // SAFETY: see `Global`; and the thread level is the program's promise about overlap.
     unsafe {
         *RUNTIME.0.get() = Some(runtime);
@@ -87,16 +91,15 @@ pub(crate) fn init(level: c_int) -> Result {
     // Under a launcher stdout is a pipe, where lines would wait and be lost if the job failed.
     // SAFETY: the stream is the C library's own.
     unsafe { libc::setvbuf(stdout, ptr::null_mut(), libc::_IOLBF, libc::BUFSIZ as usize) };
-    attribute::predefine_environment(world.group().size() as c_int, None);
+    let size = world.group().size();
+    host::note_start(size, level_name);
+    attribute::predefine_environment(size as c_int, app_number);
     comm::predefine(world, alone);
     STARTED.get_or_init(|| (level, thread::current().id()));
     Ok(())
 }
 
 pub(crate) fn init_thread(required: Int, provided: Out<c_int>) -> Result {
-    if !THREAD_LEVELS.contains(&required.value) {
-        return Err(required.but(MPI_ERR_ARG, "that is no thread level"));
-    }
     init(required.value)?;
     provided.put(required.value)
 }
@@ -107,14 +110,14 @@ pub(crate) fn finalize() -> Result {
     for handle in [MPI_COMM_SELF, MPI_COMM_WORLD] {
         attribute::delete_all(handle)?;
     }
-    let swept = task::sweep();
+    let swept = buffered::release_all().and(task::ORPHANS.sweep());
     // SAFETY: see `Global`.
     let runtime = unsafe { &mut *RUNTIME.0.get() }
         .take()
         .ok_or_else(not_running)?;
     let result = runtime.finalize();
     FINALIZED.store(true, Release);
-    task::clear();
+    task::ORPHANS.clear();
     request::REQUESTS.clear();
     persistent::PERSISTENT.clear();
     p2p::MESSAGES.clear();

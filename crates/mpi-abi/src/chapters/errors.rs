@@ -1,7 +1,9 @@
 //! Error handlers, and the way of an error to the right one.
 
 use std::ffi::c_int;
+use std::io::{self, Write};
 use std::mem::{self, ManuallyDrop};
+use std::sync::{Mutex, Once};
 
 use super::comm::Comm;
 use super::object::{Callback, Kind, Object};
@@ -10,11 +12,13 @@ use crate::abi::*;
 use crate::arg::{Arg, Int, Out};
 use crate::error::{Error, Fault, Result};
 use crate::handles::Handles;
-use crate::sync::Guarded;
+use crate::sync::{Guarded, lock};
 
+type Definition = (Kind, Callback);
 type Function<H> = unsafe extern "C" fn(*mut H, *mut c_int, ...);
 
-static HANDLERS: Handles<MPI_Errhandler, (usize, (Kind, Callback))> = Handles::new();
+/// Locked at every thread level, since any thread may free a handler at any time.
+static HANDLERS: Mutex<Handles<MPI_Errhandler, (usize, Definition)>> = Mutex::new(Handles::new());
 /// The handler of `MPI_FILE_NULL`, which is the only file.
 static FOR_FILES: Guarded<Handler> = Guarded::new(Handler(MPI_ERRORS_RETURN));
 
@@ -55,7 +59,7 @@ impl Handler {
         if is_predefined(handle.value) {
             return Ok(Self(handle.value));
         }
-        let (Kind(made_for), _) = HANDLERS.retain(handle)?;
+        let (Kind(made_for), _) = lock(&HANDLERS).retain(handle)?;
         let (handler, Kind(used_for)) = (Self(handle.value), H::KIND);
         if made_for != used_for {
             let problem = format_args!("is a handler for {made_for}, not for {used_for}");
@@ -76,7 +80,7 @@ impl Handler {
 // The table lacks a handler that is still referred to only if the program freed it too often.
 impl Clone for Handler {
     fn clone(&self) -> Self {
-        match is_predefined(self.0) || HANDLERS.retain(self.handle()).is_ok() {
+        match is_predefined(self.0) || lock(&HANDLERS).retain(self.handle()).is_ok() {
             true => Self(self.0),
             false => Self::FATAL,
         }
@@ -100,7 +104,7 @@ fn release(handle: Arg<MPI_Errhandler>) -> Result {
     if is_predefined(handle.value) {
         Ok(())
     } else {
-        HANDLERS.release(handle)
+        lock(&HANDLERS).release(handle)
     }
 }
 
@@ -158,6 +162,11 @@ pub(crate) fn raise<H: Handled>(function: &str, argument: H, error: Error) -> c_
         .or_else(Recipient::by_default);
     let name = codes::class_name(class).unwrap_or("a class of the program's");
     let message = format!("{function}: {message} ({name})");
+    if H::KIND == MPI_File::KIND && class == MPI_ERR_UNSUPPORTED_OPERATION {
+        // Errors of files are returned by default, and a program that ignores this one loses data.
+        static WARNED: Once = Once::new();
+        WARNED.call_once(|| drop(io::stderr().write_all(format!("tenon: {message}\n").as_bytes())));
+    }
     let code = codes::code(class, message.clone());
     invoke(recipient, code, class, &message);
     code
@@ -167,7 +176,7 @@ fn invoke(recipient: Option<Recipient>, code: c_int, class: c_int, message: &str
     let handler = recipient.as_ref().map(|found| found.handler.handle());
     let function = match handler {
         Some(handle) if handle.value == MPI_ERRORS_RETURN => return,
-        Some(handle) if !is_predefined(handle.value) => HANDLERS.get(handle).ok(),
+        Some(handle) if !is_predefined(handle.value) => lock(&HANDLERS).get(handle).ok(),
         _ => None,
     };
     match recipient.as_ref().zip(function) {
@@ -190,7 +199,7 @@ pub(crate) fn create_handler<H: Object>(
     handler: Out<MPI_Errhandler>,
 ) -> Result {
     let function = Callback::new(function.callback()?);
-    handler.put(HANDLERS.insert((1, (H::KIND, function)))?)
+    handler.put(lock(&HANDLERS).insert((1, (H::KIND, function)))?)
 }
 
 pub(crate) fn free_handler(handler: Out<MPI_Errhandler>) -> Result {

@@ -1,17 +1,21 @@
-//! Info objects. They keep what they are given; no call takes a hint from them.
+//! Info objects. They keep what they are given.
 
 use std::ffi::c_int;
+use std::sync::Mutex;
 
+use super::host;
 use crate::abi::*;
 use crate::arg::{Arg, Cells, Int, Out, Slice};
 use crate::error::Result;
 use crate::handles::Handles;
+use crate::sync::lock;
 
 /// Keys and values, in the order that they were first set.
-type Pairs = Vec<(Vec<u8>, Vec<u8>)>;
+pub(super) type Pairs = Vec<(Vec<u8>, Vec<u8>)>;
 pub(crate) type Info = Arg<MPI_Info>;
 
-static INFOS: Handles<MPI_Info, Pairs> = Handles::new();
+/// Locked at every thread level, since any thread may use an info object at any time.
+static INFOS: Mutex<Handles<MPI_Info, Pairs>> = Mutex::new(Handles::new());
 
 /// Checks an argument that holds hints.
 pub(crate) fn check_hints(info: Info) -> Result {
@@ -36,13 +40,13 @@ pub(crate) fn publish(
     let pairs = pairs
         .into_iter()
         .map(|(key, value)| (key.into(), value.into()));
-    info.put(INFOS.insert(pairs.collect())?)
+    info.put(lock(&INFOS).insert(pairs.collect())?)
 }
 
 fn read<R>(info: Info, work: impl FnOnce(&Pairs) -> R) -> Result<R> {
     match info.value {
-        MPI_INFO_ENV => Ok(work(&Pairs::new())),
-        _ => INFOS.with(info, |pairs| work(pairs)),
+        MPI_INFO_ENV => Ok(work(host::environment())),
+        _ => lock(&INFOS).with(info, |pairs| work(pairs)),
     }
 }
 
@@ -67,15 +71,15 @@ fn find(info: Info, key: Slice<u8>, flag: Out<c_int>) -> Result<Option<Vec<u8>>>
 }
 
 pub(crate) fn create(info: Out<MPI_Info>) -> Result {
-    info.put(INFOS.insert(Pairs::new())?)
+    info.put(lock(&INFOS).insert(Pairs::new())?)
 }
 
 pub(crate) fn dup(info: Info, copy: Out<MPI_Info>) -> Result {
-    copy.put(INFOS.insert(read(info, Pairs::clone)?)?)
+    publish(read(info, Pairs::clone)?, copy)
 }
 
 pub(crate) fn free(info: Out<MPI_Info>) -> Result {
-    INFOS.remove(info.get())?;
+    lock(&INFOS).remove(info.get())?;
     info.put(MPI_INFO_NULL)
 }
 
@@ -83,7 +87,7 @@ pub(crate) fn set(info: Info, key: Slice<u8>, value: Slice<u8>) -> Result {
     if value.value.len() > MPI_MAX_INFO_VAL as usize {
         return Err(value.error(MPI_ERR_INFO_VALUE, "is longer than MPI_MAX_INFO_VAL"));
     }
-    INFOS.with(info, |pairs| {
+    lock(&INFOS).with(info, |pairs| {
         match position(pairs, key)? {
             Some(at) => pairs[at].1 = value.value.into(),
             None => pairs.push((key.value.into(), value.value.into())),
@@ -93,7 +97,7 @@ pub(crate) fn set(info: Info, key: Slice<u8>, value: Slice<u8>) -> Result {
 }
 
 pub(crate) fn delete(info: Info, key: Slice<u8>) -> Result {
-    INFOS.with(info, |pairs| {
+    lock(&INFOS).with(info, |pairs| {
         let at =
             position(pairs, key)?.ok_or_else(|| key.error(MPI_ERR_INFO_NOKEY, "is not set"))?;
         pairs.remove(at);

@@ -4,9 +4,9 @@
 //! integer through a pointer to it.
 
 use std::ffi::{c_int, c_void};
-use std::ptr;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::{mem, ptr};
 
 use super::object::{Callback, Kind, Object};
 use crate::abi::*;
@@ -75,6 +75,8 @@ struct Definition {
     copy: Option<Callback>,
     delete: Option<Callback>,
     extra_state: Pointer,
+    /// Whether the program has given up its reference.
+    is_freed: bool,
 }
 
 static KEYS: Handles<Keyval, (usize, Definition)> = Handles::new();
@@ -91,7 +93,7 @@ fn handle(keyval: Int) -> Arg<Keyval> {
 
 impl Drop for Key {
     fn drop(&mut self) {
-        // It is gone only if the program freed it too often.
+        // The table keeps the key for as long as this refers to it.
         KEYS.release(handle(Arg::new("keyval", self.keyval))).ok();
     }
 }
@@ -207,12 +209,17 @@ pub(crate) fn create<H: Object>(
         copy: copy.value.map(Callback::new),
         delete: delete.value.map(Callback::new),
         extra_state: extra_state.value,
+        is_freed: false,
     };
     keyval.put(KEYS.insert((1, definition))?.0 as c_int)
 }
 
 pub(crate) fn free<H: Object>(keyval: Out<c_int>) -> Result {
-    Key::new::<H>(keyval.get())?;
-    KEYS.release(handle(keyval.get()))?;
+    let _key = Key::new::<H>(keyval.get())?;
+    let handle = handle(keyval.get());
+    // Delete callbacks free their own key, each time that they run.
+    if !KEYS.with(handle, |(_, key)| mem::replace(&mut key.is_freed, true))? {
+        KEYS.release(handle)?;
+    }
     keyval.put(MPI_KEYVAL_INVALID)
 }

@@ -8,6 +8,7 @@
 
 pub(crate) mod abi_info;
 pub(crate) mod attribute;
+pub(crate) mod buffered;
 pub(crate) mod codes;
 pub(crate) mod collective;
 pub(crate) mod comm;
@@ -15,9 +16,11 @@ pub(crate) mod completion;
 pub(crate) mod datatype;
 pub(crate) mod environment;
 pub(crate) mod errors;
+pub(crate) mod exchange;
 pub(crate) mod fortran;
 pub(crate) mod generalized;
 pub(crate) mod group;
+pub(crate) mod host;
 pub(crate) mod info;
 pub(crate) mod keyval;
 pub(crate) mod neighbor;

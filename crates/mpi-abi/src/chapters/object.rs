@@ -39,6 +39,9 @@ objects! {
 #[derive(Clone, Copy)]
 pub(crate) struct Callback(*const ());
 
+// SAFETY: it is the address of code.
+unsafe impl Send for Callback {}
+
 impl Callback {
     pub(crate) fn new<F: Copy>(function: F) -> Self {
         const { assert!(size_of::<F>() == size_of::<Self>()) };

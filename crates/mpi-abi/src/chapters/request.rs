@@ -11,7 +11,7 @@ use super::generalized::Generalized;
 use super::op::Function;
 use super::persistent;
 pub(crate) use super::task::Task;
-use super::task::{Job, Then};
+use super::task::{Job, ORPHANS, Then};
 use crate::abi::*;
 use crate::arg::{Arg, Out, Statuses};
 use crate::error::Result;
@@ -55,6 +55,15 @@ impl Progress {
             Self::Running(running) => now.is_complete(running),
             Self::Special(Special::Job(job)) => job.is_complete(now),
             Self::Special(Special::Generalized(request)) => request.is_complete(),
+        }
+    }
+
+    pub(super) fn cancel(&self) -> Result {
+        match self {
+            Self::Inactive | Self::Complete => Ok(()),
+            Self::Running(running) => runtime().map(|runtime| runtime.cancel(running)),
+            Self::Special(Special::Job(job)) => job.cancel(),
+            Self::Special(Special::Generalized(request)) => request.cancel(),
         }
     }
 }
@@ -235,13 +244,7 @@ fn check_not_null(request: Out<MPI_Request>) -> Result {
 
 pub(crate) fn cancel(request: Out<MPI_Request>) -> Result {
     check_not_null(request)?;
-    match progress(request.get())? {
-        Progress::Inactive | Progress::Complete => {}
-        Progress::Running(running) => runtime()?.cancel(&running),
-        Progress::Special(Special::Job(job)) => job.cancel()?,
-        Progress::Special(Special::Generalized(request)) => request.cancel()?,
-    }
-    Ok(())
+    progress(request.get())?.cancel()
 }
 
 pub(crate) fn free(request: Out<MPI_Request>) -> Result {
@@ -256,7 +259,9 @@ pub(crate) fn free(request: Out<MPI_Request>) -> Result {
             runtime()?.detach(running, Box::new(()));
             Ok(())
         }
-        Progress::Special(Special::Job(job)) => REQUESTS.remove(handle).and_then(|_| job.detach()),
+        Progress::Special(Special::Job(job)) => {
+            REQUESTS.remove(handle).and_then(|_| ORPHANS.add(job))
+        }
         Progress::Special(Special::Generalized(request)) => request.let_go(handle),
     }
 }

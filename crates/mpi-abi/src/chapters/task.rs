@@ -1,5 +1,6 @@
 //! Requests that are more than one message: each ends when its [`Task`] says so.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use mpi_facade::raw::{self, Completions};
@@ -7,8 +8,9 @@ use smallvec::SmallVec;
 
 use super::comm::Comm;
 use super::environment::runtime;
-use super::request::outcome;
+use super::request::{self, Progress, outcome};
 use crate::abi::*;
+use crate::arg::{Arg, Statuses};
 use crate::error::{Error, Fault, Result};
 use crate::sync::Guarded;
 
@@ -38,9 +40,8 @@ enum State {
     Finished(MPI_Status, Option<Fault>),
 }
 
-/// The jobs whose requests were freed, and how many there may be before the next look at them.
-/// Looking only when the list has doubled keeps freeing O(1).
-static ORPHANS: Guarded<(Vec<Arc<Job>>, usize)> = Guarded::new((Vec::new(), 0));
+/// The jobs whose requests were freed.
+pub(super) static ORPHANS: Jobs = Jobs::new();
 
 impl Job {
     pub(super) fn new(comm: Option<Comm>, task: impl Task) -> Arc<Self> {
@@ -50,6 +51,11 @@ impl Job {
 
     fn is_running(&self) -> bool {
         self.state.with(|state| matches!(state, State::Running))
+    }
+
+    fn is_finished(&self) -> bool {
+        self.state
+            .with(|state| matches!(state, State::Finished(..)))
     }
 
     pub(super) fn is_complete(&self, now: &Completions) -> bool {
@@ -97,33 +103,98 @@ impl Job {
             .with(|state| *state = State::Finished(status, fault));
     }
 
-    /// Lets the task run on by itself.
-    pub(super) fn detach(self: Arc<Self>) -> Result {
-        let is_due = ORPHANS.with(|(jobs, limit)| {
-            jobs.push(self);
-            jobs.len() > *limit
-        });
-        if is_due { sweep() } else { Ok(()) }
+    /// Waits for every job, and returns the first error.
+    pub(super) fn wait_all(jobs: &[Arc<Self>]) -> Result {
+        let results = jobs.iter().map(|job| job.wait().1);
+        results.fold(Ok(()), Result::and)
     }
 }
 
-/// Finishes the detached tasks that are complete, and returns the first error among them.
-pub(crate) fn sweep() -> Result {
-    let runtime = runtime()?;
-    let mut jobs = ORPHANS.with(|(jobs, _)| std::mem::take(jobs));
-    let complete: Vec<_> =
-        runtime.wait_until(|now| Some(jobs.extract_if(.., |job| job.is_complete(now)).collect()));
-    ORPHANS.with(|(waiting, limit)| {
-        waiting.append(&mut jobs);
-        *limit = 2 * waiting.len();
-    });
-    let results = complete.iter().map(|job| job.wait().1);
-    results.fold(Ok(()), Result::and)
+/// Jobs that run on by themselves, and how many there may be before the next sweep. Sweeping only
+/// when the list has doubled keeps adding O(1).
+pub(super) struct Jobs(Guarded<(Vec<Arc<Job>>, usize)>);
+
+impl Jobs {
+    pub(super) const fn new() -> Self {
+        Self(Guarded::new((Vec::new(), 0)))
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<Job>> {
+        self.0.with(|(jobs, _)| jobs.clone())
+    }
+
+    pub(super) fn add(&self, job: Arc<Job>) -> Result {
+        let is_due = self.0.with(|(jobs, limit)| {
+            jobs.push(job);
+            jobs.len() > *limit
+        });
+        if is_due { self.sweep() } else { Ok(()) }
+    }
+
+    /// Finishes those that are complete.
+    pub(super) fn sweep(&self) -> Result {
+        let mut complete = self.all();
+        runtime()?.test(|now| {
+            complete.retain(|job| job.is_complete(now));
+            Some(())
+        });
+        self.finish(&complete)
+    }
+
+    /// Finishes them all.
+    pub(super) fn wait(&self) -> Result {
+        self.finish(&self.all())
+    }
+
+    fn finish(&self, some: &[Arc<Job>]) -> Result {
+        let result = Job::wait_all(some);
+        // They are dropped outside the lock, since they may hold the last of a communicator.
+        let _finished: Vec<_> = self.0.with(|(jobs, limit)| {
+            let finished = jobs.extract_if(.., |job| job.is_finished()).collect();
+            *limit = 2 * jobs.len();
+            finished
+        });
+        result
+    }
+
+    pub(super) fn clear(&self) {
+        drop(self.0.with(|(jobs, _)| std::mem::take(jobs)));
+    }
 }
 
-/// Drops the detached tasks that never ended.
-pub(crate) fn clear() {
-    drop(ORPHANS.with(|(jobs, _)| std::mem::take(jobs)));
+/// Requests that the program never sees, as one with the status of the last, and what they use.
+pub(super) struct Together<K> {
+    parts: SmallVec<[(MPI_Request, Progress); 2]>,
+    kept: Guarded<Option<K>>,
+}
+
+impl<K> Together<K> {
+    pub(super) fn new<const N: usize>(requests: [MPI_Request; N], kept: K) -> Result<Self> {
+        let part = |handle| Ok((handle, request::progress(Arg::new("request", handle))?));
+        Ok(Self {
+            parts: requests.into_iter().map(part).collect::<Result<_>>()?,
+            kept: Guarded::new(Some(kept)),
+        })
+    }
+}
+
+impl<K: 'static> Task for Together<K> {
+    fn is_complete(&self, now: &Completions) -> bool {
+        self.parts.iter().all(|(_, part)| part.is_complete(now))
+    }
+
+    fn finish(&self, status: &mut MPI_Status) -> Result {
+        let status = Statuses::from(&*Cell::from_mut(status));
+        let finish =
+            |&(handle, _): &_| request::finish(Arg::new("request", &Cell::new(handle)), status, 0);
+        let result = self.parts.iter().map(finish).fold(Ok(()), Result::and);
+        drop(self.kept.with(Option::take));
+        result
+    }
+
+    fn cancel(&self) -> Result {
+        self.parts.iter().try_for_each(|(_, part)| part.cancel())
+    }
 }
 
 /// Some of the runtime's requests, and what to do when all have ended.

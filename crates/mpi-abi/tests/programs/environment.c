@@ -1,5 +1,8 @@
+#define _GNU_SOURCE
 #include "test.h"
 
+#include <pthread.h>
+#include <sched.h>
 #include <unistd.h>
 
 static int barriers;
@@ -64,13 +67,76 @@ static void info(void) {
     MPI_Info_free(&copy);
 }
 
+static int has(MPI_Info info, const char *key, const char *expected) {
+    char text[MPI_MAX_INFO_VAL];
+    int flag, room = sizeof text;
+    MPI_Info_get_string(info, key, &room, text, &flag);
+    return flag && !strcmp(text, expected);
+}
+
+/* These calls are legal at any time. */
+static void without_a_job(void) {
+    MPI_Info made;
+    int class;
+    info();
+    MPI_Error_class(MPI_ERR_TAG, &class);
+    MPI_Info_create_env(3, (char *[]){"solve", "-n", "5", NULL}, &made);
+    CHECK(class == MPI_ERR_TAG && has(made, "command", "solve") && has(made, "argv", "-n 5"));
+    MPI_Info_free(&made);
+}
+
+static void surroundings(void) {
+    char text[16];
+    int *number, flag;
+    sprintf(text, "%d", size);
+    CHECK(has(MPI_INFO_ENV, "maxprocs", text));
+    MPI_Comm_get_attr(WORLD, MPI_APPNUM, &number, &flag);
+    CHECK(flag && *number == 0);
+#ifdef TENON_MPI
+    MPI_Info hardware;
+    cpu_set_t allowed;
+    CHECK(has(MPI_INFO_ENV, "thread_level", "MPI_THREAD_SERIALIZED"));
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    MPI_Get_hw_resource_info(&hardware);
+    CHECK(has(hardware, "linux://cpu", CPU_COUNT(&allowed) == 1 ? "true" : "false"));
+    MPI_Info_free(&hardware);
+#endif
+}
+
+static void tool_sessions(void) {
+    MPI_T_pvar_session session, freed;
+    MPI_T_pvar_handle handle;
+    int count;
+    CHECK(MPI_T_pvar_session_create(&session) == MPI_SUCCESS);
+    CHECK(MPI_T_pvar_start(session, MPI_T_PVAR_ALL_HANDLES) == MPI_SUCCESS);
+    CHECK(MPI_T_pvar_handle_alloc(session, 1 << 30, NULL, &handle, &count) == MPI_T_ERR_INVALID_INDEX);
+    freed = session;
+    CHECK(MPI_T_pvar_session_free(&session) == MPI_SUCCESS && session == MPI_T_PVAR_SESSION_NULL);
+#ifdef TENON_MPI
+    CHECK(MPI_T_pvar_stop(freed, MPI_T_PVAR_ALL_HANDLES) == MPI_T_ERR_INVALID_SESSION);
+#endif
+}
+
 static void tools(void) {
     int provided, count = -1;
     CHECK(MPI_T_cvar_get_num(&count) == MPI_T_ERR_NOT_INITIALIZED);
     MPI_T_init_thread(MPI_THREAD_SINGLE, &provided);
     CHECK(MPI_T_cvar_get_num(&count) == MPI_SUCCESS && count >= 0);
     CHECK(MPI_T_cvar_get_index("no such variable", &count) == MPI_T_ERR_INVALID_NAME);
+    tool_sessions();
     CHECK(MPI_T_finalize() == MPI_SUCCESS && MPI_T_finalize() == MPI_T_ERR_NOT_INITIALIZED);
+}
+
+static void *use_info(void *unused) {
+    EACH(i, 500) info();
+    return unused;
+}
+
+static void info_needs_no_thread_level(void) {
+    pthread_t other;
+    CHECK(!pthread_create(&other, NULL, use_info, NULL));
+    use_info(NULL);
+    pthread_join(other, NULL);
 }
 
 int main(void) {
@@ -78,10 +144,14 @@ int main(void) {
     MPI_Get_version(&version, &subversion);
     CHECK(phase() == 0 && version == MPI_VERSION && subversion == MPI_SUBVERSION);
     tools();
+    without_a_job();
     start(MPI_THREAD_SERIALIZED);
     MPI_Barrier(WORLD);
     CHECK(phase() == 1 && barriers == 1);
     host();
-    info();
-    return MPI_Finalize() || phase() != 2;
+    surroundings();
+    info_needs_no_thread_level();
+    CHECK(MPI_Finalize() == MPI_SUCCESS && phase() == 2);
+    without_a_job();
+    return 0;
 }

@@ -75,6 +75,26 @@ static void handlers(void) {
     MPI_Add_error_string(code, "out of cheese");
     MPI_Comm_call_errhandler(child, code);
     FAILS(class, "out of cheese", heard);
+
+    FAILS(MPI_ERR_ARG, "still has codes", MPI_Remove_error_class(class));
+    FAILS(MPI_ERR_ARG, "still has a string", MPI_Remove_error_code(code));
+    CHECK(!MPI_Remove_error_string(code) && !MPI_Remove_error_code(code));
+    CHECK(!MPI_Remove_error_class(class));
+    FAILS(MPI_ERR_ARG, "did not add", MPI_Remove_error_class(class));
+}
+
+static void hear_of_file(MPI_File *file, int *code, ...) { heard = *code; }
+
+static void handlers_of_files(void) {
+    MPI_Errhandler made, found;
+    MPI_File_get_errhandler(MPI_FILE_NULL, &found);
+    CHECK(found == MPI_ERRORS_RETURN);
+    MPI_File_create_errhandler(hear_of_file, &made);
+    FAILS(MPI_ERR_ARG, "for files, not for communicators", MPI_Comm_set_errhandler(WORLD, made));
+    MPI_File_set_errhandler(MPI_FILE_NULL, made);
+    MPI_Errhandler_free(&made);
+    heard = MPI_SUCCESS;
+    CHECK(MPI_File_delete("/no/such/file", MPI_INFO_NULL) == heard && heard != MPI_SUCCESS);
 }
 
 #ifdef TENON_MPI
@@ -87,7 +107,7 @@ static void stale_and_foreign_handles(void) {
     MPI_Comm_dup(WORLD, &comm);
     FAILS(MPI_ERR_COMM, "freed", MPI_Barrier(stale));
     FAILS(MPI_ERR_COMM, "no live communicator", MPI_Barrier((MPI_Comm)MPI_INT));
-    FAILS(MPI_ERR_TYPE, "no datatype", MPI_Type_size((MPI_Datatype)WORLD, data));
+    FAILS(MPI_ERR_TYPE, "`datatype`", MPI_Type_size((MPI_Datatype)WORLD, data));
     MPI_Ibarrier(comm, &request);
     finished = request;
     MPI_Wait(&request, MPI_STATUS_IGNORE);
@@ -105,6 +125,7 @@ int main(void) {
     bad_arguments();
     truncation();
     handlers();
+    handlers_of_files();
 #ifdef TENON_MPI
     stale_and_foreign_handles();
 #endif

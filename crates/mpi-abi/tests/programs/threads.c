@@ -47,6 +47,37 @@ static void cancel_what_another_thread_waits_for(void) {
     pthread_join(listener, NULL);
 }
 
+static int query(void *unused, MPI_Status *status) {
+    status->MPI_TAG = 7;
+    return MPI_SUCCESS;
+}
+
+static int release(void *unused) { return MPI_SUCCESS; }
+static int cancel(void *unused, int complete) { return MPI_SUCCESS; }
+
+static void *wait_for_tag_7(void *request) {
+    MPI_Status status;
+    MPI_Wait(request, &status);
+    CHECK(status.MPI_TAG == 7);
+    return NULL;
+}
+
+/* No message wakes these threads: one sleeps on the transports, and the others behind it. */
+static void complete_what_other_threads_wait_for(void) {
+    pthread_t waiters[THREADS];
+    MPI_Request theirs[THREADS], ours[THREADS];
+    EACH(i, THREADS) {
+        MPI_Grequest_start(query, release, cancel, NULL, &theirs[i]);
+        ours[i] = theirs[i];
+        CHECK(!pthread_create(&waiters[i], NULL, wait_for_tag_7, &theirs[i]));
+    }
+    for (int i = THREADS - 1; i >= 0; i--) {
+        poll(NULL, 0, 10);
+        MPI_Grequest_complete(ours[i]);
+        pthread_join(waiters[i], NULL);
+    }
+}
+
 int main(void) {
     pthread_t threads[THREADS];
     start(MPI_THREAD_MULTIPLE);
@@ -54,5 +85,6 @@ int main(void) {
     EACH(i, THREADS) CHECK(!pthread_create(&threads[i], NULL, work, &comms[i]));
     EACH(i, THREADS) pthread_join(threads[i], NULL);
     cancel_what_another_thread_waits_for();
+    complete_what_other_threads_wait_for();
     return MPI_Finalize();
 }

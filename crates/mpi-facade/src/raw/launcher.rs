@@ -86,6 +86,20 @@ impl Team {
     }
 }
 
+impl super::Runtime {
+    /// Which program of `mpiexec A : B` this process runs, from 0, if a launcher says so.
+    pub fn app_number(&self) -> Option<i32> {
+        self.with(|core| match &mut core.launcher {
+            Launcher::Pmi(client, watcher) if !client.is_singleton() => {
+                let number = client.app_number();
+                wake_for_notices(client, watcher);
+                number.ok().filter(|&number| number >= 0)
+            }
+            _ => None,
+        })
+    }
+}
+
 impl Launcher {
     pub(crate) fn from_env() -> Result<Self> {
         Ok(Self::Pmi(Box::new(Client::from_env()?), None))
