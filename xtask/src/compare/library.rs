@@ -1,20 +1,22 @@
 //! How the race is built and started for each MPI.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::{fmt, fs};
 
 use anyhow::Result;
 use clap::ValueEnum;
 
-use crate::command::{Run, limited};
+use super::plan::Setting;
+use crate::command::Run;
 use crate::install::Installation;
 use crate::{paths, peers};
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+/// A column of the tables.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub(super) enum Library {
     Tenon,
-    /// Open MPI with its own shared-memory transport
+    /// Open MPI with its own transports
     OmpiOb1,
     /// Open MPI over UCX
     OmpiUcx,
@@ -22,28 +24,64 @@ pub(super) enum Library {
     Mvapich,
     /// Intel MPI
     Intel,
+    /// A bare ring in shared memory, with no MPI
+    Ring,
+}
+
+impl Library {
+    pub(super) fn is_peer(self) -> bool {
+        !matches!(self, Self::Tenon | Self::Ring)
+    }
 }
 
 impl fmt::Display for Library {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        super::write_name(self, f)
+        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+/// What a job needs from its launcher.
+#[derive(Clone, Copy)]
+pub(super) struct Scene<'a> {
+    pub(super) setting: Setting,
+    pub(super) ranks: u32,
+    /// Two hosts, for a rank each, which talk by RDMA. If empty, the job stays on this host.
+    pub(super) hosts: &'a [String],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fabric {
+    SharedMemory,
+    Loopback,
+    Rdma,
+}
+
+impl Scene<'_> {
+    fn fabric(self) -> Fabric {
+        match self.setting {
+            _ if !self.hosts.is_empty() => Fabric::Rdma,
+            Setting::Tcp => Fabric::Loopback,
+            _ => Fabric::SharedMemory,
+        }
+    }
+
+    /// Whether threads outnumber the two cores.
+    fn is_crowded(self) -> bool {
+        self.ranks > 2 || self.setting == Setting::Threads && self.hosts.is_empty()
     }
 }
 
 /// The race, built for one library.
 pub(super) struct Racer {
     pub(super) library: Library,
-    prefix: PathBuf,
-    program: PathBuf,
+    pub(super) prefix: PathBuf,
+    pub(super) program: PathBuf,
 }
 
 impl Racer {
-    pub(super) fn build(
-        library: Library,
-        tenon: impl Fn() -> Result<Installation>,
-    ) -> Result<Self> {
+    pub(super) fn build(library: Library, tenon: &Installation) -> Result<Self> {
         let prefix = match library {
-            Library::Tenon => tenon()?.prefix,
+            Library::Tenon | Library::Ring => tenon.prefix.clone(),
             Library::OmpiOb1 | Library::OmpiUcx => peers::OPEN_MPI.prefix()?,
             Library::Mpich => peers::MPICH.prefix()?,
             Library::Mvapich => peers::MVAPICH.prefix()?,
@@ -54,18 +92,30 @@ impl Racer {
             Library::Intel => peers::MPICH.prefix()?.join("include"),
             _ => prefix.join("include"),
         };
+        let mut sources = Vec::new();
+        for entry in fs::read_dir(paths::source("benches/compare/program"))? {
+            sources.push(entry?.path());
+        }
+        sources.sort();
+        let key = paths::fingerprint(&[&sources[..], &[headers.join("mpi.h")]].concat())?;
+        let key = format!("{key} {}", prefix.display());
         let program = paths::scratch("compare")?.join(library.to_string());
-        Command::new("cc")
-            .args(["-O2", "-o"])
-            .arg(&program)
-            .arg(paths::source("benches/compare/race.c"))
-            .arg("-I")
-            .arg(headers)
-            .arg("-L")
-            .arg(prefix.join("lib"))
-            .args(["-lmpi", "-Xlinker", "-rpath", "-Xlinker"])
-            .arg(prefix.join("lib"))
-            .read()?;
+        let built_from = program.with_extension("key");
+        if fs::read_to_string(&built_from).ok().as_ref() != Some(&key) {
+            sources.retain(|source| source.extension().is_some_and(|end| end == "c"));
+            Command::new("cc")
+                .args(["-O2", "-g", "-pthread", "-o"])
+                .arg(&program)
+                .args(sources)
+                .arg("-I")
+                .arg(headers)
+                .arg("-L")
+                .arg(prefix.join("lib"))
+                .args(["-lmpi", "-Xlinker", "-rpath", "-Xlinker"])
+                .arg(prefix.join("lib"))
+                .read()?;
+            fs::write(built_from, key)?;
+        }
         Ok(Self {
             library,
             prefix,
@@ -73,34 +123,105 @@ impl Racer {
         })
     }
 
-    /// Starts two ranks, with the library set up for shared memory on one host.
-    pub(super) fn launch(&self) -> Command {
-        let mut command = limited(300, self.prefix.join("bin/mpiexec"));
-        command.env("UCX_TLS", "self,sm");
+    /// The library's launcher, set up for `scene`, and lacking only the program.
+    pub(super) fn mpiexec(&self, scene: Scene) -> Command {
+        let mut command = Command::new(self.prefix.join("bin/mpiexec"));
         match self.library {
-            Library::Tenon => &mut command,
-            Library::OmpiOb1 => open_mpi(&mut command, "ob1"),
-            // Open MPI declines UCX on a host without an RDMA device unless told otherwise.
-            Library::OmpiUcx => open_mpi(&mut command, "ucx")
-                .args(["--mca", "pml_ucx_tls", "any"])
-                .args(["--mca", "pml_ucx_devices", "any"]),
-            Library::Mpich | Library::Mvapich => command
-                .args(peers::HYDRA_ON_LOOPBACK)
-                .args(["-bind-to", "core"])
-                .env("MPIR_CVAR_CH4_NETMOD", "ucx"),
-            Library::Intel => command
-                .args(peers::HYDRA_ON_LOOPBACK)
-                .env("I_MPI_ROOT", &self.prefix)
-                .env("I_MPI_FABRICS", "shm"),
-        };
-        command.args(["-n", "2"]).arg(&self.program);
+            Library::Tenon | Library::Ring => tenon(&mut command, scene),
+            Library::OmpiOb1 => open_mpi(&mut command, scene, "ob1"),
+            Library::OmpiUcx => open_mpi(&mut command, scene, "ucx"),
+            Library::Mpich => mpich(&mut command, scene, "ucx"),
+            // Its UCX module cannot connect two ranks of one host by TCP.
+            Library::Mvapich if scene.setting == Setting::Tcp => mpich(&mut command, scene, "ofi"),
+            Library::Mvapich => mpich(&mut command, scene, "ucx"),
+            Library::Intel => {
+                command.env("I_MPI_ROOT", &self.prefix);
+                command.env("FI_PROVIDER_PATH", self.prefix.join("lib"));
+                intel(&mut command, scene);
+            }
+        }
+        command.args(["-n", &scene.ranks.to_string()]);
         command
     }
 }
 
-fn open_mpi<'a>(command: &'a mut Command, messaging_layer: &str) -> &'a mut Command {
-    command
-        .args(["--allow-run-as-root", "--host", "localhost:2"])
-        .args(["--mca", "btl", "self,sm"])
-        .args(["--mca", "pml", messaging_layer])
+fn tenon(command: &mut Command, scene: Scene) {
+    match scene.fabric() {
+        Fabric::SharedMemory => command,
+        Fabric::Loopback => command.env("TENON_TRANSPORTS", "tcp"),
+        Fabric::Rdma => command
+            .env("TENON_TRANSPORTS", "rdma")
+            .args(["-hosts", &scene.hosts.join(",")]),
+    };
+}
+
+fn open_mpi(command: &mut Command, scene: Scene, layer: &str) {
+    let mut set = |name, value| _ = command.args(["--mca", name, value]);
+    set("pml", layer);
+    match scene.fabric() {
+        Fabric::SharedMemory => set("btl", "self,sm"),
+        Fabric::Loopback => {
+            set("btl", "self,tcp");
+            set("btl_tcp_if_include", "lo");
+        }
+        Fabric::Rdma => set("btl", "self"),
+    }
+    if layer == "ucx" {
+        set("osc", "ucx");
+        // Open MPI declines UCX on a host without an RDMA device unless told otherwise.
+        set("opal_common_ucx_tls", "any");
+        set("opal_common_ucx_devices", "any");
+    }
+    if scene.is_crowded() {
+        set("mpi_yield_when_idle", "1");
+    }
+    let hosts = match scene.fabric() {
+        Fabric::Rdma => scene.hosts.join(","),
+        _ => format!("localhost:{}", scene.ranks),
+    };
+    command.args(["--allow-run-as-root", "--host", &hosts, "-x", "UCX_TLS"]);
+    // The program pins itself, to CPUs that the launcher might have ruled out.
+    command.args(["--bind-to", "none"]);
+    network_layers(command, scene);
+}
+
+fn mpich(command: &mut Command, scene: Scene, module: &str) {
+    hydra(command, scene);
+    command.env("MPIR_CVAR_CH4_NETMOD", module);
+    if scene.fabric() != Fabric::SharedMemory {
+        command.env("MPIR_CVAR_NOLOCAL", "1");
+    }
+    if scene.is_crowded() {
+        command.env("MPIR_CVAR_POLLS_BEFORE_YIELD", "1");
+    }
+}
+
+fn intel(command: &mut Command, scene: Scene) {
+    hydra(command, scene);
+    match scene.fabric() {
+        Fabric::SharedMemory => command.env("I_MPI_FABRICS", "shm"),
+        Fabric::Loopback | Fabric::Rdma => command.env("I_MPI_FABRICS", "ofi"),
+    };
+    if scene.is_crowded() {
+        command.envs([("I_MPI_THREAD_YIELD", "2"), ("I_MPI_SPIN_COUNT", "1")]);
+    }
+}
+
+fn hydra(command: &mut Command, scene: Scene) {
+    match scene.fabric() {
+        Fabric::Rdma => command.args(["-hosts", &scene.hosts.join(","), "-ppn", "1"]),
+        _ => command.args(peers::HYDRA_ON_LOOPBACK),
+    };
+    network_layers(command, scene);
+}
+
+/// Keeps UCX and libfabric to the fabric under test.
+fn network_layers(command: &mut Command, scene: Scene) {
+    match scene.fabric() {
+        Fabric::SharedMemory => command.env("UCX_TLS", "self,sm"),
+        Fabric::Loopback => command
+            .envs([("UCX_TLS", "self,tcp"), ("UCX_NET_DEVICES", "lo")])
+            .envs([("FI_PROVIDER", "tcp"), ("FI_TCP_IFACE", "lo")]),
+        Fabric::Rdma => command.env("UCX_TLS", "self,ib"),
+    };
 }

@@ -1,148 +1,130 @@
 //! The side-by-side benchmark. `benches/compare/README.md` describes the method.
 
+mod job;
 mod library;
+mod plan;
+mod race;
 mod report;
+mod samples;
+mod score;
 
-use std::fmt;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use clap::ValueEnum;
-use rustix::thread::{CpuSet, sched_getaffinity};
+use anyhow::{Context, Result, ensure};
+use clap::builder::PossibleValuesParser;
+use clap::{ValueEnum, value_parser};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use self::library::{Library, Racer};
+use self::plan::{Method, Setting};
+use self::race::{Race, Rules};
 use self::report::Report;
-use crate::command::Run;
+use self::samples::Samples;
 use crate::install::Installation;
-
-const SAMPLES_PER_ROUND: u32 = 6;
+use crate::paths;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Message sizes, such as 8,3000,64KiB
-    #[arg(long, value_delimiter = ',', value_parser = message_size, default_value = "8,4KiB,64KiB,4MiB")]
-    sizes: Vec<u32>,
-    /// What to time
-    #[arg(long, value_delimiter = ',', default_values_t = Workload::value_variants().to_vec())]
-    workloads: Vec<Workload>,
+    /// What to measure; by default everything
+    #[arg(long, short, value_delimiter = ',', value_parser = PossibleValuesParser::new(plan::workloads()))]
+    workloads: Vec<String>,
+    /// Message sizes or queue depths, such as 8,3000,64KiB; by default each workload's own
+    #[arg(long, short, value_delimiter = ',', value_parser = message_size)]
+    sizes: Vec<u64>,
+    /// Numbers of ranks, for the workloads that have more than two
+    #[arg(long, value_delimiter = ',', value_parser = value_parser!(u32).range(2..=64))]
+    ranks: Vec<u32>,
     /// Who races
-    #[arg(long, value_delimiter = ',', default_values_t = Library::value_variants().to_vec())]
+    #[arg(long, short, value_delimiter = ',', default_values_t = Library::value_variants().to_vec())]
     libraries: Vec<Library>,
-    /// How often each library is started, in turn with the others; up to twice that if a row lacks samples
-    #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..))]
+    /// How often each library is started afresh and goes through the rows
+    #[arg(long, short, default_value_t = 6, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
+    /// Seconds after which a library's turn counts as a hang
+    #[arg(long, default_value_t = 10, value_parser = value_parser!(u64).range(1..=60))]
+    time_limit: u64,
+    /// Race over RDMA between this host and another, which has the same files at the same paths
+    #[arg(long, value_delimiter = ',', value_name = "THIS,OTHER")]
+    rdma: Vec<String>,
     /// Race the Tenon that is installed here, rather than building this checkout
     #[arg(long, value_name = "DIR")]
     prefix: Option<PathBuf>,
+    /// Where the samples go; by default target/xtask/compare/samples.tsv
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// Report on saved samples instead of racing. A later file's rows replace an earlier one's
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    load: Vec<PathBuf>,
 }
 
-fn message_size(text: &str) -> Result<u32> {
+fn message_size(text: &str) -> Result<u64> {
     let bytes = parse_size::parse_size(text)?;
-    ensure!((1..=1 << 30).contains(&bytes), "sizes go from 1 to 1GiB");
-    Ok(bytes as u32)
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
-enum Workload {
-    /// Ping-pong; the time one way
-    Latency,
-    /// Windows of up to 64 nonblocking messages
-    Rate,
-    /// A stream of blocking sends
-    Bandwidth,
-    /// A sum of doubles
-    Allreduce,
-}
-
-impl fmt::Display for Workload {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_name(self, f)
-    }
-}
-
-/// Writes `value` as the command line spells it.
-fn write_name(value: &impl ValueEnum, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    f.pad(value.to_possible_value().ok_or(fmt::Error)?.get_name())
-}
-
-/// One timing. All times are in seconds.
-struct Sample {
-    library: Library,
-    workload: Workload,
-    bytes: u32,
-    per_operation: f64,
-    /// How long a bare cache line took to cross between the ranks, just before and just after.
-    crossings: [f64; 2],
-}
-
-impl Sample {
-    fn parse(library: Library, fields: &str) -> Result<Self> {
-        let fields: Vec<_> = fields.split(' ').collect();
-        let [workload, bytes, per_operation, before, after] = fields[..] else {
-            bail!("{library} printed a malformed sample: {fields:?}");
-        };
-        Ok(Self {
-            library,
-            workload: Workload::from_str(workload, false).map_err(anyhow::Error::msg)?,
-            bytes: bytes.parse()?,
-            per_operation: per_operation.parse()?,
-            crossings: [before.parse()?, after.parse()?],
-        })
-    }
+    ensure!(
+        (1..=256 << 20).contains(&bytes),
+        "sizes go from 1 to 256MiB"
+    );
+    Ok(bytes)
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
+    let mut samples = Samples::default();
+    for file in &args.load {
+        samples.load(file)?;
+    }
+    if args.load.is_empty() {
+        samples = measure(args)?;
+        let default = paths::scratch("compare")?.join("samples.tsv");
+        let file = args.save.as_ref().unwrap_or(&default);
+        samples.save(file)?;
+        eprintln!("The samples are in {}\n", file.display());
+    }
+    Report::new(&samples).print();
+    Ok(())
+}
+
+fn measure(args: &Args) -> Result<Samples> {
+    let mut rows = plan::rows(&args.workloads, &args.sizes, &args.ranks)?;
+    let mut libraries = args.libraries.clone();
+    if !args.rdma.is_empty() {
+        ensure!(args.rdma.len() == 2, "--rdma takes two hosts");
+        rows.retain(|row| {
+            let series = row.series();
+            matches!(series.setting, Setting::Pair | Setting::Threads)
+                && matches!(
+                    series.method,
+                    Method::Timed(_) | Method::Launch | Method::Waiting
+                )
+        });
+        // Open MPI's way to RDMA is UCX.
+        libraries.retain(|library| !matches!(library, Library::Ring | Library::OmpiOb1));
+        ensure!(
+            !rows.is_empty() && !libraries.is_empty(),
+            "none of these workloads and libraries runs between two hosts"
+        );
+    }
+    let tenon = Installation::find_or_build(args.prefix.as_deref())?;
+    let racers = libraries
+        .iter()
+        .map(|&library| Racer::build(library, &tenon));
+    let racers = racers.collect::<Result<_>>()?;
+    let rules = Rules {
+        rounds: args.rounds,
+        cpus: keep_to_two_cpus()?,
+        hosts: &args.rdma,
+        limit: Duration::from_secs(args.time_limit),
+    };
+    Ok(Race::run(&rules, &rows, racers))
+}
+
+/// Every job inherits the mask, so a larger host is no less crowded.
+fn keep_to_two_cpus() -> Result<[usize; 2]> {
     let allowed = sched_getaffinity(None)?;
     let mut cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
-    let (first, second) = cpus
-        .next()
-        .zip(cpus.next())
-        .context("the race needs two CPUs")?;
-
-    let mut arguments = vec![
-        first.to_string(),
-        second.to_string(),
-        SAMPLES_PER_ROUND.to_string(),
-    ];
-    for workload in &args.workloads {
-        arguments.extend(args.sizes.iter().map(|bytes| format!("{workload}:{bytes}")));
-    }
-    let tenon = || Installation::find_or_build(args.prefix.as_deref());
-    let racers = args
-        .libraries
-        .iter()
-        .map(|&library| Racer::build(library, tenon));
-    let mut racers = racers.collect::<Result<Vec<_>>>()?;
-
-    let mut samples = Vec::new();
-    for round in 1..=2 * args.rounds {
-        if round > args.rounds && Report::new(&args.libraries, &samples).is_complete() {
-            break;
-        }
-        eprint!("\rround {round}");
-        for racer in &racers {
-            let page = tempfile::NamedTempFile::new()?;
-            page.as_file().set_len(4096)?;
-            let printed = racer.launch().arg(page.path()).args(&arguments).read()?;
-            let before = samples.len();
-            for fields in printed
-                .stdout
-                .lines()
-                .filter_map(|line| line.strip_prefix("sample "))
-            {
-                samples.push(Sample::parse(racer.library, fields)?);
-            }
-            ensure!(
-                samples.len() > before,
-                "{} gave no samples\n{}",
-                racer.library,
-                printed.stderr
-            );
-        }
-        // So that a slow drift of the host favours nobody.
-        racers.rotate_left(1);
-    }
-    eprintln!();
-    Report::new(&args.libraries, &samples).print();
-    Ok(())
+    let pair = cpus.next().zip(cpus.next());
+    let pair = <[_; 2]>::from(pair.context("the race needs two CPUs")?);
+    let mut mask = CpuSet::new();
+    pair.iter().for_each(|&cpu| mask.set(cpu));
+    sched_setaffinity(None, &mask)?;
+    Ok(pair)
 }

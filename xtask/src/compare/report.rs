@@ -1,148 +1,217 @@
-//! Sorts samples into like ones and prints them.
+//! The results as Markdown, laid out to be read in a terminal too.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::library::Library;
-use super::{Sample, Workload};
+use super::plan::{Family, Mean, Method, Row, Target};
+use super::samples::Samples;
+use super::score::{self, CAP, Line, Placement};
 
-/// Crossings that differ by less than this factor come from one placement of the cores.
-const SAME_REGIME: f64 = 1.8;
-/// A library with fewer samples than this in a row has no figure there.
-const MIN_SAMPLES: usize = 3;
+/// A ratio below this is a loss, and one below its inverse is a tie.
+const LOSS: f64 = 0.95;
 
-/// The rows in which every library has a figure.
 pub(super) struct Report<'a> {
-    libraries: &'a [Library],
-    /// By workload, whether the cores were far apart, and size.
-    rows: BTreeMap<(Workload, bool, u32), Vec<&'a Sample>>,
-    /// What was timed but has no row.
-    lacking: BTreeSet<(Workload, u32)>,
-    samples: usize,
+    samples: &'a Samples,
+    pub(super) lines: Vec<Line>,
 }
 
 impl<'a> Report<'a> {
-    pub(super) fn new(libraries: &'a [Library], samples: &'a [Sample]) -> Self {
-        let mut crossings: Vec<f64> = samples.iter().flat_map(|sample| sample.crossings).collect();
-        crossings.sort_by(f64::total_cmp);
-        let near_limit = crossings[crossings.len() / 50] * SAME_REGIME;
-
-        let mut rows = BTreeMap::<_, Vec<&Sample>>::new();
-        for sample in samples {
-            let [before, after] = sample.crossings;
-            let far = before > near_limit;
-            if far == (after > near_limit) && before.max(after) < before.min(after) * SAME_REGIME {
-                rows.entry((sample.workload, far, sample.bytes))
-                    .or_default()
-                    .push(sample);
-            }
-        }
-        rows.retain(|_, row| {
-            libraries
-                .iter()
-                .all(|&library| times(row, library).count() >= MIN_SAMPLES)
-        });
-        let has_row = |&(workload, bytes): &_| {
-            [false, true]
-                .iter()
-                .any(|&far| rows.contains_key(&(workload, far, bytes)))
-        };
-        let timed = samples.iter().map(|sample| (sample.workload, sample.bytes));
-        let lacking = timed.filter(|timed| !has_row(timed)).collect();
-        Self {
-            libraries,
-            rows,
-            lacking,
-            samples: samples.len(),
-        }
+    pub(super) fn new(samples: &'a Samples) -> Self {
+        let rows = samples.0.iter();
+        let mut lines: Vec<_> = rows
+            .flat_map(|(&row, all)| Line::all_of(row, all))
+            .collect();
+        lines.sort_by_key(|line| line.row.series().family);
+        Self { samples, lines }
     }
 
-    pub(super) fn is_complete(&self) -> bool {
-        self.lacking.is_empty()
+    pub(super) fn families(&self) -> impl Iterator<Item = (Family, &[Line])> {
+        let family = |line: &Line| line.row.series().family;
+        let groups = self.lines.chunk_by(move |a, b| family(a) == family(b));
+        groups.map(move |lines| (family(&lines[0]), lines))
+    }
+
+    /// A line for each family, and the two means.
+    pub(super) fn summary(&self) -> String {
+        let mut table = Table::new(["workloads", "mean ratio", "lowest", "lines on target"]);
+        for (family, lines) in self.families() {
+            let met = lines.iter().filter(|line| line.is_met() == Some(true));
+            let ratios = lines.iter().filter_map(Line::ratio);
+            table.add([
+                family.title().to_owned(),
+                ratio(family.mean().and(score::mean(lines.iter()))),
+                ratio(ratios.min_by(f64::total_cmp)),
+                format!("{} of {}", met.count(), lines.len()),
+            ]);
+        }
+        let mut text = table.render();
+        for (mean, name) in [(Mean::MovingData, "Moving data"), (Mean::SetUp, "Set-up")] {
+            let counts = |line: &&Line| line.row.series().family.mean() == Some(mean);
+            if let Some(value) = score::mean(self.lines.iter().filter(counts)) {
+                text += &format!(
+                    "\n**{name}: {value:.2}** (geometric mean of ratios, each capped at {CAP}).\n"
+                );
+            }
+        }
+        for placement in [Placement::Near, Placement::Far] {
+            let lines = self.lines.iter().filter(|line| line.placement == placement);
+            if let Some(crossing) = score::median(lines.map(|line| line.crossing * 1e9)) {
+                let name = placement.name();
+                text += &format!(
+                    "\nA bare cache line crossed between {name} cores in {crossing:.0} ns."
+                );
+            }
+        }
+        text.trim_end().to_owned() + "\n"
+    }
+
+    /// The lines that Tenon loses or ties, worst first.
+    pub(super) fn losses(&self) -> String {
+        let rated = self
+            .lines
+            .iter()
+            .filter_map(|line| Some((line.ratio()?, line)));
+        let mut behind: Vec<_> = rated.filter(|(ratio, _)| *ratio < 1.0 / LOSS).collect();
+        behind.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let mut table = Table::new(["row", "cores", "ratio", "result"]);
+        for (value, line) in behind {
+            let result = if value < LOSS {
+                "loses to"
+            } else {
+                "ties with"
+            };
+            table.add([
+                line.row.to_string(),
+                line.placement.name().to_owned(),
+                ratio(Some(value)),
+                format!("{result} {}", or_blank(line.best_peer())),
+            ]);
+        }
+        table.render()
+    }
+
+    /// What was asked for and has no figure.
+    pub(super) fn gaps(&self) -> String {
+        let mut table = Table::new(["row", "library", "why there is no figure"]);
+        for (&row, outcomes) in &self.samples.0 {
+            for (library, outcome) in outcomes {
+                if let Err(why) = outcome {
+                    table.add([row.to_string(), library.to_string(), format!("`{why}`")]);
+                }
+            }
+            let has_line = self.lines.iter().any(|line| line.row == row);
+            if !has_line && outcomes.values().any(Result::is_ok) {
+                table.add([
+                    row.to_string(),
+                    "all".into(),
+                    "the cores kept moving".into(),
+                ]);
+            }
+        }
+        table.render()
+    }
+
+    /// Every figure of one family.
+    pub(super) fn table(&self, lines: &[Line]) -> String {
+        let outcomes = |line: &Line| &self.samples.0[&line.row];
+        let libraries: BTreeSet<Library> = lines
+            .iter()
+            .flat_map(|line| outcomes(line).keys().copied())
+            .collect();
+        let heads = ["row", "cores"].map(String::from).into_iter();
+        let heads = heads.chain(libraries.iter().map(Library::to_string));
+        let mut table = Table::new(heads.chain(["ratio", "target", "met"].map(String::from)));
+        for line in lines {
+            let mut cells = vec![line.row.to_string(), line.placement.name().to_owned()];
+            cells.extend(
+                libraries
+                    .iter()
+                    .map(|library| match line.figures.get(library) {
+                        Some(&value) => figure(line.row, value),
+                        None => or_blank(outcomes(line).get(library).map(|_| "failed")),
+                    }),
+            );
+            cells.extend([
+                ratio(line.ratio()),
+                target(line.row),
+                or_blank(line.is_met().map(|met| if met { "yes" } else { "NO" })),
+            ]);
+            table.add(cells);
+        }
+        table.render()
     }
 
     pub(super) fn print(&self) {
-        let mut section = None;
-        for (&(workload, _, bytes), row) in &self.rows {
-            if section.replace(workload) != Some(workload) {
-                print!(
-                    "\n{workload}, {}\n{:>9}{:>10}",
-                    unit(workload),
-                    "bytes",
-                    "crossing"
-                );
-                self.libraries
-                    .iter()
-                    .for_each(|library| print!("{library:>10}"));
-                println!("{:>8}  best peer", "ratio");
-            }
-            self.print_row(workload, bytes, row);
+        for (family, lines) in self.families() {
+            println!("{}\n\n{}", family.title(), self.table(lines));
         }
-        println!(
-            "\nMedians of the {} samples, out of {}, that were taken with the cores placed alike.\n\
-             crossing: one bare cache line between the two cores, around that row's samples.\n\
-             ratio: the best peer's time over Tenon's, so above 1 Tenon is faster.",
-            self.rows.values().map(Vec::len).sum::<usize>(),
-            self.samples
-        );
-        for (workload, bytes) in &self.lacking {
-            println!(
-                "No row for {workload} at {bytes} bytes: the cores kept moving. Try more --rounds."
-            );
-        }
-    }
-
-    fn print_row(&self, workload: Workload, bytes: u32, row: &[&Sample]) {
-        let time = |library| median(times(row, library));
-        let crossing = median(row.iter().flat_map(|sample| sample.crossings));
-        print!("{bytes:>9}{:>7.0} ns", crossing * 1e9);
-        for &library in self.libraries {
-            print!(
-                "{:>10}",
-                three_digits(figure(workload, bytes, time(library)))
-            );
-        }
-        let (tenon, peers): (Vec<_>, Vec<_>) = self
-            .libraries
-            .iter()
-            .partition(|&&library| library == Library::Tenon);
-        let best = peers
-            .into_iter()
-            .min_by(|&a, &b| time(a).total_cmp(&time(b)));
-        match best.zip(tenon.first()) {
-            Some((peer, &tenon)) => println!("{:>8.2}  {peer}", time(peer) / time(tenon)),
-            None => println!(),
-        }
+        println!("Times are in µs. The ratio is the best peer's figure over Tenon's.\n");
+        println!("{}\n{}\n{}", self.losses(), self.summary(), self.gaps());
     }
 }
 
-fn times(row: &[&Sample], library: Library) -> impl Iterator<Item = f64> {
-    let own = row.iter().filter(move |sample| sample.library == library);
-    own.map(|sample| sample.per_operation)
-}
-
-fn unit(workload: Workload) -> &'static str {
-    match workload {
-        Workload::Latency | Workload::Allreduce => "µs",
-        Workload::Rate => "million messages a second",
-        Workload::Bandwidth => "GB/s",
+fn figure(row: Row, value: f64) -> String {
+    match row.series().method {
+        Method::Resident => format!("{} MiB", three_digits(value / f64::from(1 << 20))),
+        Method::Waiting => format!("{:.2}%", value * 100.0),
+        _ => three_digits(value * 1e6),
     }
 }
 
-fn figure(workload: Workload, bytes: u32, seconds: f64) -> f64 {
-    match workload {
-        Workload::Latency | Workload::Allreduce => seconds * 1e6,
-        Workload::Rate => 1e-6 / seconds,
-        Workload::Bandwidth => f64::from(bytes) / seconds * 1e-9,
+fn target(row: Row) -> String {
+    match row.series().target {
+        Target::Ratio(ratio) => ratio.to_string(),
+        Target::RatioOrRing(ratio, percent) => format!("{ratio} or ring + {percent}%"),
+        Target::Below(limit) => format!("under {}", figure(row, limit)),
     }
 }
 
-fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut values: Vec<_> = values.collect();
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+fn ratio(value: Option<f64>) -> String {
+    or_blank(value.map(|value| format!("{value:.2}")))
+}
+
+fn or_blank(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
 }
 
 fn three_digits(value: f64) -> String {
-    let decimals = (2.0 - value.log10().floor()).max(0.0) as usize;
+    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 5.0) as usize;
     format!("{value:.decimals$}")
+}
+
+struct Table(Vec<Vec<String>>);
+
+impl Table {
+    fn new(heads: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self(vec![heads.into_iter().map(Into::into).collect()])
+    }
+
+    fn add(&mut self, cells: impl IntoIterator<Item = String>) {
+        let escaped = cells.into_iter().map(|cell| cell.replace('|', "\\|"));
+        self.0.push(escaped.collect());
+    }
+
+    /// Nothing, if there are only heads.
+    fn render(mut self) -> String {
+        if self.0.len() == 1 {
+            return String::new();
+        }
+        let width = |column: usize| {
+            self.0
+                .iter()
+                .map(|cells| cells[column].chars().count())
+                .max()
+        };
+        let widths: Vec<_> = (0..self.0[0].len()).filter_map(width).collect();
+        let rule = widths.iter().map(|&width| "-".repeat(width));
+        self.0.insert(1, rule.collect());
+        let line = |cells: &Vec<String>| {
+            let cells = cells.iter().zip(&widths);
+            let cells: String = cells
+                .map(|(cell, width)| format!("| {cell:width$} "))
+                .collect();
+            cells + "|\n"
+        };
+        self.0.iter().map(line).collect()
+    }
 }

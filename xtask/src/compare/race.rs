@@ -1,0 +1,232 @@
+//! Lets the libraries take turns at the rows.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::io::{IsTerminal, stderr};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::job::{Hang, Job, Launcher};
+use super::library::{Library, Racer, Scene};
+use super::plan::{Method, Row, Setting, Target};
+use super::samples::{Sample, Samples};
+use super::score::Line;
+
+const SAMPLES_PER_TURN: usize = 3;
+/// The most turns in a round, for a row whose samples are not yet alike.
+const MAX_TURNS: u32 = 4;
+/// A row that has had this long, and has a line, sits out the later rounds.
+const ROW_BUDGET: Duration = Duration::from_secs(3);
+const RING_CHUNKS: [u64; 5] = [512, 2 << 10, 8 << 10, 32 << 10, 128 << 10];
+
+/// What holds for the whole race.
+pub(super) struct Rules<'a> {
+    pub(super) rounds: u32,
+    pub(super) cpus: [usize; 2],
+    pub(super) hosts: &'a [String],
+    pub(super) limit: Duration,
+}
+
+pub(super) struct Race<'a> {
+    rules: &'a Rules<'a>,
+    samples: Samples,
+    /// The jobs that are up, all in one scene.
+    jobs: BTreeMap<Library, Job>,
+    /// How many repeats last filled a sample, by row, library and the ring's chunk.
+    repeats: BTreeMap<(Row, Library, u64), u64>,
+    spent: BTreeMap<Row, Duration>,
+}
+
+impl<'a> Race<'a> {
+    pub(super) fn run(rules: &'a Rules, rows: &[Row], mut racers: Vec<Racer>) -> Samples {
+        let mut race = Self {
+            rules,
+            samples: Samples::default(),
+            jobs: BTreeMap::new(),
+            repeats: BTreeMap::new(),
+            spent: BTreeMap::new(),
+        };
+        let mut scenes = BTreeMap::<_, Vec<Row>>::new();
+        for &row in rows {
+            let series = row.series();
+            // Memory is read from jobs that have done nothing else.
+            let key = (series.method == Method::Resident, series.setting, row.ranks);
+            scenes.entry(key).or_default().push(row);
+        }
+        let start = Instant::now();
+        for round in 0..rules.rounds {
+            for rows in scenes.values() {
+                for &row in rows {
+                    let seconds = start.elapsed().as_secs();
+                    let progress = format!("round {}, {seconds} s: {row}", round + 1);
+                    if stderr().is_terminal() {
+                        eprint!("\r{progress:60}");
+                    }
+                    race.run_row(row, round, &racers, rows);
+                }
+                std::mem::take(&mut race.jobs)
+                    .into_values()
+                    .for_each(Job::finish);
+            }
+            // So that a slow drift of the host favours nobody.
+            racers.rotate_left(1);
+        }
+        eprintln!();
+        race.samples
+    }
+
+    fn has_line(&self, row: Row) -> bool {
+        let outcomes = self.samples.0.get(&row);
+        outcomes.is_some_and(|outcomes| {
+            outcomes.values().all(Result::is_err) || !Line::all_of(row, outcomes).is_empty()
+        })
+    }
+
+    fn run_row(&mut self, row: Row, round: u32, racers: &[Racer], neighbours: &[Row]) {
+        let series = row.series();
+        let is_spent = |race: &Self| race.spent.get(&row).is_some_and(|&time| time > ROW_BUDGET);
+        // Jobs that are slow to start do so in fewer rounds, and take more turns in each.
+        let (is_due, turns) = match (series.method, series.setting) {
+            (Method::Resident | Method::Waiting, _) => (round == 0, 1),
+            (Method::Timed(_), Setting::Crowd) => (round.is_multiple_of(4), 3),
+            (Method::Timed(_), Setting::Threads | Setting::Tcp) => (round.is_multiple_of(2), 2),
+            _ => (true, 1),
+        };
+        for turn in 0..MAX_TURNS {
+            let has_line = self.has_line(row);
+            let is_wanted = is_due && turn < turns && !is_spent(self);
+            if has_line && !is_wanted || turn > 0 && is_spent(self) {
+                return;
+            }
+            for racer in racers {
+                if takes_part(racer.library, row) && !self.samples.has_failed(row, racer.library) {
+                    let outcome = self.take_turn(racer, row);
+                    self.record(racer.library, row, outcome, neighbours);
+                }
+            }
+        }
+    }
+
+    fn record(&mut self, library: Library, row: Row, new: Result<Vec<Sample>>, others: &[Row]) {
+        if let Err(error) = &new {
+            self.jobs.remove(&library);
+            // Each hang costs the whole time limit, so larger sizes are spared it.
+            let is_larger =
+                |other: &&Row| other.series().name == row.series().name && **other > row;
+            for &other in others.iter().filter(is_larger) {
+                if error.is::<Hang>() && takes_part(library, other) {
+                    let why = format!("not tried, after it hung at {}", row.scale());
+                    self.samples.add(other, library, Err(why));
+                }
+            }
+        }
+        let new = new.map_err(|error| format!("{error:#}"));
+        self.samples.add(row, library, new);
+    }
+
+    fn take_turn(&mut self, racer: &Racer, row: Row) -> Result<Vec<Sample>> {
+        let value = match row.series().method {
+            Method::Timed(workload) => {
+                let mut samples = Vec::new();
+                for chunk in chunks(racer.library, row.size) {
+                    samples.extend(self.time(racer, row, workload, chunk)?);
+                }
+                return Ok(samples);
+            }
+            Method::Launch => {
+                let mut command = self.command(racer, row);
+                let (time, _) = Launcher::run(command.arg("start"), self.rules.limit)?;
+                time.as_secs_f64()
+            }
+            Method::Resident => {
+                self.ask(racer, row, "alltoall 1024 0 2 1")?;
+                self.ask(racer, row, "halo 65536 0 2 1")?;
+                self.ask(racer, row, "resident 0 0 0 0")?[0]
+            }
+            Method::Waiting => self.ask(racer, row, &format!("waiting {} 0 0 0", row.size))?[0],
+        };
+        Ok(vec![Sample::plain(value)])
+    }
+
+    /// Raises the repeats until they fill a sample. A turn's first sample only warms the caches.
+    fn time(&mut self, racer: &Racer, row: Row, workload: &str, chunk: u64) -> Result<Vec<Sample>> {
+        let length = match row.series().setting {
+            // Long enough for the scheduler's share of the cost to show.
+            Setting::Threads | Setting::Crowd => 8e-3,
+            Setting::Pair | Setting::Tcp => 2e-3,
+        };
+        loop {
+            let key = (row, racer.library, chunk);
+            let repeats = self.repeats.get(&key).copied().unwrap_or(1);
+            let (size, count) = (row.size, 1 + SAMPLES_PER_TURN);
+            let order = format!("{workload} {size} {chunk} {repeats} {count}");
+            let answer = self.ask(racer, row, &order)?;
+            let taken = answer
+                .as_chunks::<4>()
+                .0
+                .get(1..)
+                .context("an empty answer")?;
+            let times = taken.iter().map(|[seconds, ..]| *seconds);
+            let shortest = times.fold(f64::INFINITY, f64::min);
+            if shortest > length / 2.0 {
+                let sample = |&[seconds, operations, before, after]: &[f64; 4]| Sample {
+                    value: seconds / operations,
+                    chunk,
+                    crossings: [before, after],
+                };
+                return Ok(taken.iter().map(sample).collect());
+            }
+            let more = repeats as f64 * (length / shortest).min(100.0);
+            self.repeats.insert(key, more as u64);
+        }
+    }
+
+    /// Gives an order to the library's job, which is started if it is not up.
+    fn ask(&mut self, racer: &Racer, row: Row, order: &str) -> Result<Vec<f64>> {
+        let (rules, command) = (self.rules, self.command(racer, row));
+        let job = match self.jobs.entry(racer.library) {
+            Entry::Occupied(job) => job.into_mut(),
+            Entry::Vacant(place) => {
+                let host = rules.hosts.first().map_or("127.0.0.1", String::as_str);
+                place.insert(Job::start(command, host, row.ranks, rules.limit)?)
+            }
+        };
+        let start = Instant::now();
+        let answer = job.ask(order);
+        *self.spent.entry(row).or_default() += start.elapsed();
+        answer
+    }
+
+    fn command(&self, racer: &Racer, row: Row) -> Command {
+        let setting = row.series().setting;
+        let mut command = racer.mpiexec(Scene {
+            setting,
+            ranks: row.ranks,
+            hosts: self.rules.hosts,
+        });
+        let [first, second] = self.rules.cpus;
+        command.arg(&racer.program);
+        command.args(["-c", &format!("{first},{second}")]);
+        command.args((setting == Setting::Threads).then_some("-t"));
+        command
+    }
+}
+
+fn takes_part(library: Library, row: Row) -> bool {
+    match library {
+        Library::Ring => matches!(row.series().target, Target::RatioOrRing(..)),
+        _ => true,
+    }
+}
+
+/// The bare ring tries the chunk sizes that cut a message into 1 to 512 pieces, or else the largest two.
+fn chunks(library: Library, size: u64) -> Vec<u64> {
+    let suits =
+        |&chunk: &u64| chunk < 4 * size.max(256) && (size <= 512 * chunk || chunk >= 32 << 10);
+    match library {
+        Library::Ring => RING_CHUNKS.into_iter().filter(suits).collect(),
+        _ => vec![0],
+    }
+}
