@@ -1,5 +1,6 @@
 //! Communicators.
 
+use std::cell::UnsafeCell;
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
@@ -7,11 +8,10 @@ use std::ops::Deref;
 use mpi_facade::{Group, Rank, raw};
 use mpi_group::Similarity;
 
-use super::attribute::{self, Attribute};
 use super::environment::runtime;
 use super::errors::Handler;
 use super::info::{self, Info};
-use super::{group, p2p};
+use super::{attribute, group, p2p, request};
 use crate::abi::*;
 use crate::arg::{Arg, Cells, Int, Out, Slice};
 use crate::error::Result;
@@ -23,7 +23,8 @@ pub(crate) type Communicator = Arg<MPI_Comm>;
 pub(crate) type Comm = Shared<Object>;
 
 pub(crate) struct Object {
-    raw: ManuallyDrop<raw::Comm>,
+    /// Changes only when a nonblocking duplicate completes, before which nothing may use it.
+    raw: UnsafeCell<ManuallyDrop<raw::Comm>>,
     pub(crate) local: Guarded<Local>,
 }
 
@@ -31,10 +32,13 @@ pub(crate) struct Object {
 pub(crate) struct Local {
     handle: MPI_Comm,
     name: Vec<u8>,
+    /// The hardware that it was split by.
+    resource: Option<&'static str>,
     pub(crate) handler: Handler,
-    /// In the order that they were set.
-    pub(crate) attributes: Vec<Attribute>,
 }
+
+const RESOURCE: &str = "mpi_hw_resource_type";
+const HOST: &str = "mpi_shared_memory";
 
 pub(crate) static COMMS: Handles<MPI_Comm, Comm> = Handles::new();
 
@@ -43,11 +47,11 @@ impl Object {
         let local = Local {
             handle,
             name: name.into(),
+            resource: None,
             handler,
-            attributes: Vec::new(),
         };
         Shared::new(Self {
-            raw: ManuallyDrop::new(raw),
+            raw: ManuallyDrop::new(raw).into(),
             local: Guarded::new(local),
         })
     }
@@ -80,14 +84,15 @@ impl Deref for Object {
 
     #[inline(always)]
     fn deref(&self) -> &raw::Comm {
-        &self.raw
+        // SAFETY: see the field.
+        unsafe { &*self.raw.get() }
     }
 }
 
 impl Drop for Object {
     fn drop(&mut self) {
         // SAFETY: nothing uses the field after this.
-        let raw = unsafe { ManuallyDrop::take(&mut self.raw) };
+        let raw = unsafe { ManuallyDrop::take(self.raw.get_mut()) };
         if let Ok(runtime) = runtime() {
             runtime.free(raw);
         }
@@ -185,8 +190,40 @@ pub(crate) fn compare(first: Communicator, second: Communicator, result: Out<c_i
 pub(crate) fn dup(comm: Communicator, new: Out<MPI_Comm>) -> Result {
     let parent = comm.get()?;
     publish(&parent, Some(runtime()?.duplicate(&parent)?), new)?;
-    let copied = attribute::copy_all(&parent, &new.get().get()?);
+    copy_attributes(comm, new)
+}
+
+fn copy_attributes(comm: Communicator, new: Out<MPI_Comm>) -> Result {
+    let copied = attribute::copy_all(comm.value, new.value.get());
     copied.or_else(|error| free(new).and(Err(error)))
+}
+
+/// The handle is good at once for attributes, names and error handlers, as programs expect.
+pub(crate) fn idup(comm: Communicator, new: Out<MPI_Comm>, request: Out<MPI_Request>) -> Result {
+    let parent = comm.get()?;
+    publish(&parent, Some(parent.stand_in()), new)?;
+    let copy = new.get().get()?;
+    let (duplication, running) = runtime()?.start_duplicate(&parent)?;
+    let started = request::then(running, Some(parent.clone()), move |result| {
+        result?;
+        let made = runtime()?.finish_duplicate(&parent, duplication)?;
+        // SAFETY: the program may not use the communicator before its request is complete.
+        drop(unsafe { std::mem::replace(&mut **copy.raw.get(), made) });
+        Ok(())
+    })?;
+    request.put(started)?;
+    // The other ranks need this one's part of the agreement, whatever its callbacks say.
+    copy_attributes(comm, new).or_else(|error| request::free(request).and(Err(error)))
+}
+
+pub(crate) fn idup_with_info(
+    comm: Communicator,
+    hints: Info,
+    new: Out<MPI_Comm>,
+    request: Out<MPI_Request>,
+) -> Result {
+    info::check_hints(hints)?;
+    idup(comm, new, request)
 }
 
 pub(crate) fn dup_with_info(comm: Communicator, hints: Info, new: Out<MPI_Comm>) -> Result {
@@ -212,12 +249,32 @@ pub(crate) fn split_type(
 ) -> Result {
     let parent = comm.get()?;
     info::check_hints(hints)?;
-    let key = match kind.value {
-        MPI_COMM_TYPE_SHARED => Some(key.value),
-        MPI_UNDEFINED => None,
-        _ => return Err(kind.but(MPI_ERR_ARG, "Tenon splits only by MPI_COMM_TYPE_SHARED")),
+    // The only resource that Tenon tells apart is the host.
+    let by_host = match kind.value {
+        MPI_COMM_TYPE_SHARED | MPI_COMM_TYPE_HW_UNGUIDED => true,
+        MPI_COMM_TYPE_HW_GUIDED | MPI_COMM_TYPE_RESOURCE_GUIDED => {
+            info::hint(hints, RESOURCE)?.is_some_and(|resource| resource == HOST.as_bytes())
+        }
+        MPI_UNDEFINED => false,
+        _ => return Err(kind.but(MPI_ERR_ARG, "that is no MPI_COMM_TYPE_ constant")),
     };
-    publish(&parent, runtime()?.split_by_host(&parent, key)?, new)
+    let made = runtime()?.split_by_host(&parent, by_host.then_some(key.value))?;
+    let unguided = kind.value == MPI_COMM_TYPE_HW_UNGUIDED;
+    let is_whole = made
+        .as_ref()
+        .is_some_and(|made| made.group().size() == parent.group().size());
+    let exists = made.is_some();
+    publish(&parent, made, new)?;
+    if unguided && is_whole {
+        // Only a strict subset will do.
+        return free(new);
+    } else if exists && kind.value != MPI_COMM_TYPE_SHARED {
+        new.get()
+            .get()?
+            .local
+            .with(|local| local.resource = Some(HOST));
+    }
+    Ok(())
 }
 
 fn subgroup(parent: &Comm, group: Arg<MPI_Group>) -> Result<Group> {
@@ -292,7 +349,7 @@ pub(crate) fn free(comm: Out<MPI_Comm>) -> Result {
             .error(MPI_ERR_COMM, "is predefined, and cannot be freed")
             .on(&object));
     }
-    attribute::delete_all(&object).map_err(|error| error.on(&object))?;
+    attribute::delete_all(handle.value).map_err(|error| error.on(&object))?;
     COMMS.remove(handle)?;
     comm.put(MPI_COMM_NULL)
 }
@@ -313,10 +370,10 @@ pub(crate) fn set_info(comm: Communicator, hints: Info) -> Result {
     info::check_hints(hints)
 }
 
-/// The hints that are in use, of which there are none.
+/// The hints that are in use. Tenon needs none of the program's assertions, and ignores them.
 pub(crate) fn get_info(comm: Communicator, used: Out<MPI_Info>) -> Result {
-    comm.get()?;
-    info::create(used)
+    let resource = comm.get()?.local.with(|local| local.resource);
+    info::publish(resource.map(|resource| (RESOURCE, resource)), used)
 }
 
 /// No process is spawned by another.

@@ -1,62 +1,69 @@
 //! Collectives among the neighbours in a topology.
 
-use mpi_facade::raw::{Buffers, Collective, Span};
+use mpi_facade::Rank;
+use mpi_facade::raw::{Buffers, Collective};
 
-use super::collective::{Form, Spans, Types, spans};
+use super::collective::{Form, Operand, Spans, Staging, Types, Use, Varied};
 use super::comm::Communicator;
 use super::datatype::Type;
 use super::topology;
 use crate::arg::{Buffer, Count, Integer, Open};
 use crate::error::Result;
 
-/// Exchanges blocks. Each layout is given the number of neighbours on its side.
-fn exchange(
-    sendbuf: Buffer,
-    send_layout: impl FnOnce(usize) -> Result<(Spans, usize)>,
-    recvbuf: Buffer,
-    receive_layout: impl FnOnce(usize) -> Result<(Spans, usize)>,
-    comm: Communicator,
-    form: impl Form,
-) -> Result {
-    let comm = topology::shaped(comm)?;
+/// Finds the address and blocks of one side of a call, given its neighbours.
+trait Side: FnOnce(&mut Staging, &[Option<Rank>], Use) -> Result<(*mut u8, Spans)> {}
+impl<F: FnOnce(&mut Staging, &[Option<Rank>], Use) -> Result<(*mut u8, Spans)>> Side for F {}
+
+fn exchange(send: impl Side, receive: impl Side, comm: Communicator, form: impl Form) -> Result {
+    let (comm, mut staging) = (topology::shaped(comm)?, Staging::NONE);
     let [sources, destinations] = comm.neighbours()?;
-    let ((sends, sent), (receives, received)) = (
-        send_layout(destinations.len())?,
-        receive_layout(sources.len())?,
-    );
-    let buffers = Buffers::new(
-        sendbuf.holding(sent)?.as_ptr(),
-        recvbuf.holding(received)?.as_ptr(),
-    );
-    let [sends, receives] = comm.edges(|index| sends[index], |index| receives[index])?;
+    let (input, sends) = send(&mut staging, &destinations, Use::Read)?;
+    let (output, receives) = receive(&mut staging, &sources, Use::Write)?;
+    let [sends, receives] = &comm.edges(|index| sends[index], |index| receives[index])?;
     form.go(
         comm,
-        &Collective::Neighbors {
-            sends: &sends,
-            receives: &receives,
-        },
-        buffers,
+        &Collective::Neighbors { sends, receives },
+        Buffers::new(input, output),
+        staging,
         None,
     )
 }
 
 /// Equal blocks, each `step` blocks after the one before.
-fn uniform(
-    count: Count,
-    datatype: Type,
-    step: usize,
-) -> impl FnOnce(usize) -> Result<(Spans, usize)> {
-    move |blocks| {
-        let len = if blocks == 0 {
-            0
+fn uniform(buffer: Buffer, count: Count, datatype: Type, step: usize) -> impl Side {
+    move |staging: &mut Staging, neighbours: &[Option<Rank>], used| {
+        let blocks = neighbours.len();
+        if blocks == 0 {
+            return Ok(Default::default());
+        }
+        // The block of a neighbour that does not exist keeps its contents.
+        let used = if used == Use::Write {
+            Use::output(neighbours.contains(&None))
         } else {
-            datatype.bytes(count)?
+            used
         };
-        let span = |index| Span {
-            offset: len.wrapping_mul(index * step) as isize,
-            len,
-        };
-        Ok(((0..blocks).map(span).collect(), len))
+        let area = staging.equal(
+            Operand::new(buffer, count, datatype),
+            blocks.pow(step as u32),
+            used,
+        )?;
+        Ok((area.address, area.spans(blocks, step)))
+    }
+}
+
+/// # Safety
+/// The arrays have an element for each neighbour.
+unsafe fn varied(blocks: Varied<impl Integer, impl Integer, impl Types>) -> impl Side {
+    move |staging: &mut Staging, neighbours: &[Option<Rank>], used| {
+        // SAFETY: the caller's promise.
+        unsafe {
+            staging.varied(
+                blocks,
+                neighbours.len(),
+                |index| neighbours[index].is_some(),
+                used,
+            )
+        }
     }
 }
 
@@ -73,10 +80,8 @@ pub(crate) fn equal(
     step: usize,
 ) -> Result {
     exchange(
-        sendbuf,
-        uniform(sendcount, sendtype, step),
-        recvbuf,
-        uniform(recvcount, recvtype, 1),
+        uniform(sendbuf, sendcount, sendtype, step),
+        uniform(recvbuf, recvcount, recvtype, 1),
         comm,
         form,
     )
@@ -94,12 +99,10 @@ pub(crate) unsafe fn allgatherv(
     form: impl Form,
 ) -> Result {
     // SAFETY: the arrays have an element for each neighbour.
-    let receives = |blocks| unsafe { spans(blocks, recvcounts, displs, recvtype) };
+    let receive = unsafe { varied(Varied::new(recvbuf, recvcounts, displs, recvtype)) };
     exchange(
-        sendbuf,
-        uniform(sendcount, sendtype, 0),
-        recvbuf,
-        receives,
+        uniform(sendbuf, sendcount, sendtype, 0),
+        receive,
         comm,
         form,
     )
@@ -118,15 +121,11 @@ pub(crate) unsafe fn alltoallv<C: Integer, D: Integer, T: Types>(
     comm: Communicator,
     form: impl Form,
 ) -> Result {
+    let sides = [
+        Varied::new(sendbuf, sendcounts, sdispls, sendtypes),
+        Varied::new(recvbuf, recvcounts, rdispls, recvtypes),
+    ];
     // SAFETY: the arrays have an element for each neighbour.
-    let layout =
-        |counts, displs, types| move |blocks| unsafe { spans(blocks, counts, displs, types) };
-    exchange(
-        sendbuf,
-        layout(sendcounts, sdispls, sendtypes),
-        recvbuf,
-        layout(recvcounts, rdispls, recvtypes),
-        comm,
-        form,
-    )
+    let [send, receive] = sides.map(|side| unsafe { varied(side) });
+    exchange(send, receive, comm, form)
 }

@@ -1,25 +1,30 @@
-//! Reduction operations: the predefined ones, and the program's.
+//! Reduction operations: the predefined ones, and the program's. All work on packed elements.
 
 use std::ffi::{c_int, c_void};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use mpi_facade::raw::{Element, Operation, Reduction};
+use mpi_facade::datatype::Datatype;
+use mpi_facade::raw::{Element, Operation, Reduction, Region};
 
-use super::datatype::{Arithmetic, Datatype, Type};
+use super::collective::Room;
+use super::datatype::{Arithmetic, Type};
 use crate::abi::*;
 use crate::arg::{Arg, Int, Out};
 use crate::error::Result;
 use crate::handles::Handles;
+use crate::sync::lock;
 
 pub(crate) type Op = Arg<MPI_Op>;
 /// Sets each `right[i] = left[i] · right[i]`.
 pub(crate) type Function = Arc<dyn Fn(&[u8], &mut [u8]) + Send + Sync>;
 type Callback<N> = unsafe extern "C" fn(*mut c_void, *mut c_void, *mut N, *mut MPI_Datatype);
 
+/// Calls the program on so many items of a datatype, at two addresses.
+type Call = dyn Fn(*const u8, *mut u8, usize, MPI_Datatype) + Send + Sync;
+
 #[derive(Clone)]
 pub(crate) struct UserOp {
-    /// Makes the function for a datatype and its extent.
-    for_type: Arc<dyn Fn(MPI_Datatype, usize) -> Function + Send + Sync>,
+    call: Arc<Call>,
     commutative: bool,
 }
 
@@ -30,7 +35,7 @@ pub(crate) enum Operator {
     Native(Reduction<'static>),
     Foreign {
         function: Function,
-        extent: usize,
+        size: usize,
         commutative: bool,
     },
 }
@@ -57,29 +62,28 @@ fn predefined(op: MPI_Op) -> Option<Operation> {
 impl Operator {
     #[inline(always)]
     pub(crate) fn new(op: Op, datatype: Type) -> Result<Self> {
-        let found = datatype.get()?;
-        if let (Some(operation), Arithmetic::Native(element)) =
-            (predefined(op.value), found.arithmetic)
+        if let (Some(operation), Some(plain)) = (predefined(op.value), datatype.plain())
+            && let Arithmetic::Native(element) = plain.arithmetic
             && let Ok(reduction) = Reduction::builtin(element, operation)
         {
             return Ok(Self::Native(reduction));
         }
-        Self::uncommon(op, datatype.value, found)
+        Self::uncommon(op, datatype)
     }
 
-    fn uncommon(op: Op, handle: MPI_Datatype, datatype: &Datatype) -> Result<Self> {
-        let (extent, name) = (datatype.extent(), datatype.name);
-        if matches!(op.value, MPI_REPLACE | MPI_NO_OP) || extent == 0 {
+    fn uncommon(op: Op, datatype: Type) -> Result<Self> {
+        let (layout, element) = (datatype.layout()?, datatype.element()?);
+        let name = element.map_or("a mixture of datatypes", |element| element.name);
+        if matches!(op.value, MPI_REPLACE | MPI_NO_OP) {
             return Err(op.error(MPI_ERR_OP, format_args!("cannot reduce {name}")));
         }
         let Some(operation) = predefined(op.value) else {
-            let UserOp {
-                for_type,
-                commutative,
-            } = OPS.get(op)?;
+            let UserOp { call, commutative } = OPS.get(op)?;
+            let size = layout.size().max(1);
+            let function = user_function(call, datatype.value, layout)?;
             return Ok(Self::Foreign {
-                function: for_type(handle, extent),
-                extent,
+                function,
+                size,
                 commutative,
             });
         };
@@ -88,23 +92,28 @@ impl Operator {
                 .ok()
                 .map(Self::Native)
         };
-        let found = match (datatype.arithmetic, operation) {
-            (Arithmetic::Bits, Operation::BitAnd | Operation::BitOr | Operation::BitXor) => {
-                native(Element::U8)
-            }
-            (
-                Arithmetic::Logical(element),
-                Operation::LogicalAnd | Operation::LogicalOr | Operation::LogicalXor,
-            ) => native(element),
-            (arithmetic, _) => wide_kernel(arithmetic, operation).map(|kernel| Self::Foreign {
-                // SAFETY: the operands are equally many whole elements.
-                function: Arc::new(move |left, right| unsafe {
-                    kernel(left.as_ptr(), right.as_mut_ptr(), left.len())
+        let found = element.and_then(|element| {
+            match (wide_kernels(element.handle), element.arithmetic, operation) {
+                (Some(kernels), ..) => kernels[operation as usize].map(|kernel| Self::Foreign {
+                    // SAFETY: the operands are equally many whole elements.
+                    function: Arc::new(move |left, right| unsafe {
+                        kernel(left.as_ptr(), right.as_mut_ptr(), left.len())
+                    }),
+                    size: element.size(),
+                    commutative: true,
                 }),
-                extent,
-                commutative: true,
-            }),
-        };
+                (_, Arithmetic::Native(element), _) => native(element),
+                (_, Arithmetic::Bits, Operation::BitAnd | Operation::BitOr | Operation::BitXor) => {
+                    native(Element::U8)
+                }
+                (
+                    _,
+                    Arithmetic::Logical(element),
+                    Operation::LogicalAnd | Operation::LogicalOr | Operation::LogicalXor,
+                ) => native(element),
+                _ => None,
+            }
+        });
         found.ok_or_else(|| {
             op.error(
                 MPI_ERR_OP,
@@ -119,9 +128,9 @@ impl Operator {
             Self::Native(reduction) => *reduction,
             Self::Foreign {
                 function,
-                extent,
+                size,
                 commutative,
-            } => Reduction::user(*extent, *commutative, &**function),
+            } => Reduction::user(*size, *commutative, &**function),
         }
     }
 
@@ -134,15 +143,17 @@ impl Operator {
     }
 }
 
+type Kernels = [Option<unsafe extern "C" fn(*const u8, *mut u8, usize)>; Operation::ALL.len()];
+
 macro_rules! wide_kernels {
-    ($($arithmetic:ident $operation:ident => $kernel:ident,)+) => {
-        /// The kernel in `wide.c`, if there is one.
-        fn wide_kernel(arithmetic: Arithmetic, operation: Operation) -> Option<unsafe extern "C" fn(*const u8, *mut u8, usize)> {
+    ($($table:ident: $($handle:ident)|+,)+) => {
+        /// The kernels in `wide.c`, by operation, if the datatype's are there.
+        fn wide_kernels(datatype: MPI_Datatype) -> Option<&'static Kernels> {
             unsafe extern "C" {
-                $(fn $kernel(left: *const u8, right: *mut u8, bytes: usize);)+
+                $(safe static $table: Kernels;)+
             }
-            match (arithmetic, operation) {
-                $((Arithmetic::$arithmetic, Operation::$operation) => Some($kernel),)+
+            match datatype {
+                $($($handle)|+ => Some(&$table),)+
                 _ => None,
             }
         }
@@ -150,14 +161,74 @@ macro_rules! wide_kernels {
 }
 
 wide_kernels! {
-    LongDouble Sum => tenon_real_sum,
-    LongDouble Product => tenon_real_product,
-    LongDouble Min => tenon_real_min,
-    LongDouble Max => tenon_real_max,
-    LongDoubleComplex Sum => tenon_complex_sum,
-    LongDoubleComplex Product => tenon_complex_product,
-    LongDoubleInt MinLoc => tenon_pair_min,
-    LongDoubleInt MaxLoc => tenon_pair_max,
+    tenon_extended: MPI_LONG_DOUBLE,
+    tenon_extended_complex: MPI_C_LONG_DOUBLE_COMPLEX | MPI_CXX_LONG_DOUBLE_COMPLEX,
+    tenon_quad: MPI_REAL16,
+    tenon_quad_complex: MPI_COMPLEX32,
+    tenon_half: MPI_REAL2,
+    tenon_half_complex: MPI_COMPLEX4,
+    tenon_integer16: MPI_INTEGER16,
+    tenon_logical16: MPI_LOGICAL16,
+    tenon_short_int: MPI_SHORT_INT,
+    tenon_long_int: MPI_LONG_INT,
+    tenon_double_int: MPI_DOUBLE_INT,
+    tenon_extended_int: MPI_LONG_DOUBLE_INT,
+}
+
+/// The program's operation on packed items, which it must see in the `layout` of `handle`.
+fn user_function(call: Arc<Call>, handle: MPI_Datatype, layout: Datatype) -> Result<Function> {
+    /// About how many bytes are laid out at a time, which keeps them in the cache.
+    const BATCH: usize = 64 << 10;
+    /// The most room on either side of the items for a callback that copies whole structs.
+    const MARGIN: usize = 4 << 10;
+
+    let (size, stride) = (layout.size().max(1), layout.extent().unsigned_abs());
+    if layout.is_contiguous(2) {
+        // A callback's count may be an `int`.
+        let (most, start) = (
+            size.saturating_mul(c_int::MAX as usize),
+            layout.true_lower_bound().wrapping_neg(),
+        );
+        return Ok(Arc::new(move |left, right| {
+            for (left, right) in left.chunks(most).zip(right.chunks_mut(most)) {
+                call(
+                    left.as_ptr().wrapping_offset(start),
+                    right.as_mut_ptr().wrapping_offset(start),
+                    left.len() / size,
+                    handle,
+                );
+            }
+        }));
+    }
+    let items = (BATCH / stride.max(size)).max(1);
+    let (span, margin) = (layout.span(items)?, stride.min(MARGIN));
+    // A multiple of the rooms' alignment, so that fields are as aligned as in the program's buffer.
+    let first = span.start.saturating_sub_unsigned(margin) & !(align_of::<u128>() as isize - 1);
+    let bytes = span.end.abs_diff(first).saturating_add(margin);
+    let rooms = Mutex::new([Room::new(bytes)?, Room::new(bytes)?]);
+    Ok(Arc::new(move |left, right| {
+        let mut rooms = lock(&rooms);
+        let bases = rooms.each_mut().map(|room| {
+            room.address()
+                .as_ptr()
+                .wrapping_offset(first.wrapping_neg())
+        });
+        for (left, right) in left
+            .chunks(items * size)
+            .zip(right.chunks_mut(items * size))
+        {
+            let count = left.len() / size;
+            let laid_out =
+                bases.map(|base| Region::new(base, count, &layout).expect("at most `items`"));
+            // SAFETY: each room spans that many items, and the lock makes them ours.
+            unsafe {
+                laid_out[0].unpack(0, left);
+                laid_out[1].unpack(0, right);
+                call(bases[0], bases[1], count, handle);
+                laid_out[1].pack(0, right);
+            }
+        }
+    }))
 }
 
 pub(crate) fn create<N: From<c_int> + 'static>(
@@ -166,26 +237,20 @@ pub(crate) fn create<N: From<c_int> + 'static>(
     op: Out<MPI_Op>,
 ) -> Result {
     let callback = callback.callback()?;
-    let for_type = move |datatype: MPI_Datatype, extent: usize| -> Function {
-        // A callback's count may be an `int`.
-        let most = c_int::MAX as usize * extent;
-        Arc::new(move |left, right| {
-            for (left, right) in left.chunks(most).zip(right.chunks_mut(most)) {
-                let (mut count, mut datatype) = (N::from((left.len() / extent) as c_int), datatype);
-                // SAFETY: the program gave us this function to be called so, and it only reads `left`.
-                unsafe {
-                    callback(
-                        left.as_ptr().cast_mut().cast(),
-                        right.as_mut_ptr().cast(),
-                        &mut count,
-                        &mut datatype,
-                    )
-                }
-            }
-        })
+    let call = move |left: *const u8, right: *mut u8, count: usize, mut datatype: MPI_Datatype| {
+        let mut count = N::from(count as c_int);
+        // SAFETY: the program gave us this function to be called so, and it only reads `left`.
+        unsafe {
+            callback(
+                left.cast_mut().cast(),
+                right.cast(),
+                &mut count,
+                &mut datatype,
+            )
+        }
     };
     op.put(OPS.insert(UserOp {
-        for_type: Arc::new(for_type),
+        call: Arc::new(call),
         commutative: commutative.value != 0,
     })?)
 }

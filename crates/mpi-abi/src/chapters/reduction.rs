@@ -1,11 +1,11 @@
-//! Collectives that combine data. Each function serves the blocking and the nonblocking call.
+//! Collectives that combine data. They work on packed elements; see [`Operator`].
 
 use std::slice;
 
-use mpi_facade::raw::Collective;
+use mpi_facade::raw::{Buffers, Collective};
 use smallvec::SmallVec;
 
-use super::collective::{Form, distinct, members, only_input, ranks, root};
+use super::collective::{Area, Form, Operand, Role, Staging, Use, distinct, stand_by};
 use super::comm::Communicator;
 use super::datatype::Type;
 use super::op::{Op, Operator};
@@ -22,6 +22,37 @@ pub(crate) enum Rootless {
     ScatterBlock,
 }
 
+/// The buffers for so many `blocks` of input and an `output`, if any, and the bytes in a block.
+/// In place, the input is in `recvbuf`.
+#[inline(always)]
+fn operands(
+    staging: &mut Staging,
+    input: Operand,
+    blocks: usize,
+    recvbuf: Buffer,
+    output: Option<Count>,
+) -> Result<(Buffers, usize)> {
+    if input.buffer.is_in_place() {
+        let both = staging.equal(
+            Operand {
+                buffer: recvbuf,
+                ..input
+            },
+            blocks,
+            Use::Update,
+        )?;
+        return Ok((Buffers::in_place(both.address), both.block));
+    }
+    let sent = staging.equal(input, blocks, Use::Read)?;
+    let received = match output {
+        Some(count) => {
+            staging.equal(Operand::new(recvbuf, count, input.datatype), 1, Use::Write)?
+        }
+        None => Area::NONE,
+    };
+    Ok((distinct(input.buffer, sent, received)?, sent.block))
+}
+
 #[inline(always)]
 pub(crate) fn rootless(
     sendbuf: Buffer,
@@ -33,8 +64,24 @@ pub(crate) fn rootless(
     form: impl Form,
     kind: Rootless,
 ) -> Result {
-    let (comm, len) = (members(comm)?, datatype.bytes(count)?);
-    let operator = Operator::new(op, datatype)?;
+    let comm = match kind {
+        Rootless::Scan | Rootless::Exscan => comm.intra()?,
+        _ => comm.get()?,
+    };
+    let (operator, mut staging) = (Operator::new(op, datatype)?, Staging::NONE);
+    let blocks = if kind == Rootless::ScatterBlock {
+        comm.group().size() as usize
+    } else {
+        1
+    };
+    let output = (kind != Rootless::Exscan || comm.rank().0 != 0).then_some(count);
+    let (buffers, len) = operands(
+        &mut staging,
+        Operand::new(sendbuf, count, datatype),
+        blocks,
+        recvbuf,
+        output,
+    )?;
     let reduction = operator.reduction();
     let collective = match kind {
         Rootless::Allreduce => Collective::Allreduce { len, reduction },
@@ -45,15 +92,10 @@ pub(crate) fn rootless(
             reduction,
         },
     };
-    let received = if kind == Rootless::Exscan && comm.rank().0 == 0 {
-        0
-    } else {
-        len
-    };
-    let buffers = distinct(sendbuf, len, recvbuf, received)?;
-    form.go(comm, &collective, buffers, Some(&operator))
+    form.go(comm, &collective, buffers, staging, Some(&operator))
 }
 
+#[inline(always)]
 pub(crate) fn reduce(
     sendbuf: Buffer,
     recvbuf: Buffer,
@@ -64,27 +106,47 @@ pub(crate) fn reduce(
     comm: Communicator,
     form: impl Form,
 ) -> Result {
-    let (comm, len, operator) = (
-        members(comm)?,
-        datatype.bytes(count)?,
-        Operator::new(op, datatype)?,
-    );
-    let (root, is_root) = root(&comm, target)?;
-    let buffers = if is_root {
-        distinct(sendbuf, len, recvbuf, len)?
+    let (comm, mut staging) = (comm.get()?, Staging::NONE);
+    let Role {
+        root,
+        is_root,
+        is_member,
+    } = Role::new(&comm, target)?;
+    let (buffers, len) = if is_root && is_member {
+        operands(
+            &mut staging,
+            Operand::new(sendbuf, count, datatype),
+            1,
+            recvbuf,
+            Some(count),
+        )?
+    } else if is_root || is_member {
+        let (buffer, used) = if is_root {
+            (recvbuf, Use::Write)
+        } else {
+            (sendbuf, Use::Read)
+        };
+        let Area { address, block } =
+            staging.equal(Operand::new(buffer, count, datatype), 1, used)?;
+        let unused = Area::NONE.address;
+        (
+            if is_root {
+                Buffers::new(unused, address)
+            } else {
+                Buffers::new(address, unused)
+            },
+            block,
+        )
     } else {
-        only_input(sendbuf, len)?
+        return stand_by(comm, root, form);
     };
-    form.go(
-        comm,
-        &Collective::Reduce {
-            root,
-            len,
-            reduction: operator.reduction(),
-        },
-        buffers,
-        Some(&operator),
-    )
+    let operator = Operator::new(op, datatype)?;
+    let reduce = Collective::Reduce {
+        root,
+        len,
+        reduction: operator.reduction(),
+    };
+    form.go(comm, &reduce, buffers, staging, Some(&operator))
 }
 
 pub(crate) unsafe fn reduce_scatter(
@@ -96,28 +158,32 @@ pub(crate) unsafe fn reduce_scatter(
     comm: Communicator,
     form: impl Form,
 ) -> Result {
-    let (comm, operator) = (members(comm)?, Operator::new(op, datatype)?);
+    let (comm, operator, mut staging) = (comm.get()?, Operator::new(op, datatype)?, Staging::NONE);
     // SAFETY: the array has an element for each rank.
-    let counts = unsafe { counts.first(ranks(&comm)) }?;
+    let counts = unsafe { counts.first(comm.group().size() as usize) }?;
     let lens = counts
         .value
         .iter()
-        .map(|&count| datatype.bytes(counts.with(count)));
+        .map(|&count| datatype.packed_len(counts.with(count)));
     let lens = lens.collect::<Result<SmallVec<[usize; 16]>>>()?;
-    let (own, largest) = (
-        lens[comm.rank().0 as usize],
-        lens.iter().copied().max().unwrap_or(0),
-    );
+    let total = counts
+        .value
+        .iter()
+        .map(|count| count.wide())
+        .fold(0, i64::saturating_add);
+    let own = counts.with(counts.value[comm.rank().0 as usize].wide());
+    let (buffers, _) = operands(
+        &mut staging,
+        Operand::new(sendbuf, counts.with(total), datatype),
+        1,
+        recvbuf,
+        Some(own),
+    )?;
     let collective = Collective::ReduceScatter {
         lens: &lens,
         reduction: operator.reduction(),
     };
-    form.go(
-        comm,
-        &collective,
-        distinct(sendbuf, largest, recvbuf, own)?,
-        Some(&operator),
-    )
+    form.go(comm, &collective, buffers, staging, Some(&operator))
 }
 
 pub(crate) fn reduce_local(
@@ -127,18 +193,23 @@ pub(crate) fn reduce_local(
     datatype: Type,
     op: Op,
 ) -> Result {
-    let (len, operator) = (datatype.bytes(count)?, Operator::new(op, datatype)?);
-    let (left, right) = (input.holding(len)?, output.holding(len)?);
-    if left.addr().get().abs_diff(right.addr().get()) < len {
+    let (operator, mut staging) = (Operator::new(op, datatype)?, Staging::NONE);
+    let left = staging.equal(Operand::new(input, count, datatype), 1, Use::Read)?;
+    let right = staging.equal(Operand::new(output, count, datatype), 1, Use::Update)?;
+    let len = left.block;
+    if len == 0 {
+        return Ok(());
+    } else if left.address.addr().abs_diff(right.address.addr()) < len {
         return Err(input.error(MPI_ERR_BUFFER, "overlaps `inoutbuf`"));
     }
-    // SAFETY: both buffers are that long, and they are apart.
-    let (left, right) = unsafe {
-        (
-            slice::from_raw_parts(left.as_ptr(), len),
-            slice::from_raw_parts_mut(right.as_ptr(), len),
-        )
-    };
-    operator.reduction().apply(left, right);
+    // SAFETY: the buffers are valid during the call, and the areas are that long and apart.
+    unsafe {
+        staging.pack();
+        operator.reduction().apply(
+            slice::from_raw_parts(left.address, len),
+            slice::from_raw_parts_mut(right.address, len),
+        );
+        staging.unpack();
+    }
     Ok(())
 }

@@ -1,12 +1,7 @@
-#include "test.h"
+#include "forms.h"
 
-static int nonblocking, in_place, n;
-static MPI_Request request;
+static int in_place, n;
 static int *out, *in;
-
-/* Makes the blocking call, or else the nonblocking one and waits for it. */
-#define RUN(Name, Iname, ...) \
-    (nonblocking ? (MPI_##Iname(__VA_ARGS__, &request), MPI_Wait(&request, MPI_STATUS_IGNORE)) : MPI_##Name(__VA_ARGS__))
 
 /* Element i of the block that goes from one rank to another. */
 static int value(int from, int to, int i) { return (from * MAX_RANKS + to) * 100000 + i; }
@@ -58,19 +53,19 @@ static void allgather(int uneven) {
     EACH(r, size) expect(in + displs[r], counts[r], r, 0);
 }
 
-static void alltoall(int form) {
+static void alltoall(int kind) {
     MPI_Datatype types[MAX_RANKS];
     MPI_Count wide_counts[MAX_RANKS];
     MPI_Aint bytes[MAX_RANKS];
-    lay_out(form, rank);
+    lay_out(kind, rank);
     EACH(r, size) {
         put((in_place ? in : out) + displs[r], counts[r], rank, r);
         types[r] = MPI_INT, wide_counts[r] = counts[r], bytes[r] = displs[r] * (MPI_Aint)sizeof(int);
     }
     void *own = in_place ? MPI_IN_PLACE : out;
-    if (form == 0) RUN(Alltoall, Ialltoall, own, n, MPI_INT, in, n, MPI_INT, WORLD);
-    if (form == 1) RUN(Alltoallv, Ialltoallv, own, counts, displs, MPI_INT, in, counts, displs, MPI_INT, WORLD);
-    if (form == 2) RUN(Alltoallw_c, Ialltoallw_c, own, wide_counts, bytes, types, in, wide_counts, bytes, types, WORLD);
+    if (kind == 0) RUN(Alltoall, Ialltoall, own, n, MPI_INT, in, n, MPI_INT, WORLD);
+    if (kind == 1) RUN(Alltoallv, Ialltoallv, own, counts, displs, MPI_INT, in, counts, displs, MPI_INT, WORLD);
+    if (kind == 2) RUN_AS(Alltoallw_c, Ialltoallw_c, Alltoallw_init_c, own, wide_counts, bytes, types, in, wide_counts, bytes, types, WORLD);
     EACH(r, size) expect(in + displs[r], counts[r], r, rank);
 }
 
@@ -109,14 +104,14 @@ int main(void) {
     start(MPI_THREAD_FUNNELED);
     out = space[0] + MAX_RANKS * MOST;
     in = space[1] + MAX_RANKS * MOST;
-    EACH(variant, 4) EACH(l, LENGTH(lengths)) {
-        nonblocking = variant & 1, in_place = variant >> 1, n = lengths[l];
+    EACH(variant, 2 * FORMS) EACH(l, LENGTH(lengths)) {
+        form = variant / 2, in_place = variant % 2, n = lengths[l];
         RUN(Barrier, Ibarrier, WORLD);
         EACH(uneven, 2) {
             rooted(uneven ? 0 : size / 2, uneven);
             allgather(uneven);
         }
-        EACH(form, 3) alltoall(form);
+        EACH(kind, 3) alltoall(kind);
         reductions();
     }
     return MPI_Finalize();

@@ -87,6 +87,43 @@ static void duplicates_and_splits(void) {
     CHECK(compare(part, WORLD) == MPI_CONGRUENT);
 }
 
+static void splits_by_hardware(void) {
+    MPI_Comm part;
+    MPI_Info hints;
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_HW_GUIDED, 0, MPI_INFO_NULL, &part);
+    CHECK(part == MPI_COMM_NULL);
+    MPI_Comm_split_type(MPI_COMM_SELF, MPI_COMM_TYPE_HW_UNGUIDED, 0, MPI_INFO_NULL, &part);
+    CHECK(part == MPI_COMM_NULL);
+    MPI_Info_create(&hints);
+    MPI_Info_set(hints, "mpi_hw_resource_type", "mpi_shared_memory");
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_HW_GUIDED, 0, hints, &part);
+    CHECK(compare(part, WORLD) == MPI_CONGRUENT);
+}
+
+/* Agreements on several parents overlap each other and blocking calls, and collide. */
+static void duplicates_in_the_background(void) {
+    enum { COPIES = 40 };
+    MPI_Comm parents[2], copies[COPIES], between;
+    MPI_Request requests[COPIES];
+    EACH(i, 2) MPI_Comm_dup(WORLD, &parents[i]);
+    EACH(i, COPIES) {
+        int which = i ^ rank % 2;
+        MPI_Comm_idup(parents[which % 2], &copies[which], &requests[which]);
+        MPI_Comm_set_name(copies[which], "early");
+        if (i % 8 == 7) MPI_Comm_dup(parents[0], &between), MPI_Comm_free(&between);
+    }
+    MPI_Comm_free(&parents[0]);
+    MPI_Waitall(COPIES, requests, MPI_STATUSES_IGNORE);
+    int sent[COPIES], got;
+    EACH(i, COPIES) sent[i] = i, MPI_Isend(&sent[i], 1, MPI_INT, right, 0, copies[i], &requests[i]);
+    for (int i = COPIES - 1; i >= 0; i--) {
+        MPI_Recv(&got, 1, MPI_INT, left, 0, copies[i], MPI_STATUS_IGNORE);
+        CHECK(got == i && sum_over(copies[i], 1) == size);
+    }
+    MPI_Waitall(COPIES, requests, MPI_STATUSES_IGNORE);
+    EACH(i, COPIES) MPI_Comm_free(&copies[i]);
+}
+
 static void two_sides(void) {
     MPI_Comm side, inter, merged;
     int odd = rank % 2, flag, remote, got;
@@ -143,6 +180,8 @@ int main(void) {
     start(MPI_THREAD_SINGLE);
     groups();
     duplicates_and_splits();
+    splits_by_hardware();
+    duplicates_in_the_background();
     if (size > 1) two_sides();
     attributes();
     /* Much is leaked on purpose. */

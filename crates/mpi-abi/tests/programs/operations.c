@@ -92,6 +92,11 @@ static void predefined(void) {
     LOGICAL(bool, MPI_C_BOOL);
     LOGICAL(int, MPI_LOGICAL);
     BITS(unsigned char, MPI_BYTE);
+#if defined TENON_MPI && defined __SIZEOF_FLOAT128__
+    INTEGER(__int128, MPI_INTEGER16);
+    REAL(__float128, MPI_REAL16);
+    COMPLEX(_Complex _Float128, MPI_COMPLEX32);
+#endif
     PAIR(short, MPI_SHORT_INT);
     PAIR(int, MPI_2INT);
     PAIR(long, MPI_LONG_INT);

@@ -65,11 +65,37 @@ static void directed_ring(int weighted) {
     CHECK(got[1] == left && got[0] == rank);
 }
 
+/* Rank 0 names every edge of the ring, and each rank a loop of its own. */
+static void named_by_others(void) {
+    int sources[MAX_RANKS + 1], degrees[MAX_RANKS + 1], to[MAX_RANKS + 1], weights[MAX_RANKS + 1], n = 0;
+    int from[2], onward[2], in_weights[2], out_weights[2], in, out, weighted;
+    MPI_Comm comm;
+    if (!rank) EACH(r, size) sources[n] = r, degrees[n] = 1, to[n] = (r + 1) % size, weights[n++] = 10 + r;
+    sources[n] = to[n] = rank, degrees[n] = 1, weights[n++] = 1;
+    MPI_Dist_graph_create(WORLD, n, sources, degrees, to, weights, MPI_INFO_NULL, 0, &comm);
+    MPI_Dist_graph_neighbors_count(comm, &in, &out, &weighted);
+    CHECK(in == 2 && out == 2 && weighted);
+    MPI_Dist_graph_neighbors(comm, 2, from, in_weights, 2, onward, out_weights);
+    EACH(i, 2) {
+        CHECK(from[i] == (in_weights[i] == 1 ? rank : left) && onward[i] == (out_weights[i] == 1 ? rank : right));
+    }
+    CHECK(in_weights[0] + in_weights[1] == 11 + left && out_weights[0] + out_weights[1] == 11 + rank);
+}
+
+static void maps(void) {
+    int in_grid, in_graph;
+    MPI_Cart_map(WORLD, 1, (int[]){1}, (int[]){0}, &in_grid);
+    MPI_Graph_map(WORLD, 1, (int[]){1}, (int[]){0}, &in_graph);
+    CHECK(in_grid == (rank ? MPI_UNDEFINED : 0) && in_graph == in_grid);
+}
+
 int main(void) {
     start(MPI_THREAD_SINGLE);
     CHECK(topology_of(WORLD) == MPI_UNDEFINED);
     grid();
     graph();
     EACH(weighted, 2) directed_ring(weighted);
+    named_by_others();
+    maps();
     return MPI_Finalize();
 }

@@ -1,0 +1,191 @@
+//! Collectives in which every rank sends to every other.
+
+use mpi_facade::raw::{Buffers, Collective, Span};
+
+use super::{Area, Form, Operand, Staging, Types, Use, Varied, check_own_block, distinct, peers};
+use crate::arg::{Buffer, Count, Integer, Open};
+use crate::chapters::comm::{Comm, Communicator};
+use crate::chapters::datatype::Type;
+use crate::error::Result;
+
+/// Every such collective on an inter-communicator, whose two directions may differ in size.
+/// The blocks of `input` are `step` blocks apart.
+#[cold]
+fn between(
+    comm: Comm,
+    input: Area,
+    step: usize,
+    output: *mut u8,
+    receives: &[Span],
+    staging: Staging,
+    form: impl Form,
+) -> Result {
+    let sends = &input.spans(peers(&comm), step);
+    form.go(
+        comm,
+        &Collective::Alltoallv { sends, receives },
+        Buffers::new(input.address, output),
+        staging,
+        None,
+    )
+}
+
+/// An allgather sends the same block to all, with a `step` of 0; an all-to-all has 1.
+#[inline(always)]
+fn equal(
+    send: Operand,
+    receive: Operand,
+    comm: Communicator,
+    form: impl Form,
+    step: usize,
+) -> Result {
+    let (comm, mut staging) = (comm.get()?, Staging::NONE);
+    let (peers, is_inter) = (peers(&comm), comm.remote_group().is_some());
+    let in_place = send.buffer.is_in_place() && !is_inter;
+    let output = staging.equal(receive, peers, Use::output(in_place))?;
+    let buffers = if in_place {
+        Buffers::in_place(output.address)
+    } else {
+        let input = staging.equal(send, peers.pow(step as u32), Use::Read)?;
+        if is_inter {
+            return between(
+                comm,
+                input,
+                step,
+                output.address,
+                &output.spans(peers, 1),
+                staging,
+                form,
+            );
+        }
+        check_own_block(input.block, output.block)?;
+        match step {
+            // Programs pass their own block of the output, which does no harm.
+            0 => Buffers::new(input.address, output.address),
+            _ => distinct(send.buffer, input, output)?,
+        }
+    };
+    let collective = match step {
+        0 => Collective::Allgather {
+            block: output.block,
+        },
+        _ => Collective::Alltoall {
+            block: output.block,
+        },
+    };
+    form.go(comm, &collective, buffers, staging, None)
+}
+
+pub(crate) fn allgather(
+    sendbuf: Buffer,
+    sendcount: Count,
+    sendtype: Type,
+    recvbuf: Buffer,
+    recvcount: Count,
+    recvtype: Type,
+    comm: Communicator,
+    form: impl Form,
+) -> Result {
+    equal(
+        Operand::new(sendbuf, sendcount, sendtype),
+        Operand::new(recvbuf, recvcount, recvtype),
+        comm,
+        form,
+        0,
+    )
+}
+
+pub(crate) fn alltoall(
+    sendbuf: Buffer,
+    sendcount: Count,
+    sendtype: Type,
+    recvbuf: Buffer,
+    recvcount: Count,
+    recvtype: Type,
+    comm: Communicator,
+    form: impl Form,
+) -> Result {
+    equal(
+        Operand::new(sendbuf, sendcount, sendtype),
+        Operand::new(recvbuf, recvcount, recvtype),
+        comm,
+        form,
+        1,
+    )
+}
+
+pub(crate) unsafe fn allgatherv(
+    sendbuf: Buffer,
+    sendcount: Count,
+    sendtype: Type,
+    recvbuf: Buffer,
+    recvcounts: Open<impl Integer>,
+    displs: Open<impl Integer>,
+    recvtype: Type,
+    comm: Communicator,
+    form: impl Form,
+) -> Result {
+    let (comm, mut staging) = (comm.get()?, Staging::NONE);
+    let is_inter = comm.remote_group().is_some();
+    let in_place = sendbuf.is_in_place() && !is_inter;
+    let all = Varied::new(recvbuf, recvcounts, displs, recvtype);
+    // SAFETY: the arrays have an element for each peer.
+    let (output, spans) =
+        unsafe { staging.varied(all, peers(&comm), |_| true, Use::output(in_place)) }?;
+    let buffers = if in_place {
+        Buffers::in_place(output)
+    } else {
+        let input = staging.equal(Operand::new(sendbuf, sendcount, sendtype), 1, Use::Read)?;
+        if is_inter {
+            return between(comm, input, 0, output, &spans, staging, form);
+        }
+        check_own_block(input.block, spans[comm.rank().0 as usize].len)?;
+        Buffers::new(input.address, output)
+    };
+    form.go(
+        comm,
+        &Collective::Allgatherv { spans: &spans },
+        buffers,
+        staging,
+        None,
+    )
+}
+
+/// Also the `w` form, whose types are arrays.
+pub(crate) unsafe fn alltoallv<C: Integer, D: Integer, T: Types>(
+    sendbuf: Buffer,
+    sendcounts: Open<C>,
+    sdispls: Open<D>,
+    sendtypes: T,
+    recvbuf: Buffer,
+    recvcounts: Open<C>,
+    rdispls: Open<D>,
+    recvtypes: T,
+    comm: Communicator,
+    form: impl Form,
+) -> Result {
+    let (comm, mut staging) = (comm.get()?, Staging::NONE);
+    // SAFETY: the arrays that count have an element for each peer.
+    let mut side = |blocks, used| unsafe { staging.varied(blocks, peers(&comm), |_| true, used) };
+    let in_place = sendbuf.is_in_place();
+    let (output, receives) = &side(
+        Varied::new(recvbuf, recvcounts, rdispls, recvtypes),
+        Use::output(in_place),
+    )?;
+    let (buffers, sends) = &if in_place {
+        (Buffers::in_place(*output), Default::default())
+    } else {
+        let (input, sends) = side(
+            Varied::new(sendbuf, sendcounts, sdispls, sendtypes),
+            Use::Read,
+        )?;
+        (Buffers::new(input, *output), sends)
+    };
+    form.go(
+        comm,
+        &Collective::Alltoallv { sends, receives },
+        *buffers,
+        staging,
+        None,
+    )
+}

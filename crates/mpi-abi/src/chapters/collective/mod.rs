@@ -1,0 +1,72 @@
+//! Collectives that move data, and what they share with reductions and neighbourhood collectives.
+//!
+//! Each function serves every [`Form`] of its call, and both kinds of communicator. It describes
+//! its buffers to a [`Staging`], and gets back plain bytes for the runtime.
+
+mod all;
+mod form;
+mod rooted;
+mod staging;
+
+use mpi_facade::raw::{Buffers, Collective};
+
+pub(crate) use all::{allgather, allgatherv, alltoall, alltoallv};
+pub(crate) use form::{Blocking, Form};
+pub(crate) use rooted::{Role, bcast, gather, gatherv, scatter, scatterv, stand_by};
+pub(crate) use staging::{Area, Operand, Room, Spans, Staging, Types, Use, Varied};
+
+use super::comm::{Comm, Communicator};
+use crate::abi::*;
+use crate::arg::Buffer;
+use crate::error::{Error, Result};
+
+/// How many blocks a rank exchanges: one for each rank, or for each of the other side.
+#[inline(always)]
+fn peers(comm: &Comm) -> usize {
+    comm.remote_group().unwrap_or(comm.group()).size() as usize
+}
+
+/// An input and an output, where the output would overwrite input that is still needed if they were one.
+#[inline(always)]
+pub(crate) fn distinct(sendbuf: Buffer, input: Area, output: Area) -> Result<Buffers> {
+    if input.address == output.address && input.block > 0 && output.block > 0 {
+        return Err(sendbuf.error(
+            MPI_ERR_BUFFER,
+            "is also the receive buffer; pass MPI_IN_PLACE for that",
+        ));
+    }
+    Ok(Buffers::new(input.address, output.address))
+}
+
+/// Checks that a rank's own block has the same size on both sides of its call.
+#[inline(always)]
+fn check_own_block(sent: usize, received: usize) -> Result {
+    #[cold]
+    fn differ(sent: usize, received: usize) -> Error {
+        let class = if sent > received {
+            MPI_ERR_TRUNCATE
+        } else {
+            MPI_ERR_COUNT
+        };
+        Error::new(
+            class,
+            format_args!("`sendcount` makes {sent} bytes, but `recvcount` makes {received}"),
+        )
+    }
+    if sent == received {
+        Ok(())
+    } else {
+        Err(differ(sent, received))
+    }
+}
+
+#[inline(always)]
+pub(crate) fn barrier(comm: Communicator, form: impl Form) -> Result {
+    form.go(
+        comm.get()?,
+        &Collective::Barrier,
+        Buffers::NONE,
+        Staging::NONE,
+        None,
+    )
+}

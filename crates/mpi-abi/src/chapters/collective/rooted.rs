@@ -1,0 +1,301 @@
+//! Collectives between a root and the rest.
+
+use mpi_facade::raw::{Buffers, Collective};
+use mpi_facade::{Rank, Root};
+
+use super::{Area, Form, Operand, Spans, Staging, Use, Varied, check_own_block, peers};
+use crate::abi::*;
+use crate::arg::{Buffer, Count, Int, Integer, Open};
+use crate::chapters::comm::{Comm, Communicator};
+use crate::chapters::datatype::Type;
+use crate::error::Result;
+
+/// This process's part in a collective with a root. On an inter-communicator the root is no member,
+/// and the rest of its side are neither.
+#[derive(Clone, Copy)]
+pub(crate) struct Role {
+    pub(crate) root: Rank,
+    pub(crate) is_root: bool,
+    /// Whether it is among those that the root collects from or distributes to.
+    pub(crate) is_member: bool,
+}
+
+impl Role {
+    #[inline(always)]
+    pub(crate) fn new(comm: &Comm, root: Int) -> Result<Self> {
+        if comm.remote_group().is_some() {
+            return Self::between(comm, root.name, root.value);
+        }
+        let root = comm.peer(root, MPI_ERR_ROOT)?;
+        Ok(Self {
+            root,
+            is_root: root == comm.rank(),
+            is_member: true,
+        })
+    }
+
+    #[cold]
+    fn between(comm: &Comm, name: &'static str, root: i32) -> Result<Self> {
+        let root = match root {
+            MPI_ROOT => Root::Here,
+            MPI_PROC_NULL => Root::ThisSide,
+            _ => Root::Remote(comm.peer(Int::new(name, root), MPI_ERR_ROOT)?),
+        };
+        Ok(Self {
+            root: comm.root_between(root)?,
+            is_root: root == Root::Here,
+            is_member: matches!(root, Root::Remote(_)),
+        })
+    }
+
+    /// Whether `own`, the buffer of this process's own block, leaves that block where it is.
+    #[inline(always)]
+    pub(crate) fn works_in_place(self, own: Buffer) -> bool {
+        self.is_root && self.is_member && own.is_in_place()
+    }
+
+    /// This process's own block, if it has one apart from the root's buffer.
+    #[inline(always)]
+    fn own(self, staging: &mut Staging, own: Operand, used: Use) -> Result<Area> {
+        match self.is_member && !self.works_in_place(own.buffer) {
+            true => staging.equal(own, 1, used),
+            false => Ok(Area::NONE),
+        }
+    }
+
+    /// The root's buffer of a block for each member.
+    #[inline(always)]
+    fn all(self, comm: &Comm, staging: &mut Staging, all: Operand, used: Use) -> Result<Area> {
+        match self.is_root {
+            true => staging.equal(all, peers(comm), used),
+            false => Ok(Area::NONE),
+        }
+    }
+
+    /// The same where the blocks vary.
+    ///
+    /// # Safety
+    /// The root's arrays have an element for each member.
+    unsafe fn varied(
+        self,
+        comm: &Comm,
+        staging: &mut Staging,
+        all: Varied<impl Integer, impl Integer, Type>,
+        used: Use,
+    ) -> Result<(*mut u8, Spans)> {
+        match self.is_root {
+            // SAFETY: the caller's promise.
+            true => unsafe { staging.varied(all, peers(comm), |_| true, used) },
+            false => Ok((Area::NONE.address, Spans::new())),
+        }
+    }
+}
+
+/// The part of a process that is neither root nor member: it only counts the call.
+#[cold]
+pub(crate) fn stand_by(comm: Comm, root: Rank, form: impl Form) -> Result {
+    form.go(
+        comm,
+        &Collective::Broadcast { root, len: 0 },
+        Buffers::NONE,
+        Staging::NONE,
+        None,
+    )
+}
+
+#[inline(always)]
+pub(crate) fn bcast(
+    buffer: Buffer,
+    count: Count,
+    datatype: Type,
+    origin: Int,
+    comm: Communicator,
+    form: impl Form,
+) -> Result {
+    let (comm, mut staging) = (comm.get()?, Staging::NONE);
+    let Role {
+        root,
+        is_root,
+        is_member,
+    } = Role::new(&comm, origin)?;
+    if !is_root && !is_member {
+        return stand_by(comm, root, form);
+    }
+    let used = if is_root { Use::Read } else { Use::Write };
+    let Area {
+        address,
+        block: len,
+    } = staging.equal(Operand::new(buffer, count, datatype), 1, used)?;
+    form.go(
+        comm,
+        &Collective::Broadcast { root, len },
+        Buffers::in_place(address),
+        staging,
+        None,
+    )
+}
+
+pub(crate) fn gather(
+    sendbuf: Buffer,
+    sendcount: Count,
+    sendtype: Type,
+    recvbuf: Buffer,
+    recvcount: Count,
+    recvtype: Type,
+    target: Int,
+    comm: Communicator,
+    form: impl Form,
+) -> Result {
+    let (comm, mut staging) = (comm.get()?, Staging::NONE);
+    let role = Role::new(&comm, target)?;
+    let in_place = role.works_in_place(sendbuf);
+    let input = role.own(
+        &mut staging,
+        Operand::new(sendbuf, sendcount, sendtype),
+        Use::Read,
+    )?;
+    let output = role.all(
+        &comm,
+        &mut staging,
+        Operand::new(recvbuf, recvcount, recvtype),
+        Use::output(in_place),
+    )?;
+    if role.is_root && role.is_member && !in_place {
+        check_own_block(input.block, output.block)?;
+    }
+    let gather = Collective::Gather {
+        root: role.root,
+        block: input.block.max(output.block),
+    };
+    form.go(
+        comm,
+        &gather,
+        buffers(in_place, output.address, input.address, output.address),
+        staging,
+        None,
+    )
+}
+
+pub(crate) unsafe fn gatherv(
+    sendbuf: Buffer,
+    sendcount: Count,
+    sendtype: Type,
+    recvbuf: Buffer,
+    recvcounts: Open<impl Integer>,
+    displs: Open<impl Integer>,
+    recvtype: Type,
+    target: Int,
+    comm: Communicator,
+    form: impl Form,
+) -> Result {
+    let (comm, mut staging) = (comm.get()?, Staging::NONE);
+    let role = Role::new(&comm, target)?;
+    let in_place = role.works_in_place(sendbuf);
+    let input = role.own(
+        &mut staging,
+        Operand::new(sendbuf, sendcount, sendtype),
+        Use::Read,
+    )?;
+    let all = Varied::new(recvbuf, recvcounts, displs, recvtype);
+    // SAFETY: the root's arrays have an element for each member.
+    let (output, spans) = unsafe { role.varied(&comm, &mut staging, all, Use::output(in_place)) }?;
+    let gather = Collective::Gatherv {
+        root: role.root,
+        len: input.block,
+        spans: &spans,
+    };
+    form.go(
+        comm,
+        &gather,
+        buffers(in_place, output, input.address, output),
+        staging,
+        None,
+    )
+}
+
+pub(crate) fn scatter(
+    sendbuf: Buffer,
+    sendcount: Count,
+    sendtype: Type,
+    recvbuf: Buffer,
+    recvcount: Count,
+    recvtype: Type,
+    origin: Int,
+    comm: Communicator,
+    form: impl Form,
+) -> Result {
+    let (comm, mut staging) = (comm.get()?, Staging::NONE);
+    let role = Role::new(&comm, origin)?;
+    let in_place = role.works_in_place(recvbuf);
+    let input = role.all(
+        &comm,
+        &mut staging,
+        Operand::new(sendbuf, sendcount, sendtype),
+        Use::Read,
+    )?;
+    let output = role.own(
+        &mut staging,
+        Operand::new(recvbuf, recvcount, recvtype),
+        Use::Write,
+    )?;
+    if role.is_root && role.is_member && !in_place {
+        check_own_block(input.block, output.block)?;
+    }
+    let scatter = Collective::Scatter {
+        root: role.root,
+        block: input.block.max(output.block),
+    };
+    form.go(
+        comm,
+        &scatter,
+        buffers(in_place, input.address, input.address, output.address),
+        staging,
+        None,
+    )
+}
+
+pub(crate) unsafe fn scatterv(
+    sendbuf: Buffer,
+    sendcounts: Open<impl Integer>,
+    displs: Open<impl Integer>,
+    sendtype: Type,
+    recvbuf: Buffer,
+    recvcount: Count,
+    recvtype: Type,
+    origin: Int,
+    comm: Communicator,
+    form: impl Form,
+) -> Result {
+    let (comm, mut staging) = (comm.get()?, Staging::NONE);
+    let role = Role::new(&comm, origin)?;
+    let all = Varied::new(sendbuf, sendcounts, displs, sendtype);
+    // SAFETY: the root's arrays have an element for each member.
+    let (input, spans) = unsafe { role.varied(&comm, &mut staging, all, Use::Read) }?;
+    let output = role.own(
+        &mut staging,
+        Operand::new(recvbuf, recvcount, recvtype),
+        Use::Write,
+    )?;
+    let scatter = Collective::Scatterv {
+        root: role.root,
+        len: output.block,
+        spans: &spans,
+    };
+    form.go(
+        comm,
+        &scatter,
+        buffers(role.works_in_place(recvbuf), input, input, output.address),
+        staging,
+        None,
+    )
+}
+
+/// In place, the root's buffer of `all` blocks is the only one.
+#[inline(always)]
+fn buffers(in_place: bool, all: *mut u8, input: *mut u8, output: *mut u8) -> Buffers {
+    if in_place {
+        Buffers::in_place(all)
+    } else {
+        Buffers::new(input, output)
+    }
+}

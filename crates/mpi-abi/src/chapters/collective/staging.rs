@@ -1,0 +1,362 @@
+//! Turns typed buffers into the plain bytes that collectives work on.
+//!
+//! Contiguous data is used where it lies. Anything else is packed into memory of our own before
+//! the collective, and unpacked from there after it.
+
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
+
+use mpi_facade::raw::{Region, Span};
+use smallvec::SmallVec;
+
+use crate::abi::*;
+use crate::arg::{Buffer, Count, Integer, Open};
+use crate::chapters::datatype::Type;
+use crate::error::{Error, Result};
+
+/// No data lies below this address.
+const FIRST_PAGE: isize = 4096;
+
+pub(crate) type Spans = SmallVec<[Span; 16]>;
+
+/// What a collective does with a buffer.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Use {
+    Read,
+    /// Overwrites all of it.
+    Write,
+    Update,
+}
+
+impl Use {
+    #[inline(always)]
+    pub(crate) fn output(keeps_some: bool) -> Self {
+        if keeps_some {
+            Self::Update
+        } else {
+            Self::Write
+        }
+    }
+}
+
+/// A buffer of one or more blocks, each of `count` items.
+#[derive(Clone, Copy)]
+pub(crate) struct Operand {
+    pub(crate) buffer: Buffer,
+    pub(crate) count: Count,
+    pub(crate) datatype: Type,
+}
+
+impl Operand {
+    #[inline(always)]
+    pub(crate) fn new(buffer: Buffer, count: Count, datatype: Type) -> Self {
+        Self {
+            buffer,
+            count,
+            datatype,
+        }
+    }
+}
+
+/// Consecutive blocks of plain bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Area {
+    pub(crate) address: *mut u8,
+    pub(crate) block: usize,
+}
+
+impl Area {
+    pub(crate) const NONE: Self = Self {
+        address: NonNull::dangling().as_ptr(),
+        block: 0,
+    };
+
+    /// So many spans, each `step` blocks after the one before.
+    pub(crate) fn spans(self, spans: usize, step: usize) -> Spans {
+        let span = |index| Span {
+            offset: (self.block * step * index) as isize,
+            len: self.block,
+        };
+        (0..spans).map(span).collect()
+    }
+}
+
+/// The datatypes of a call's blocks, which also decide the unit of its displacements.
+pub(crate) trait Types: Copy {
+    /// The datatype of block `index`, and the bytes in one step of its displacement.
+    unsafe fn of(self, index: usize) -> Result<(Type, isize)>;
+}
+
+impl Types for Type {
+    #[inline]
+    unsafe fn of(self, _: usize) -> Result<(Type, isize)> {
+        Ok(match self.plain() {
+            Some(plain) => (self, plain.size() as isize),
+            None => (self, self.layout()?.extent()),
+        })
+    }
+}
+
+impl Types for Open<MPI_Datatype> {
+    unsafe fn of(self, index: usize) -> Result<(Type, isize)> {
+        // SAFETY: the caller's promise that there is such a block.
+        Ok((self.with(unsafe { self.first(index + 1) }?.value[index]), 1))
+    }
+}
+
+/// A buffer whose blocks each have their own count and displacement.
+#[derive(Clone, Copy)]
+pub(crate) struct Varied<C, D, T> {
+    buffer: Buffer,
+    counts: Open<C>,
+    displacements: Open<D>,
+    types: T,
+}
+
+impl<C: Integer, D: Integer, T: Types> Varied<C, D, T> {
+    pub(crate) fn new(buffer: Buffer, counts: Open<C>, displacements: Open<D>, types: T) -> Self {
+        Self {
+            buffer,
+            counts,
+            displacements,
+            types,
+        }
+    }
+
+    /// # Safety
+    /// The arrays have an element at `index`.
+    #[inline]
+    unsafe fn region(&self, index: usize) -> Result<Region> {
+        // SAFETY: the caller's promise.
+        let (counts, displacements) = unsafe {
+            (
+                self.counts.first(index + 1)?,
+                self.displacements.first(index + 1)?,
+            )
+        };
+        let (count, displacement) = (
+            counts.with(counts.value[index]),
+            displacements.with(displacements.value[index]),
+        );
+        // The datatype of an empty block need not be valid.
+        if count.value.wide() == 0 {
+            return Ok(empty());
+        }
+        // SAFETY: the caller's promise.
+        let (datatype, unit) = unsafe { self.types.of(index) }?;
+        let offset = (displacement.value.wide() as isize).checked_mul(unit);
+        let offset =
+            offset.ok_or_else(|| displacement.but(MPI_ERR_ARG, "no buffer is that large"))?;
+        // A misplaced `MPI_IN_PLACE` stays as it is, to be refused. So does a null pointer, unless
+        // the displacement or the datatype makes it an address, as with `MPI_BOTTOM`.
+        let is_null = self.buffer.address().is_null()
+            && offset < FIRST_PAGE
+            && datatype.predefined().is_some();
+        let offset = if is_null || self.buffer.is_in_place() {
+            0
+        } else {
+            offset
+        };
+        let start = self.buffer.with(
+            self.buffer
+                .address()
+                .wrapping_offset(offset)
+                .cast::<std::ffi::c_void>(),
+        );
+        // SAFETY: the block is part of the caller's buffer.
+        datatype.region(unsafe { start.buffer() }, count)
+    }
+}
+
+fn empty() -> Region {
+    NonNull::slice_from_raw_parts(NonNull::dangling(), 0).into()
+}
+
+/// Memory of our own, aligned for any element.
+pub(crate) struct Room(Vec<MaybeUninit<u128>>);
+
+impl Room {
+    pub(crate) fn new(bytes: usize) -> Result<Self> {
+        let mut room = Vec::new();
+        match room.try_reserve_exact(bytes.div_ceil(size_of::<u128>())) {
+            Ok(()) => Ok(Self(room)),
+            Err(_) => Err(Error::new(
+                MPI_ERR_NO_MEM,
+                format_args!("cannot allocate {bytes} bytes for a copy of the data"),
+            )),
+        }
+    }
+
+    /// It holds while the room lives, wherever that moves.
+    pub(crate) fn address(&mut self) -> NonNull<u8> {
+        NonNull::new(self.0.as_mut_ptr())
+            .expect("a vector's address")
+            .cast()
+    }
+}
+
+/// The packed copies of one call's buffers. One word, and null when there are none.
+pub(crate) struct Staging(Option<Box<Staged>>);
+
+#[derive(Default)]
+struct Staged {
+    rooms: SmallVec<[Room; 2]>,
+    /// Each block of the program's, and its place in a room.
+    blocks: SmallVec<[(Region, Region, Use); 2]>,
+}
+
+impl Staging {
+    pub(crate) const NONE: Self = Self(None);
+
+    #[inline(always)]
+    pub(crate) fn is_none(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// So many `blocks` of `operand`, one after the other.
+    #[inline(always)]
+    pub(crate) fn equal(&mut self, operand: Operand, blocks: usize, used: Use) -> Result<Area> {
+        /// Keeps the product with any predefined size far from overflow.
+        const MANY: u64 = 1 << 56;
+        let Operand {
+            buffer,
+            count,
+            datatype,
+        } = operand;
+        if let Some(plain) = datatype.plain()
+            && (count.value as u64) < MANY
+        {
+            let block = count.value as usize * plain.size();
+            return Ok(Area {
+                address: buffer.holding(block)?.as_ptr(),
+                block,
+            });
+        }
+        std::hint::cold_path();
+        // By value, so that the fast path keeps everything in registers.
+        let (staging, area) =
+            Self(self.0.take()).typed(Operand::new(buffer, count, datatype), blocks, used)?;
+        *self = staging;
+        Ok(area)
+    }
+
+    #[inline(never)]
+    fn typed(mut self, operand: Operand, blocks: usize, used: Use) -> Result<(Self, Area)> {
+        let Operand {
+            buffer,
+            count,
+            datatype,
+        } = operand;
+        count.unsigned(MPI_ERR_COUNT)?;
+        let region = datatype.region(
+            buffer,
+            count.with(count.value.saturating_mul(blocks as i64)),
+        )?;
+        let block = region.len() / blocks;
+        let address = match region.as_bytes() {
+            Some(bytes) => bytes.as_ptr().cast(),
+            None => self.stage(vec![region], used)?.0,
+        };
+        Ok((self, Area { address, block }))
+    }
+
+    /// An address, and the spans from it of so many `blocks`. One that does not `exist` is empty.
+    ///
+    /// # Safety
+    /// The arrays have that many elements.
+    pub(crate) unsafe fn varied(
+        &mut self,
+        varied: Varied<impl Integer, impl Integer, impl Types>,
+        blocks: usize,
+        exists: impl Fn(usize) -> bool,
+        used: Use,
+    ) -> Result<(*mut u8, Spans)> {
+        // SAFETY: the caller's promise.
+        let region = |index| {
+            if exists(index) {
+                unsafe { varied.region(index) }
+            } else {
+                Ok(empty())
+            }
+        };
+        let (base, mut spans) = (varied.buffer.address(), Spans::new());
+        for index in 0..blocks {
+            spans.push(match region(index)?.as_bytes() {
+                Some(bytes) if bytes.is_empty() => Span::default(),
+                Some(bytes) => Span {
+                    offset: bytes.addr().get().wrapping_sub(base.addr()) as isize,
+                    len: bytes.len(),
+                },
+                None => return self.stage((0..blocks).map(region).collect::<Result<_>>()?, used),
+            });
+        }
+        Ok((base, spans))
+    }
+
+    /// Gives the regions consecutive places in a new room.
+    #[inline(never)]
+    fn stage(&mut self, regions: Vec<Region>, used: Use) -> Result<(*mut u8, Spans)> {
+        let mut room = Room::new(
+            regions
+                .iter()
+                .map(Region::len)
+                .fold(0, usize::saturating_add),
+        )?;
+        let (base, staged) = (room.address(), self.0.get_or_insert_default());
+        staged.rooms.push(room);
+        let mut end = 0;
+        let place = |region: Region| {
+            let (offset, len) = (end, region.len());
+            end += len;
+            // SAFETY: the room holds all the regions.
+            let place = NonNull::slice_from_raw_parts(unsafe { base.add(offset) }, len);
+            staged.blocks.push((region, place.into(), used));
+            Span {
+                offset: offset as isize,
+                len,
+            }
+        };
+        Ok((base.as_ptr(), regions.into_iter().map(place).collect()))
+    }
+
+    /// Fetches what the collective reads.
+    ///
+    /// # Safety
+    /// The program's buffers are valid, and the collective is not running.
+    #[inline(always)]
+    pub(crate) unsafe fn pack(&self) {
+        if let Some(staged) = &self.0 {
+            // SAFETY: the caller's promise.
+            unsafe { staged.copy(Use::Read) }
+        }
+    }
+
+    /// Delivers what the collective wrote.
+    ///
+    /// # Safety
+    /// The program's buffers are valid, and the collective has succeeded.
+    #[inline(always)]
+    pub(crate) unsafe fn unpack(&self) {
+        if let Some(staged) = &self.0 {
+            // SAFETY: the caller's promise.
+            unsafe { staged.copy(Use::Write) }
+        }
+    }
+}
+
+impl Staged {
+    #[cold]
+    unsafe fn copy(&self, direction: Use) {
+        for (typed, packed, used) in &self.blocks {
+            let (from, to) = if direction == Use::Read {
+                (typed, packed)
+            } else {
+                (packed, typed)
+            };
+            if [direction, Use::Update].contains(used) {
+                // SAFETY: the caller's promise, and the room is ours.
+                unsafe { from.copy_to(to) };
+            }
+        }
+    }
+}
