@@ -12,8 +12,8 @@ use crate::reduction::Function;
 use crate::scratch::Scratch;
 use crate::signature::Signature;
 use crate::{
-    Buffers, Envelope, Error, Group, Landing, Mismatch, Network, Rank, Region, Schedule, Step,
-    Stray,
+    Arrival, Buffers, Envelope, Error, Group, Landing, Mismatch, Network, Rank, Region, Schedule,
+    Step, Stray,
 };
 
 #[derive(Clone, Copy)]
@@ -108,6 +108,19 @@ impl<S, R> Plan<S, R> {
         .into()
     }
 
+    #[inline(always)]
+    fn compare<E>(
+        &self,
+        from: Rank,
+        envelope: Envelope,
+        expected: Envelope,
+    ) -> Result<(), Error<E>> {
+        if envelope == expected {
+            return Ok(());
+        }
+        Err(self.mismatch(expected.signature, Some(expected.len), from, envelope))
+    }
+
     /// Ready when the request is over.
     #[inline(always)]
     fn test<N: Network<Send = S, Receive = R>>(
@@ -128,13 +141,7 @@ impl<S, R> Plan<S, R> {
                 expected,
             } => match network.test_receive(handle).map_err(Error::Network)? {
                 None => Poll::Pending,
-                Some(envelope) if envelope == expected => Poll::Ready(Ok(())),
-                Some(envelope) => Poll::Ready(Err(self.mismatch(
-                    expected.signature,
-                    Some(expected.len),
-                    from,
-                    envelope,
-                ))),
+                Some(envelope) => Poll::Ready(self.compare(from, envelope, expected)),
             },
         }
     }
@@ -204,7 +211,7 @@ impl<S: Copy, R: Copy> Execution<S, R> {
             if self.0.next_step == self.0.schedule.steps().len() {
                 return Ok(true);
             }
-            self.post_round(network).map_err(Error::Network)?;
+            self.post_round(network)?;
         }
     }
 
@@ -212,7 +219,7 @@ impl<S: Copy, R: Copy> Execution<S, R> {
     fn post_round<N: Network<Send = S, Receive = R>>(
         &mut self,
         network: &mut N,
-    ) -> Result<(), N::Error> {
+    ) -> Result<(), Error<N::Error>> {
         let plan = &mut *self.0;
         while let Some(step) = plan.schedule.steps().get(plan.next_step) {
             plan.next_step += 1;
@@ -227,7 +234,7 @@ impl<S: Copy, R: Copy> Execution<S, R> {
                     // region in the round that sends it.
                     let sent =
                         unsafe { network.send(to, plan.sequence, signature, plan.bytes(data)) };
-                    if let Some(handle) = sent? {
+                    if let Some(handle) = sent.map_err(Error::Network)? {
                         plan.in_flight.push(Request::Send { handle, to });
                     }
                     continue;
@@ -277,17 +284,33 @@ impl<S: Copy, R: Copy> Execution<S, R> {
                     continue;
                 }
             };
+            let expected = Envelope {
+                len: landing.capacity(),
+                signature,
+            };
+            let alone = plan.in_flight.is_empty()
+                && matches!(plan.schedule.steps().get(plan.next_step), Some(Step::Wait));
             // SAFETY: the buffers are valid, and a schedule touches no region in the round that
             // receives into it.
-            let handle = unsafe { network.receive(from, plan.sequence, landing) }?;
-            plan.in_flight.push(Request::Receive {
-                handle,
-                from,
-                expected: Envelope {
-                    len: landing.capacity(),
-                    signature,
-                },
-            });
+            let arrival = unsafe {
+                match alone {
+                    true => network.receive_alone(from, plan.sequence, landing),
+                    false => network
+                        .receive(from, plan.sequence, landing)
+                        .map(Arrival::Posted),
+                }
+            };
+            match arrival.map_err(Error::Network)? {
+                Arrival::Posted(handle) => plan.in_flight.push(Request::Receive {
+                    handle,
+                    from,
+                    expected,
+                }),
+                Arrival::Landed(envelope) => {
+                    plan.compare(from, envelope, expected)?;
+                    plan.next_step += 1;
+                }
+            }
         }
         Ok(())
     }

@@ -30,7 +30,7 @@ pub use execution::Execution;
 pub use executor::{Counters, Executor};
 pub use group::{Group, Hosts, Rank};
 pub use mailbox::{Label, Letter, Mailbox};
-pub use network::{Envelope, Landing, Network, Stray};
+pub use network::{Arrival, Envelope, Landing, Network, Stray};
 pub use reduction::{Element, Operation, Reducible, Reduction, UserFunction};
 pub use region::{Buffer, Region};
 pub use schedule::{Schedule, Step};

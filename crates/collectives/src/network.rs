@@ -48,6 +48,22 @@ pub trait Network {
         landing: Landing,
     ) -> Result<Self::Receive, Self::Error>;
 
+    /// As [`receive`](Self::receive), for a message that is all that its round waits for. A network
+    /// whose caller has nothing else to do may wait a little for it, and so save a request.
+    ///
+    /// # Safety
+    /// As for [`receive`](Self::receive).
+    #[inline(always)]
+    unsafe fn receive_alone(
+        &mut self,
+        from: Rank,
+        sequence: u32,
+        landing: Landing,
+    ) -> Result<Arrival<Self::Receive>, Self::Error> {
+        // SAFETY: the caller's promise.
+        unsafe { self.receive(from, sequence, landing) }.map(Arrival::Posted)
+    }
+
     /// Whether the send has finished with its data.
     fn test_send(&mut self, send: Self::Send) -> Result<bool, Self::Error>;
 
@@ -62,6 +78,15 @@ pub trait Network {
 
     /// The oldest message that has arrived and matched no receive; `None` arguments are wildcards.
     fn peek(&mut self, from: Option<Rank>, sequence: Option<u32>) -> Option<Stray>;
+}
+
+/// How [`Network::receive_alone`] went.
+#[derive(Clone, Copy, Debug)]
+pub enum Arrival<R> {
+    /// All of the message has landed.
+    Landed(Envelope),
+    /// The receive is posted.
+    Posted(R),
 }
 
 /// What a sender said about its message.

@@ -2,8 +2,12 @@
 
 use std::ptr::NonNull;
 
-use collectives::{Landing, Network, Stray};
-use eager_rndv::{Context, Envelope, Mode, Pattern, Peer, RecvId, SendId, Sending, Status, Tag};
+use collectives::{Arrival, Landing, Network, Stray};
+use eager_rndv::{
+    Context, Envelope, Mode, Pattern, Peer, Receiving, RecvId, SendId, Sending, Status, Tag,
+};
+
+use mpi_transports::Backoff;
 
 use super::buffer::{Place, Source};
 use super::comm::is_ad_hoc;
@@ -21,6 +25,8 @@ pub(super) struct Channel<'a> {
     pub(super) context: Context,
     pub(super) me: u32,
     pub(super) launcher: &'a Launcher,
+    /// Whether to spin for a message, which serves no other thread or collective.
+    pub(super) spins: bool,
 }
 
 fn envelope(status: Status) -> collectives::Envelope {
@@ -38,6 +44,16 @@ impl Channel<'_> {
                 .process(rank.0)
                 .expect("schedules name only members"),
         )
+    }
+
+    #[inline(always)]
+    fn expect(&mut self, from: Rank, sequence: u32) -> Pattern {
+        *self.posted = true;
+        Pattern {
+            peer: Some(self.peer(from)),
+            context: self.context,
+            tag: Some(Tag(sequence)),
+        }
     }
 
     /// Waits for a cancelled request to let go of its buffer, which may need the
@@ -88,14 +104,31 @@ impl Network for Channel<'_> {
 
     #[inline(always)]
     unsafe fn receive(&mut self, from: Rank, sequence: u32, landing: Landing) -> Result<RecvId> {
-        let pattern = Pattern {
-            peer: Some(self.peer(from)),
-            context: self.context,
-            tag: Some(Tag(sequence)),
-        };
-        *self.posted = true;
+        let pattern = self.expect(from, sequence);
         // SAFETY: the caller's promise is the one that `Place` needs.
         Ok(self.engine.recv(pattern, unsafe { Place::new(landing) }))
+    }
+
+    #[inline(always)]
+    unsafe fn receive_alone(
+        &mut self,
+        from: Rank,
+        sequence: u32,
+        landing: Landing,
+    ) -> Result<Arrival<RecvId>> {
+        if !self.spins {
+            // SAFETY: the caller's promise.
+            return unsafe { self.receive(from, sequence, landing) }.map(Arrival::Posted);
+        }
+        let (pattern, mut backoff) = (self.expect(from, sequence), Backoff::new(false));
+        // SAFETY: the caller's promise is the one that `Place` needs.
+        let place = unsafe { Place::new(landing) };
+        Ok(
+            match self.engine.recv_polling(pattern, place, || backoff.spin()) {
+                Receiving::Done(_, status) => Arrival::Landed(envelope(status)),
+                Receiving::Pending(id) => Arrival::Posted(id),
+            },
+        )
     }
 
     #[inline]

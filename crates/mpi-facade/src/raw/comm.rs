@@ -293,6 +293,7 @@ impl Core {
                 context: *context,
                 me: *me,
                 launcher,
+                spins: false,
             },
             sequence,
         )

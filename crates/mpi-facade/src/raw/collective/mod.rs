@@ -7,6 +7,7 @@ use std::task::Poll;
 pub(super) use background::Background;
 pub use background::Prepared;
 
+use super::channel::Channel;
 use super::{Buffers, Collective, Comm, Core, Execution, Runtime, Stall};
 use crate::Result;
 
@@ -33,7 +34,15 @@ impl Core {
         if stalled && let Err(error) = self.diagnose(slot, execution) {
             return Some(Err(error));
         }
-        match execution.step(&mut self.channel(slot).0) {
+        self.advance(slot, execution, false)
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, slot: u32, execution: &mut Execution, spins: bool) -> Option<Result<()>> {
+        match execution.step(&mut Channel {
+            spins,
+            ..self.channel(slot).0
+        }) {
             Poll::Ready(result) => Some(result.map_err(Into::into)),
             Poll::Pending => None,
         }
@@ -93,6 +102,22 @@ impl Runtime {
 
     #[inline(never)]
     fn complete(&self, slot: u32, mut execution: Execution) -> Result<()> {
+        let pending = self.with(
+            #[inline(always)]
+            |core| {
+                let spins = self.gate.is_none() && !self.crowded && core.background.is_idle();
+                let Some(result) = core.advance(slot, &mut execution, spins) else {
+                    return Ok(Some(execution));
+                };
+                core.end(slot, execution);
+                result.map(|()| None)
+            },
+        )?;
+        pending.map_or(Ok(()), |execution| self.wait_out(slot, execution))
+    }
+
+    #[inline(never)]
+    fn wait_out(&self, slot: u32, mut execution: Execution) -> Result<()> {
         let result = self.block_on(
             #[inline(always)]
             |core, stalled| core.step(slot, &mut execution, stalled),
