@@ -50,12 +50,6 @@ impl Api {
     pub fn mpich() -> Self {
         Self::new(Abi::Mpich)
     }
-
-    /// The names of the constants that the header defines.
-    pub fn constants(&self) -> impl Iterator<Item = &str> {
-        let constants = self.types.iter().flat_map(|ty| &ty.constants);
-        constants.filter(|c| c.public).map(|c| c.name)
-    }
 }
 
 /// A table's lines without comments and blank lines.
