@@ -2,7 +2,7 @@
  *
  * With -d, each rank connects to the driver and sleeps until it is sent a line,
  *
- *   WORKLOAD SIZE RING_CHUNK REPEATS SAMPLES
+ *   WORKLOAD SIZE RING REPEATS SAMPLES
  *
  * It answers with a line of four numbers for each sample: seconds, operations, and the crossing
  * before and after. So all the libraries' jobs are up at once, and take turns of milliseconds.
@@ -14,10 +14,12 @@
 #include <string.h>
 #include <unistd.h>
 
-static const char USAGE[] = "usage: race [-c CPU,CPU...] [-t] [-r RING_CHUNK] WORKLOAD SIZE REPEATS\n"
+static const char USAGE[] = "usage: race [-c CPU,CPU...] [-t] [-r RING] WORKLOAD SIZE REPEATS\n"
                             "       race [-c CPU,CPU...] [-t] -d HOST:PORT\n"
                             "       race start\n"
                             "-t asks for MPI_THREAD_MULTIPLE";
+
+enum { WORD = 32 };
 
 int rank, ranks, peer;
 char *outgoing, *incoming;
@@ -57,15 +59,17 @@ static void leave_row(void) {
     current = NULL;
 }
 
-static void enter_row(const char *name, size_t size, size_t chunk) {
+static void enter_row(const char *name, size_t size, const char *ring) {
     static size_t current_size;
+    static char current_ring[WORD];
     const struct workload *workload = find_workload(name);
-    if (workload == current && size == current_size && chunk == ring_chunk) return;
+    if (workload == current && size == current_size && !strcmp(ring, current_ring)) return;
     leave_row();
     current = workload;
     current_size = size;
+    snprintf(current_ring, WORD, "%s", ring);
     make_room(size);
-    use_ring(chunk);
+    use_ring(ring);
     if (workload->prepare) workload->prepare(size);
     thorough = true;
     workload->run(size, 1);
@@ -106,17 +110,17 @@ static void serve(char *address) {
     prepare_crossing();
     int driver = connect_to(address), samples;
     FILE *orders = fdopen(driver, "r"), *answer = fdopen(driver, "w");
-    char name[32];
-    size_t size, chunk;
+    char name[WORD], ring[WORD];
+    size_t size;
     long repeats;
-    while (fscanf(orders, "%31s %zu %zu %ld %d", name, &size, &chunk, &repeats, &samples) == 5) {
+    while (fscanf(orders, "%31s %zu %31s %ld %d", name, &size, ring, &repeats, &samples) == 5) {
         alarm(ORPHAN_SECONDS); /* a hung rank must not spin on, even if its launcher has gone */
         if (!strcmp(name, "waiting")) {
             fprintf(answer, "%g", waiting_share(size));
         } else if (!strcmp(name, "resident")) {
             fprintf(answer, "%g", resident_bytes());
         } else {
-            enter_row(name, size, chunk);
+            enter_row(name, size, ring);
             take_samples(answer, size, repeats, samples);
         }
         alarm(0);
@@ -126,8 +130,8 @@ static void serve(char *address) {
     alarm(ORPHAN_SECONDS);
 }
 
-static void run_by_hand(const char *name, size_t size, size_t chunk, long repeats) {
-    enter_row(name, size, chunk);
+static void run_by_hand(const char *name, size_t size, const char *ring, long repeats) {
+    enter_row(name, size, ring);
     current->run(size, repeats / 8 + 1);
     MPI_Barrier(WORLD);
     long operations;
@@ -136,13 +140,12 @@ static void run_by_hand(const char *name, size_t size, size_t chunk, long repeat
 }
 
 int main(int argc, char **argv) {
-    char *driver = NULL, *cpus = (char[]){"0,1"};
+    char *driver = NULL, *ring = "-", *cpus = (char[]){"0,1"};
     int wanted = MPI_THREAD_SINGLE, provided;
-    size_t chunk = 0;
     for (int option; (option = getopt(argc, argv, "c:d:r:t")) != -1;) {
         if (option == 'c') cpus = optarg;
         else if (option == 'd') driver = optarg;
-        else if (option == 'r') chunk = atol(optarg);
+        else if (option == 'r') ring = optarg;
         else if (option == 't') wanted = MPI_THREAD_MULTIPLE;
         else return fprintf(stderr, "%s\n", USAGE), 2;
     }
@@ -159,7 +162,7 @@ int main(int argc, char **argv) {
     pin_thread(0);
 
     if (driver && count == 0) serve(driver);
-    else if (count == 3) run_by_hand(words[0], atol(words[1]), chunk, atol(words[2]));
+    else if (count == 3) run_by_hand(words[0], atol(words[1]), ring, atol(words[2]));
     else fail(USAGE);
     leave_row();
     return MPI_Finalize();

@@ -39,5 +39,5 @@ double resident_bytes(void);
 
 /* ring.c: while `ring_chunk` is not 0, a pair's messages bypass MPI. */
 extern size_t ring_chunk;
-void use_ring(size_t chunk);
+void use_ring(const char *style); /* a chunk size and a way to copy, or "-" for no ring */
 void ring_exchange(const char *data, size_t to_send, char *into, size_t to_receive);

@@ -5,6 +5,7 @@ mod library;
 mod plan;
 mod race;
 mod report;
+mod ring;
 mod samples;
 mod score;
 

@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use super::job::{Hang, Job, Launcher};
 use super::library::{Library, Racer, Scene};
 use super::plan::{Method, Row, Setting, Target};
+use super::ring::Ring;
 use super::samples::{Sample, Samples};
 use super::score::Line;
 
@@ -19,7 +20,6 @@ const SAMPLES_PER_TURN: usize = 3;
 const MAX_TURNS: u32 = 4;
 /// A row that has had this long, and has a line, sits out the later rounds.
 const ROW_BUDGET: Duration = Duration::from_secs(3);
-const RING_CHUNKS: [u64; 5] = [512, 2 << 10, 8 << 10, 32 << 10, 128 << 10];
 
 /// What holds for the whole race.
 pub(super) struct Rules<'a> {
@@ -34,8 +34,8 @@ pub(super) struct Race<'a> {
     samples: Samples,
     /// The jobs that are up, all in one scene.
     jobs: BTreeMap<Library, Job>,
-    /// How many repeats last filled a sample, by row, library and the ring's chunk.
-    repeats: BTreeMap<(Row, Library, u64), u64>,
+    /// How many repeats last filled a sample, by row, library and ring.
+    repeats: BTreeMap<(Row, Library, Ring), u64>,
     spent: BTreeMap<Row, Duration>,
 }
 
@@ -130,8 +130,8 @@ impl<'a> Race<'a> {
         let value = match row.series().method {
             Method::Timed(workload) => {
                 let mut samples = Vec::new();
-                for chunk in chunks(racer.library, row.size) {
-                    samples.extend(self.time(racer, row, workload, chunk)?);
+                for ring in self.rings(racer.library, row) {
+                    samples.extend(self.time(racer, row, workload, ring)?);
                 }
                 return Ok(samples);
             }
@@ -141,27 +141,36 @@ impl<'a> Race<'a> {
                 time.as_secs_f64()
             }
             Method::Resident => {
-                self.ask(racer, row, "alltoall 1024 0 2 1")?;
-                self.ask(racer, row, "halo 65536 0 2 1")?;
-                self.ask(racer, row, "resident 0 0 0 0")?[0]
+                self.ask(racer, row, "alltoall 1024 - 2 1")?;
+                self.ask(racer, row, "halo 65536 - 2 1")?;
+                self.ask(racer, row, "resident 0 - 0 0")?[0]
             }
-            Method::Waiting => self.ask(racer, row, &format!("waiting {} 0 0 0", row.size))?[0],
+            Method::Waiting => self.ask(racer, row, &format!("waiting {} - 0 0", row.size))?[0],
         };
         Ok(vec![Sample::plain(value)])
     }
 
+    fn rings(&self, library: Library, row: Row) -> Vec<Ring> {
+        let so_far = self.samples.0.get(&row).and_then(|all| all.get(&library));
+        match (library, so_far) {
+            (Library::Ring, Some(Ok(samples))) => Ring::contenders(row.size, samples),
+            (Library::Ring, _) => Ring::contenders(row.size, &[]),
+            _ => vec![Ring::NONE],
+        }
+    }
+
     /// Raises the repeats until they fill a sample. A turn's first sample only warms the caches.
-    fn time(&mut self, racer: &Racer, row: Row, workload: &str, chunk: u64) -> Result<Vec<Sample>> {
+    fn time(&mut self, racer: &Racer, row: Row, workload: &str, ring: Ring) -> Result<Vec<Sample>> {
         let length = match row.series().setting {
             // Long enough for the scheduler's share of the cost to show.
             Setting::Threads | Setting::Crowd => 8e-3,
             Setting::Pair | Setting::Tcp => 2e-3,
         };
         loop {
-            let key = (row, racer.library, chunk);
+            let key = (row, racer.library, ring);
             let repeats = self.repeats.get(&key).copied().unwrap_or(1);
             let (size, count) = (row.size, 1 + SAMPLES_PER_TURN);
-            let order = format!("{workload} {size} {chunk} {repeats} {count}");
+            let order = format!("{workload} {size} {ring} {repeats} {count}");
             let answer = self.ask(racer, row, &order)?;
             let taken = answer
                 .as_chunks::<4>()
@@ -173,7 +182,7 @@ impl<'a> Race<'a> {
             if shortest > length / 2.0 {
                 let sample = |&[seconds, operations, before, after]: &[f64; 4]| Sample {
                     value: seconds / operations,
-                    chunk,
+                    ring,
                     crossings: [before, after],
                 };
                 return Ok(taken.iter().map(sample).collect());
@@ -218,15 +227,5 @@ fn takes_part(library: Library, row: Row) -> bool {
     match library {
         Library::Ring => matches!(row.series().target, Target::RatioOrRing(..)),
         _ => true,
-    }
-}
-
-/// The bare ring tries the chunk sizes that cut a message into 1 to 512 pieces, or else the largest two.
-fn chunks(library: Library, size: u64) -> Vec<u64> {
-    let suits =
-        |&chunk: &u64| chunk < 4 * size.max(256) && (size <= 512 * chunk || chunk >= 32 << 10);
-    match library {
-        Library::Ring => RING_CHUNKS.into_iter().filter(suits).collect(),
-        _ => vec![0],
     }
 }

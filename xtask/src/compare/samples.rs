@@ -10,15 +10,15 @@ use clap::ValueEnum;
 
 use super::library::Library;
 use super::plan::Row;
+use super::ring::Ring;
 
-const HEADER: &str = "workload\tranks\tsize\tlibrary\tchunk\tvalue\tbefore\tafter";
+const HEADER: &str = "workload\tranks\tsize\tlibrary\tring\tvalue\tbefore\tafter";
 
 #[derive(Clone, Copy)]
 pub(super) struct Sample {
     /// In the unit of the row's [`Method`](super::plan::Method).
     pub(super) value: f64,
-    /// The bare ring's chunk size, or else 0.
-    pub(super) chunk: u64,
+    pub(super) ring: Ring,
     /// Seconds for a bare cache line to cross between the cores, just before and just after.
     /// Zero where that was not timed.
     pub(super) crossings: [f64; 2],
@@ -28,7 +28,7 @@ impl Sample {
     pub(super) fn plain(value: f64) -> Self {
         Self {
             value,
-            chunk: 0,
+            ring: Ring::NONE,
             crossings: [0.0; 2],
         }
     }
@@ -66,11 +66,11 @@ impl Samples {
                     writeln!(text, "{key}\tfailed\t{}", why.replace(['\t', '\n'], " "))?;
                 }
                 for sample in outcome.iter().flatten() {
-                    let (chunk, value) = (sample.chunk, sample.value);
+                    let (ring, value) = (sample.ring, sample.value);
                     let [before, after] = sample.crossings;
                     writeln!(
                         text,
-                        "{key}\t{chunk}\t{value:.4e}\t{before:.2e}\t{after:.2e}"
+                        "{key}\t{ring}\t{value:.4e}\t{before:.2e}\t{after:.2e}"
                     )?;
                 }
             }
@@ -98,9 +98,9 @@ impl Samples {
         };
         let outcome = match *rest {
             ["failed", why] => Err(why.to_owned()),
-            [chunk, value, before, after] => Ok(vec![Sample {
+            [ring, value, before, after] => Ok(vec![Sample {
                 value: value.parse()?,
-                chunk: chunk.parse()?,
+                ring: Ring::parse(ring)?,
                 crossings: [before.parse()?, after.parse()?],
             }]),
             _ => bail!("the fields should be: {HEADER}"),

@@ -23,7 +23,7 @@ pub(super) enum Placement {
 }
 
 impl Placement {
-    fn of(crossing: f64) -> Self {
+    pub(super) fn of(crossing: f64) -> Self {
         match crossing {
             0.0 => Self::Any,
             ..NEAR_LIMIT => Self::Near,
@@ -109,11 +109,11 @@ impl Line {
     }
 }
 
-/// The median, at the chunk size for which it is least.
+/// The median, with the ring for which it is least.
 fn best_median<'a>(samples: impl Iterator<Item = &'a Sample> + Clone, least: usize) -> Option<f64> {
-    let chunks: BTreeSet<_> = samples.clone().map(|sample| sample.chunk).collect();
-    let medians = chunks.into_iter().filter_map(|chunk| {
-        let own = samples.clone().filter(|sample| sample.chunk == chunk);
+    let rings: BTreeSet<_> = samples.clone().map(|sample| sample.ring).collect();
+    let medians = rings.into_iter().filter_map(|ring| {
+        let own = samples.clone().filter(|sample| sample.ring == ring);
         median(own.clone().map(|sample| sample.value)).filter(|_| own.count() >= least)
     });
     medians.min_by(f64::total_cmp)
