@@ -14,28 +14,10 @@ const DEFAULT_SIZES: [(&str, usize); 4] = [
     ("double_precision", 8),
 ];
 
-/// Fortran's optional types, and whether each can be both sent and reduced.
-const OPTIONAL_TYPES: [(&str, bool); 19] = [
-    ("logical1", true),
-    ("logical2", true),
-    ("logical4", true),
-    ("logical8", true),
-    ("logical16", false),
-    ("integer1", true),
-    ("integer2", true),
-    ("integer4", true),
-    ("integer8", true),
-    ("integer16", false),
-    ("real2", false),
-    ("real4", true),
-    ("real8", true),
-    ("real16", false),
-    ("complex4", false),
-    ("complex8", true),
-    ("complex16", true),
-    ("complex32", false),
-    ("double_complex", true),
-];
+/// Fortran's optional types, all of which are datatypes here.
+const OPTIONAL_TYPES: &str = "logical1 logical2 logical4 logical8 logical16 integer1 integer2 \
+    integer4 integer8 integer16 real2 real4 real8 real16 complex4 complex8 complex16 complex32 \
+    double_complex";
 
 fn size_pair((name, size): (&str, usize)) -> (String, String) {
     (format!("mpi_{name}_size"), size.to_string())
@@ -54,8 +36,8 @@ pub(crate) fn get_info(new: Out<MPI_Info>) -> Result {
 }
 
 pub(crate) fn get_fortran_info(new: Out<MPI_Info>) -> Result {
-    let optional =
-        OPTIONAL_TYPES.map(|(name, works)| (format!("mpi_{name}_supported"), works.to_string()));
+    let supported = |name| (format!("mpi_{name}_supported"), "true".to_owned());
+    let optional = OPTIONAL_TYPES.split(' ').map(supported);
     let sizes = DEFAULT_SIZES.map(size_pair);
     info::publish(sizes.into_iter().chain(optional), new)
 }
