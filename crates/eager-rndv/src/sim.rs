@@ -12,8 +12,8 @@ use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
 use crate::{
-    Access, Atomic, Exposure, Failure, Flow, GRAIN, Header, Memory, Peer, Refused, RemoteAddr,
-    RemoteMemory, Rendezvous, Sink, Token, Transport, Tuning,
+    Access, Atomic, Exposure, Failure, Flow, GRAIN, Header, Memory, Peer, Reach, Refused,
+    RemoteAddr, RemoteMemory, Rendezvous, Sink, Token, Transport, Tuning,
 };
 
 /// How the network behaves.
@@ -56,6 +56,7 @@ pub fn network(peers: u32, config: Config) -> Vec<End> {
     (0..peers)
         .map(|me| End {
             me: Peer(me),
+            reaches: vec![Reach::Offloaded; peers as usize],
             network: network.clone(),
         })
         .collect()
@@ -64,6 +65,7 @@ pub fn network(peers: u32, config: Config) -> Vec<End> {
 /// One peer's end of the network.
 pub struct End {
     me: Peer,
+    reaches: Vec<Reach>,
     network: Rc<RefCell<Network>>,
 }
 
@@ -138,6 +140,11 @@ impl Network {
 }
 
 impl End {
+    /// Sets how this end says that it gets to `peer`'s memory. At first it is [`Reach::Offloaded`].
+    pub fn set_reach(&mut self, peer: Peer, reach: Reach) {
+        self.reaches[peer.index()] = reach;
+    }
+
     /// Cuts this peer off: it loses all others, and they lose it.
     pub fn sever(&mut self) {
         let network = &mut *self.network.borrow_mut();
@@ -223,6 +230,20 @@ impl Transport for End {
 }
 
 impl RemoteMemory for End {
+    fn reach(&self, peer: Peer) -> Reach {
+        self.reaches[peer.index()]
+    }
+
+    fn map(&mut self, peer: Peer, at: RemoteAddr, len: usize) -> Result<Memory, Refused> {
+        let mut network = self.network.borrow_mut();
+        if self.reach(peer) != Reach::Mapped || network.misbehaves() {
+            return Err(Refused::Unavailable);
+        }
+        let start = network.resolve(at, len).or(Err(Refused::Unavailable))?;
+        // SAFETY: the bytes are the peer's for as long as it exposes them, which is all that `map` promises.
+        Ok(unsafe { Memory::new(NonNull::slice_from_raw_parts(start, len), ()) })
+    }
+
     fn allocate(&mut self, len: usize) -> io::Result<Memory> {
         let mut words = vec![0u64; len.div_ceil(8)];
         let start = NonNull::new(words.as_mut_ptr())

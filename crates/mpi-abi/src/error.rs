@@ -77,6 +77,7 @@ impl From<mpi_facade::Error> for Error {
             ErrorKind::Collective(InvalidCall::OwnEdges { .. }) => MPI_ERR_TOPOLOGY,
             ErrorKind::Collective(_) => MPI_ERR_COUNT,
             ErrorKind::Group(error) => group_class(error),
+            ErrorKind::Window(error) => crate::chapters::window::error_class(error),
             ErrorKind::Unsupported(_) => MPI_ERR_UNSUPPORTED_OPERATION,
             _ => MPI_ERR_OTHER,
         };

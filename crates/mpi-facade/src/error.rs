@@ -71,6 +71,9 @@ pub enum ErrorKind {
     /// A datatype could not be made, or does not fit its buffer.
     #[error(transparent)]
     Datatype(#[from] mpi_datatype::Error),
+    /// A call on a window failed.
+    #[error(transparent)]
+    Window(mpi_window::Error),
     /// No communicator could be made.
     #[error(transparent)]
     Context(#[from] ctxid::Error),

@@ -1,1 +1,29 @@
 #![doc = include_str!("../README.md")]
+
+mod access;
+mod action;
+mod control;
+mod epoch;
+mod error;
+mod heap;
+mod link;
+mod network;
+mod open;
+mod regions;
+mod serve;
+mod wait;
+mod window;
+mod windows;
+mod wire;
+
+pub use access::{Access, Shape};
+pub use action::{Action, Foreign, Op};
+pub use control::Lock;
+pub use error::{Error, Misuse, Result};
+pub use heap::Heap;
+pub use link::Mark;
+pub use network::{Lend, Network};
+pub use open::{Backing, Card, Offer};
+pub use wait::Wait;
+pub use window::{Direct, Part, Window};
+pub use windows::{Config, Counters, Windows};

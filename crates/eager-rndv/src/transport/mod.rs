@@ -12,7 +12,7 @@ use std::time::Instant;
 use bytemuck::{Pod, Zeroable};
 
 pub use remote_memory::{
-    Access, Atomic, Exposure, Memory, Refused, RemoteAddr, RemoteMemory, Token,
+    Access, Atomic, Exposure, Memory, Reach, Refused, RemoteAddr, RemoteMemory, Token,
 };
 
 /// A process, numbered from zero across the whole job.

@@ -70,6 +70,17 @@ pub enum Refused {
     Unavailable,
 }
 
+/// How one-sided operations get to a peer's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// What the peer allocated can be mapped.
+    Mapped,
+    /// A device serves them, whatever the peer is doing.
+    Offloaded,
+    /// The peer serves them when it polls, so they gain nothing over frames.
+    Emulated,
+}
+
 /// Local memory that peers may access until this is dropped.
 #[derive(Debug)]
 pub struct Exposure {
@@ -125,6 +136,12 @@ impl Memory {
 /// Every operation that starts ends in exactly one
 /// [`Sink::completed`](super::Sink::completed), also when its peer fails.
 pub trait RemoteMemory {
+    /// How operations get to `peer`'s memory.
+    fn reach(&self, peer: Peer) -> Reach {
+        let _ = peer;
+        Reach::Emulated
+    }
+
     /// Allocates `len` zeroed bytes of the kind that is cheapest to expose.
     fn allocate(&mut self, len: usize) -> io::Result<Memory>;
 

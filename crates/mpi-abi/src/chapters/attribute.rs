@@ -34,12 +34,6 @@ impl Holder for MPI_Datatype {
     }
 }
 
-impl Holder for MPI_Win {
-    fn check(this: Arg<Self>) -> Result {
-        Err(this.error(MPI_ERR_WIN, "is no live window"))
-    }
-}
-
 #[derive(Clone)]
 pub(crate) struct Attribute {
     keyval: c_int,

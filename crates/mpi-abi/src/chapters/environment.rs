@@ -1,7 +1,7 @@
 //! Starting and ending, and questions about the library and the host.
 
 use std::cell::UnsafeCell;
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
@@ -11,7 +11,6 @@ use std::thread::{self, ThreadId};
 use mpi_facade::raw::{Language, Options, Runtime};
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
-use super::info::{self, Info};
 use super::{attribute, buffered, comm, group, host, op, p2p, persistent, request, task};
 use crate::abi::*;
 use crate::arg::{Arg, Cells, Int, Out};
@@ -179,23 +178,6 @@ pub(crate) fn wtick() -> f64 {
 
 fn seconds(time: Timespec) -> f64 {
     time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
-}
-
-pub(crate) fn alloc_mem(size: Arg<MPI_Aint>, hints: Info, base: Out<*mut c_void>) -> Result {
-    const CACHE_LINE: usize = 64;
-    info::check_hints(hints)?;
-    // SAFETY: the alignment is a power of two.
-    let memory = unsafe { libc::memalign(CACHE_LINE, size.unsigned(MPI_ERR_ARG)?) };
-    if memory.is_null() {
-        return Err(size.but(MPI_ERR_NO_MEM, "there is not that much memory"));
-    }
-    base.put(memory)
-}
-
-pub(crate) unsafe fn free_mem(base: Arg<*mut c_void>) -> Result {
-    // SAFETY: the standard asks that it came from `alloc_mem`.
-    unsafe { libc::free(base.value) };
-    Ok(())
 }
 
 /// Only a profiling library, which replaces this function, gives it a meaning.

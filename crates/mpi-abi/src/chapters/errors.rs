@@ -37,12 +37,6 @@ impl Handled for MPI_Comm {
     }
 }
 
-impl Handled for MPI_Win {
-    fn handler<R>(this: Arg<Self>, _: impl FnOnce(&mut Handler) -> R) -> Result<R> {
-        Err(this.error(MPI_ERR_WIN, "is no live window"))
-    }
-}
-
 impl Handled for MPI_File {
     fn handler<R>(this: Arg<Self>, work: impl FnOnce(&mut Handler) -> R) -> Result<R> {
         match this.value {

@@ -41,7 +41,7 @@ pub(crate) enum Operator {
 }
 
 #[inline(always)]
-fn predefined(op: MPI_Op) -> Option<Operation> {
+pub(crate) fn predefined(op: MPI_Op) -> Option<Operation> {
     Some(match op {
         MPI_MAX => Operation::Max,
         MPI_MIN => Operation::Min,

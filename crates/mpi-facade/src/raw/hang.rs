@@ -6,7 +6,7 @@ use ctxid::ContextId;
 use eager_rndv::{Context, Pattern, Peer};
 use mpi_launch::Notice;
 
-use super::{Core, Stall};
+use super::{Core, Stall, window};
 use crate::Result;
 
 /// How many waits an answer spells out.
@@ -35,9 +35,10 @@ impl Core {
 
     /// The processes that some unfinished operation needs.
     fn awaited(&self) -> Vec<u32> {
-        let probes = self.stalls.iter().filter_map(|stall| match stall {
-            Stall::Probe(pattern) => pattern.peer,
-            Stall::Collective(_) => None,
+        let stalls = self.stalls.iter().flat_map(|stall| match stall {
+            Stall::Probe(pattern) => pattern.peer.as_slice(),
+            Stall::Window(_, peers) => peers,
+            Stall::Collective(_) => &[],
         });
         let sources = self
             .engine
@@ -47,7 +48,8 @@ impl Core {
             .engine
             .pending_sends()
             .map(|(_, envelope)| envelope.peer);
-        let mut awaited: Vec<_> = probes
+        let mut awaited: Vec<_> = stalls
+            .copied()
             .chain(sources)
             .chain(destinations)
             .map(|peer| peer.0)
@@ -64,6 +66,7 @@ impl Core {
             Stall::Collective(call) => {
                 format!("in {}", call.split(", waiting for").next().unwrap_or(call))
             }
+            Stall::Window(what, _) => what.clone(),
             Stall::Probe(pattern) => format!("to probe {}", describe("from", *pattern)),
         });
         let recvs = self
@@ -98,6 +101,7 @@ fn describe(way: &str, Pattern { peer, context, tag }: Pattern) -> String {
     let peer = peer.map_or("any rank".into(), |peer| format!("rank {}", peer.0));
     let tag = tag.map_or("any tag".into(), |tag| format!("tag {}", tag.0));
     match context {
+        window::CONTEXT => format!("part of an access to a window {way} {peer}"),
         // A context ID leaves its top two bits for collective traffic.
         Context(id) if id >> 62 != 0 => format!("part of a collective {way} {peer}"),
         Context(id) if id == ContextId::WORLD.to_u64() => format!("{way} {peer} with {tag}"),

@@ -11,6 +11,8 @@ use super::{Core, Language, Runtime};
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Item {
     Comm(u32),
+    /// By the slot of its communicator.
+    Window(u32),
     Request(Kind),
 }
 
@@ -42,6 +44,8 @@ impl Ledger {
         leaks.into_iter().map(|(item, (_, origin))| {
             let what = match item {
                 Item::Comm(_) => "a communicator",
+                Item::Window(_) => "a window",
+                Item::Request(Kind::Access(_)) => "a one-sided request",
                 Item::Request(Kind::Send(_)) => "a send request",
                 Item::Request(Kind::Recv(_)) => "a receive request",
                 Item::Request(Kind::Collective(_)) => "a collective request",

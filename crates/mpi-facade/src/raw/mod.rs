@@ -21,6 +21,7 @@ mod request;
 mod shutdown;
 mod startup;
 mod topology;
+pub mod window;
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -44,6 +45,7 @@ pub(crate) use progress::Halted;
 pub use request::{Completions, Request};
 pub use startup::{Language, Options};
 pub use topology::Topology;
+pub use window::Window;
 
 use crate::Error;
 use crate::settings::Settings;
@@ -67,6 +69,8 @@ pub struct Runtime {
     crowded: bool,
     /// The other ranks, if they are threads of this process.
     team: Option<Arc<Team>>,
+    /// The number of processes in the job.
+    size: u32,
     /// A number for each process's host, unless there is only one.
     hosts: Option<Vec<u32>>,
     settings: Settings,
@@ -75,6 +79,8 @@ pub struct Runtime {
 /// All that changes.
 struct Core {
     engine: Engine,
+    /// After the engine, which may be using its buffers until it is dropped.
+    one_sided: window::OneSided,
     /// This process's rank in the world.
     me: u32,
     executor: collectives::Executor<SendId, RecvId>,
@@ -98,6 +104,8 @@ struct Core {
 enum Stall {
     Collective(String),
     Probe(eager_rndv::Pattern),
+    /// In words that follow "waits", with the processes that it needs.
+    Window(String, Vec<eager_rndv::Peer>),
 }
 
 impl Runtime {

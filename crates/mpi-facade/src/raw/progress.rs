@@ -75,8 +75,13 @@ impl Core {
     fn progress(&mut self) -> bool {
         self.posted = false;
         let advanced = self.engine.progress();
-        if advanced && !self.background.is_idle() {
-            self.step_background(false);
+        if advanced {
+            if !self.one_sided.windows.is_idle() {
+                self.serve_windows();
+            }
+            if !self.background.is_idle() {
+                self.step_background(false);
+            }
         }
         advanced
     }

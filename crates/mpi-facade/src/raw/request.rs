@@ -17,6 +17,7 @@ pub(super) enum Kind {
     Send(SendId),
     Recv(RecvId),
     Collective(u32),
+    Access(u32),
 }
 
 /// What [`Runtime::wait_until`] shows of the runtime.
@@ -74,6 +75,7 @@ impl Core {
             Kind::Send(id) => self.engine.is_sent(id),
             Kind::Recv(id) => self.engine.is_received(id),
             Kind::Collective(id) => self.background.has_ended(id),
+            Kind::Access(id) => self.one_sided.has_ended(id),
         }
     }
     #[inline(always)]
@@ -111,6 +113,7 @@ impl Core {
             Kind::Recv(id) => self.collect_recv(id)?,
             Kind::Send(id) => self.collect_send(id)?.map(|()| NO_MESSAGE),
             Kind::Collective(id) => self.background.collect(id)?.map(|()| NO_MESSAGE),
+            Kind::Access(id) => self.collect_access(id)?.map(|()| NO_MESSAGE),
         };
         self.forget(Item::Request(request.0));
         Some(result)
@@ -191,12 +194,12 @@ impl Runtime {
     }
 
     /// Asks for a send or receive to end with [`ErrorKind::Cancelled`], unless it
-    /// has matched. It must still be waited for. Collectives run on.
+    /// has matched. It must still be waited for. Others run on.
     pub fn cancel(&self, request: &Request) {
         self.with(|core| match request.0 {
             Kind::Send(id) => core.post().cancel_send(id),
             Kind::Recv(id) => core.post().cancel_recv(id),
-            Kind::Collective(_) => {}
+            Kind::Collective(_) | Kind::Access(_) => {}
         });
     }
 
@@ -212,6 +215,8 @@ impl Runtime {
     /// has ended. If it fails, [`finalize`](Self::finalize) says so.
     pub fn detach(&self, request: Request, buffers: Box<dyn Send>) {
         self.with(|core| {
+            // Nobody will wait for it, so it must not wait for a batch.
+            core.post().flush();
             core.forget(Item::Request(request.0));
             core.orphans.waiting.push((request, buffers));
             if core.orphans.waiting.len() > core.orphans.sweep_at {

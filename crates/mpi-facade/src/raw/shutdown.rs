@@ -36,12 +36,13 @@ impl Runtime {
         let stats = self.settings.stats.then(|| stats::read(&core));
         let Core {
             engine,
+            one_sided,
             me,
             launcher,
             unreported,
             ..
         } = core;
-        drop(engine);
+        drop((engine, one_sided));
         lines.extend(stats.into_iter().flat_map(|stats| stats()));
         let text: String = lines
             .iter()

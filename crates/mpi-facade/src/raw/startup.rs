@@ -16,6 +16,7 @@ use mpi_transports::{Mixed, Placement, Sleeper, shm};
 
 use super::leaks::Ledger;
 use super::progress::Gate;
+use super::window::OneSided;
 use super::{Comm, Core, Engine, Launcher, Runtime, network};
 use crate::settings::{Complaint, Path, Settings};
 use crate::{Error, ErrorKind, Group, Result};
@@ -119,9 +120,12 @@ impl Runtime {
             sleeper,
             crowded: mine.placement.is_crowded(placements()),
             team: launcher.team(),
+            size,
             hosts: number_hosts(placements()),
             core: RefCell::new(Core {
                 engine,
+                // SAFETY: the core has one engine, and drops it first. The peers are the job's own ranks.
+                one_sided: unsafe { OneSided::new(me, options.threads, launcher.team().is_none()) },
                 me,
                 executor: Executor::new(model),
                 ids: ctxid::Allocator::new(me.into()),

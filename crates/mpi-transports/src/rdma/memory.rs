@@ -4,7 +4,7 @@ use std::io;
 use std::ptr::NonNull;
 
 use eager_rndv::{
-    Access, Atomic, Exposure, Memory, Peer, Refused, RemoteAddr, RemoteMemory, Token,
+    Access, Atomic, Exposure, Memory, Peer, Reach, Refused, RemoteAddr, RemoteMemory, Token,
 };
 use qp_pool::{Op, PeerId, SendError, Span};
 use rdma_device::{Atomics, Device, MemoryRegion, RemoteKey};
@@ -29,6 +29,10 @@ impl<D: Device> Operation<D> {
 }
 
 impl<D: Device> RemoteMemory for Rdma<D> {
+    fn reach(&self, _: Peer) -> Reach {
+        Reach::Offloaded
+    }
+
     fn allocate(&mut self, len: usize) -> io::Result<Memory> {
         let buffer = self.cache.allocate(len.max(1))?;
         let start = NonNull::new(buffer.addr()).expect("a buffer has an address");

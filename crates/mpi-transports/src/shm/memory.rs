@@ -13,7 +13,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use eager_rndv::{
-    Access, Atomic, Exposure, Failure, Memory, Peer, Refused, RemoteAddr, RemoteMemory, Token,
+    Access, Atomic, Exposure, Failure, Memory, Peer, Reach, Refused, RemoteAddr, RemoteMemory,
+    Token,
 };
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::param::page_size;
@@ -97,7 +98,15 @@ impl Heap {
 }
 
 impl RemoteMemory for Heap {
+    fn reach(&self, _: Peer) -> Reach {
+        Reach::Mapped
+    }
+
     fn allocate(&mut self, len: usize) -> io::Result<Memory> {
+        // The kernel refuses an absurd size to the allocator, but would try to reserve it in a file.
+        let mut probe = Vec::<u8>::new();
+        probe.try_reserve_exact(len)?;
+        drop(std::hint::black_box(probe));
         let offset = self.shared.segment.reserve_heap(len)?;
         let mapping = Mapping::new(&self.shared.segment.file, offset, len)
             .inspect_err(|_| self.shared.release(offset, len))?;

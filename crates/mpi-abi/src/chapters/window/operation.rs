@@ -1,0 +1,75 @@
+//! The operations of accumulates, in a form that a target can be told.
+
+use mpi_facade::datatype::Basic;
+use mpi_facade::raw::window as rma;
+use mpi_facade::raw::{Operation, Reduction};
+
+use crate::abi::*;
+use crate::arg::Arg;
+use crate::chapters::datatype::{Arithmetic, Predefined, Type};
+use crate::chapters::op::{self, Op, Operator};
+use crate::error::Result;
+
+/// The reductions that an accumulate may use. The number of a foreign operation is a place here,
+/// above the 8 bits of a predefined datatype's slot.
+const REDUCTIONS: [MPI_Op; Operation::ALL.len()] = [
+    MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX, MPI_LAND, MPI_LOR, MPI_LXOR, MPI_BAND, MPI_BOR, MPI_BXOR,
+    MPI_MINLOC, MPI_MAXLOC,
+];
+
+/// `op` on a type without padding, if the window needs no help with it. It may not be defined there.
+#[inline(always)]
+pub(super) fn native(op: MPI_Op, element: &Predefined) -> Option<rma::Op> {
+    match (op, element.arithmetic) {
+        (MPI_SUM, Arithmetic::Native(element)) => Some(rma::Op::Builtin(element, Operation::Sum)),
+        (MPI_REPLACE, _) => Some(rma::Op::Replace),
+        (MPI_NO_OP, _) => Some(rma::Op::Keep),
+        (_, Arithmetic::Native(element)) => Some(rma::Op::Builtin(element, op::predefined(op)?)),
+        _ => None,
+    }
+}
+
+/// `op` on the elements of `datatype`.
+pub(super) fn find(op: Op, datatype: Type) -> Result<rma::Op> {
+    let index = match (
+        op.value,
+        REDUCTIONS.iter().position(|&known| known == op.value),
+    ) {
+        (MPI_REPLACE, _) => return Ok(rma::Op::Replace),
+        (MPI_NO_OP, _) => return Ok(rma::Op::Keep),
+        (_, Some(index)) => index,
+        (_, None) => return Err(op.error(MPI_ERR_OP, "is not a predefined operation")),
+    };
+    let Some(element) = datatype.element()? else {
+        return match datatype.packed_len(datatype.with(1))? {
+            0 => Ok(rma::Op::Replace),
+            _ => Err(datatype.error(MPI_ERR_TYPE, "is made of more than one predefined datatype")),
+        };
+    };
+    match native(op.value, element).filter(|_| element.size() == element.extent()) {
+        Some(found @ rma::Op::Builtin(element, operation))
+            if Reduction::builtin(element, operation).is_ok() =>
+        {
+            Ok(found)
+        }
+        _ => Operator::new(op, datatype.with(element.handle))
+            .map(|_| rma::Op::Foreign((index << 8 | element.handle.slot()) as u16)),
+    }
+}
+
+/// Carries out a foreign operation.
+pub(super) fn apply(number: u16, origin: &[u8], target: &mut [u8]) {
+    let operator = || {
+        let op = Arg::new("op", *REDUCTIONS.get(usize::from(number >> 8))?);
+        let element = Predefined::of(Basic {
+            id: number & 0xff,
+            size: 0,
+        });
+        let operator = Operator::new(op, op.with(element.handle)).ok();
+        operator.filter(|_| origin.len().is_multiple_of(element.size()))
+    };
+    // The origin has checked it.
+    if let Some(operator) = operator() {
+        operator.reduction().apply(origin, target);
+    }
+}

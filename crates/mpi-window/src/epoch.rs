@@ -1,0 +1,316 @@
+//! Epochs: who may be accessed now, and the calls that change that.
+
+use std::mem;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use eager_rndv::Peer;
+use mpi_group::Group;
+use rustc_hash::FxHashMap;
+
+use crate::control::Ticket;
+use crate::link::Link;
+use crate::wait::{Ending, Goal};
+use crate::windows::{Shared, State};
+use crate::wire::Request;
+use crate::{Error, Lock, Misuse, Network, Result, Wait, Window, Windows};
+
+#[derive(Default)]
+pub(crate) struct Epochs {
+    pub(crate) access: Epoch,
+    /// By rank.
+    pub(crate) holds: Box<[Hold]>,
+    /// While this process's part is exposed, the origins that have yet to complete.
+    pub(crate) exposure: Option<Vec<Peer>>,
+    pub(crate) posts: Tally,
+    pub(crate) completions: Tally,
+}
+
+#[derive(Default, PartialEq)]
+pub(crate) enum Epoch {
+    #[default]
+    Closed,
+    /// After a fence. It is an epoch only once there is an access.
+    Fenced,
+    Started(Vec<u32>),
+    /// So many ranks, one by one.
+    Locked(u32),
+    AllLocked,
+}
+
+/// This process's right to access one target.
+#[derive(Clone, Copy)]
+pub(crate) enum Hold {
+    None,
+    /// There is no lock behind it.
+    Given,
+    /// In the queue of a lock that is mapped here.
+    Queued(Ticket),
+    Held(Ticket),
+    /// The target will be asked for a shared lock at the first access, if there is one.
+    Deferred,
+    /// The target takes the lock before it carries out our accesses.
+    Asked,
+}
+
+/// Notices that have arrived and were not yet waited for.
+#[derive(Default)]
+pub(crate) struct Tally(FxHashMap<Peer, u32>);
+
+impl Tally {
+    pub(crate) fn add(&mut self, from: Peer) {
+        *self.0.entry(from).or_default() += 1;
+    }
+
+    /// Takes one from each of `awaited` that has sent one, and leaves the others there.
+    pub(crate) fn take(&mut self, awaited: &mut Vec<Peer>) {
+        awaited.retain(|peer| match self.0.get_mut(peer) {
+            Some(count @ 1..) => {
+                *count -= 1;
+                false
+            }
+            _ => true,
+        });
+    }
+}
+
+impl State {
+    pub(crate) fn hold(&mut self, rank: u32, hold: Hold) {
+        self.epochs.holds[rank as usize] = hold;
+        let target = &self.view.targets[rank as usize];
+        let is_open = target.part.base.is_some() && !matches!(hold, Hold::None | Hold::Queued(_));
+        (target.open).store(if is_open { target.part.len } else { 0 }, Release);
+        target.locked.store(is_open && self.is_passive(), Relaxed);
+    }
+
+    fn hold_all(&mut self, hold: Hold) {
+        (0..self.view.group.size()).for_each(|rank| self.hold(rank, hold));
+    }
+
+    pub(crate) fn enter(&mut self, epoch: Epoch) {
+        self.epochs.access = epoch;
+        let directly = self.view.all_mapped && self.is_passive();
+        self.view.flushes_directly.store(directly, Relaxed);
+    }
+
+    fn is_passive(&self) -> bool {
+        matches!(self.epochs.access, Epoch::Locked(_) | Epoch::AllLocked)
+    }
+
+    fn holds(&self, rank: u32) -> bool {
+        !matches!(
+            self.epochs.holds[rank as usize],
+            Hold::None | Hold::Queued(_)
+        )
+    }
+
+    pub(crate) fn check_access(&self, rank: u32) -> Result {
+        self.view.used.store(true, Relaxed);
+        Ok((self.holds(rank).then_some(())).ok_or(Misuse::NoAccess(rank))?)
+    }
+
+    pub(crate) fn link_for_access(&mut self, shared: &mut Shared, rank: u32) -> &mut Link {
+        if let Hold::Deferred = self.epochs.holds[rank as usize] {
+            self.ask(shared, rank, Lock::Shared);
+        }
+        self.link(shared, rank)
+    }
+
+    fn ask(&mut self, shared: &mut Shared, rank: u32, lock: Lock) {
+        self.hold(rank, Hold::Asked);
+        self.link(shared, rank).push_lock(shared, lock);
+    }
+
+    /// Fails if an access epoch is open.
+    fn check_closed(&self) -> Result<(), Misuse> {
+        let used = self.view.used.load(Relaxed) || self.view.stored.load(Relaxed);
+        Err(Misuse::Open(match self.epochs.access {
+            Epoch::Closed => return Ok(()),
+            Epoch::Fenced if !used => return Ok(()),
+            Epoch::Fenced => "the epoch of the last fence",
+            Epoch::Started(_) => "an epoch that was started",
+            Epoch::Locked(_) | Epoch::AllLocked => "a lock",
+        }))
+    }
+
+    fn check_unexposed(&self) -> Result<(), Misuse> {
+        match self.epochs.exposure {
+            None => Ok(()),
+            Some(_) => Err(Misuse::Open("an epoch that was posted")),
+        }
+    }
+
+    /// Opens an access epoch, if none is open.
+    fn begin(&mut self, epoch: Epoch) -> Result {
+        self.check_closed()?;
+        if self.epochs.access == Epoch::Fenced {
+            self.hold_all(Hold::None);
+        }
+        self.enter(epoch);
+        Ok(())
+    }
+
+    fn check_locked(&self, rank: Option<u32>) -> Result {
+        match rank {
+            Some(rank)
+                if self
+                    .view
+                    .target(rank)
+                    .map(|_| self.is_passive() && self.holds(rank))? =>
+            {
+                Ok(())
+            }
+            Some(rank) => Err(Misuse::NotLocked(rank).into()),
+            None if self.is_passive() => Ok(()),
+            None => Err(Misuse::NoLocks.into()),
+        }
+    }
+
+    fn ranks(&self, group: &Group) -> Result<Vec<u32>> {
+        let rank = |process| (self.view.group.rank_of(process)).ok_or(Error::Stranger(process));
+        group.iter().map(rank).collect()
+    }
+}
+
+/// `checked` is `false` where the caller knows that no other lock conflicts, or that the matching
+/// post has been made (`MPI_MODE_NOCHECK`).
+impl Windows {
+    /// Opens an epoch of access to `rank`. Where the lock is not mapped here, this does not wait
+    /// for it, but the accesses do.
+    pub fn lock(&mut self, window: &Window, rank: u32, lock: Lock, checked: bool) -> Result<Wait> {
+        let (state, shared) = self.state(window);
+        let control = window.view.target(rank)?.control;
+        match (&state.epochs.access, state.epochs.holds[rank as usize]) {
+            (&Epoch::Locked(count), Hold::None) => state.enter(Epoch::Locked(count + 1)),
+            (Epoch::Locked(_), _) => return Err(Misuse::Locked(rank).into()),
+            _ => state.begin(Epoch::Locked(1))?,
+        }
+        match control {
+            _ if !checked => state.hold(rank, Hold::Given),
+            Some(control) => state.hold(rank, Hold::Queued(control.enqueue(lock))),
+            None => state.ask(shared, rank, lock),
+        }
+        Ok(Wait(Goal::Locks(rank..rank + 1)))
+    }
+
+    /// Opens an epoch of access to every rank, under shared locks.
+    pub fn lock_all(&mut self, window: &Window, checked: bool) -> Result<Wait> {
+        let state = self.state(window).0;
+        state.begin(Epoch::AllLocked)?;
+        if !checked {
+            state.hold_all(Hold::Given);
+        }
+        Ok(Wait(Goal::Locks(0..window.group().size())))
+    }
+
+    /// Completes the accesses to `rank`, and ends its epoch. `None` ends that of
+    /// [`lock_all`](Self::lock_all).
+    pub fn unlock(&mut self, window: &Window, rank: Option<u32>) -> Result<Wait> {
+        let state = self.state(window).0;
+        match (rank, state.epochs.access == Epoch::AllLocked) {
+            (None, true) => {}
+            (None, false) => return Err(Misuse::NotAllLocked.into()),
+            (Some(_), true) => return Err(Misuse::Open("the lock on all ranks").into()),
+            (Some(_), false) => state.check_locked(rank)?,
+        }
+        Ok(Wait::ending(rank, Ending::Unlock))
+    }
+
+    /// Completes the accesses to `rank`, which is locked, or for `None` to all ranks.
+    pub fn flush(&mut self, window: &Window, rank: Option<u32>) -> Result<Wait> {
+        self.state(window).0.check_locked(rank)?;
+        Ok(Wait::ending(rank, Ending::Flush))
+    }
+
+    /// As [`flush`](Self::flush), but only here: the accesses' buffers become free.
+    pub fn flush_local(&mut self, window: &Window, rank: Option<u32>) -> Result<Wait> {
+        self.state(window).0.check_locked(rank)?;
+        Ok(Wait::ending(rank, Ending::FlushLocal))
+    }
+
+    /// Completes the accesses since the last fence and, if `opens`, allows accesses to every rank.
+    /// When the wait is over, the members must pass a barrier before they go on.
+    pub fn fence(&mut self, window: &Window, opens: bool) -> Result<Wait> {
+        let state = self.state(window).0;
+        state.check_unexposed()?;
+        let was_open = state.epochs.access == Epoch::Fenced;
+        if !was_open {
+            state.check_closed()?;
+        }
+        if opens != was_open {
+            state.enter(if opens { Epoch::Fenced } else { Epoch::Closed });
+            state.hold_all(if opens { Hold::Given } else { Hold::None });
+        }
+        window.view.used.store(false, Relaxed);
+        Ok(Wait::ending(None, Ending::Flush))
+    }
+
+    /// Exposes this process's part to the `origins`, which are numbered as peers.
+    pub fn post(
+        &mut self,
+        network: &mut dyn Network,
+        window: &Window,
+        origins: &Group,
+        checked: bool,
+    ) -> Result {
+        let (state, shared) = self.state(window);
+        state.check_unexposed()?;
+        if state.epochs.access == Epoch::Fenced {
+            state.check_closed()?;
+        }
+        for rank in state.ranks(origins)?.into_iter().filter(|_| checked) {
+            let link = state.link(shared, rank);
+            link.push(shared, Request::Post, &[]);
+            link.send_last(network, shared);
+        }
+        state.epochs.exposure = Some(origins.iter().map(Peer).collect());
+        Ok(())
+    }
+
+    /// Opens an epoch of access to the `targets`, and waits for their posts.
+    pub fn start(&mut self, window: &Window, targets: &Group, checked: bool) -> Result<Wait> {
+        let state = self.state(window).0;
+        let ranks = state.ranks(targets)?;
+        state.begin(Epoch::Started(ranks))?;
+        let awaited = targets.iter().filter(|_| checked).map(Peer);
+        Ok(Wait(Goal::Posts(awaited.collect())))
+    }
+
+    /// Ends the epoch that [`start`](Self::start) opened, and completes its accesses here.
+    pub fn complete(&mut self, window: &Window) -> Result<Wait> {
+        match self.state(window).0.epochs.access {
+            Epoch::Started(_) => Ok(Wait::ending(None, Ending::Complete)),
+            _ => Err(Misuse::NotStarted.into()),
+        }
+    }
+
+    /// Ends the epoch that [`post`](Self::post) opened, once its origins have completed. The wait
+    /// may be dropped before it is over, which leaves the epoch open.
+    pub fn wait(&mut self, window: &Window) -> Result<Wait> {
+        match self.state(window).0.epochs.exposure {
+            Some(_) => Ok(Wait(Goal::Completions)),
+            None => Err(Misuse::NotPosted.into()),
+        }
+    }
+
+    /// Checks that no epoch is open. When the wait is over, the members must pass a barrier, and
+    /// may then [`close`](Self::close) the window.
+    pub fn settle(&mut self, window: &Window) -> Result<Wait> {
+        let state = self.state(window).0;
+        state.check_unexposed()?;
+        state.begin(Epoch::Closed)?;
+        Ok(Wait::ending(None, Ending::Flush))
+    }
+}
+
+impl Epochs {
+    /// Leaves the epoch that was started, and returns its targets.
+    pub(crate) fn take_started(&mut self) -> Vec<u32> {
+        match mem::take(&mut self.access) {
+            Epoch::Started(ranks) => ranks,
+            other => {
+                self.access = other;
+                Vec::new()
+            }
+        }
+    }
+}

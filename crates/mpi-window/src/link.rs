@@ -1,0 +1,420 @@
+//! The origin's side: what is on its way from one window to one target.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::ptr::NonNull;
+
+use eager_rndv::{Peer, RecvId, Refused, RemoteMemory, SendId, Token};
+use mpi_datatype::Region;
+
+use crate::network::Transfer;
+use crate::windows::{Member, Shared, State, room};
+use crate::wire::{Address, BATCH, Lane, REFUSED, Request, Run};
+use crate::{Action, Error, Lock, Network, Result, Window, Windows};
+
+/// A batch goes once it and its reply have this many bytes.
+const FULL: usize = 15 << 10;
+
+/// The most flights of a link, and of all together but for the first of each. They bound the
+/// memory that accesses take before a flush, here and at their targets.
+const MOST_FLIGHTS: usize = 64;
+const MOST_FLIGHTS_IN_ALL: usize = 512;
+
+pub(crate) struct Link {
+    rank: u32,
+    peer: Peer,
+    slot: u32,
+    member: Member,
+    /// The records that have not gone yet, and what is to become of their reply.
+    batch: Vec<u8>,
+    expectation: Expectation,
+    /// Oldest first.
+    flights: VecDeque<Flight>,
+    /// A device knows nothing of locks, so it gets no work until the target has granted ours.
+    awaits_lock: bool,
+    /// The number of the latest write that a device has not been told to flush.
+    unflushed: Option<u64>,
+    error: Option<Error>,
+    is_busy: bool,
+}
+
+#[derive(Default)]
+struct Expectation {
+    len: usize,
+    /// Where each read goes: so many bytes of a region, from an offset.
+    landings: Vec<(Region, usize, usize)>,
+    grants_lock: bool,
+}
+
+struct Flight {
+    number: u64,
+    cargo: Cargo,
+}
+
+enum Cargo {
+    Reply(RecvId, Vec<u8>, Expectation),
+    /// A batch that wants no reply.
+    Batch(SendId, Vec<u8>),
+    Payload(Transfer),
+    Offloaded(usize),
+}
+
+/// Which flights to wait for.
+#[derive(Clone, Copy)]
+pub(crate) enum Flights {
+    All,
+    /// Those that use the caller's buffers.
+    Borrowing,
+    Offloaded,
+}
+
+/// The accesses that were made to one target up to some moment. See [`Windows::mark`].
+#[derive(Clone, Copy, Debug)]
+pub struct Mark {
+    slot: u32,
+    rank: u32,
+    number: u64,
+}
+
+impl State {
+    /// The link to `rank`, which is noted as one to watch.
+    pub(crate) fn link(&mut self, shared: &mut Shared, rank: u32) -> &mut Link {
+        let link = self.links.entry(rank).or_insert_with(|| Link {
+            rank,
+            peer: self.view.peer(rank),
+            slot: self.slot,
+            member: self.members[rank as usize],
+            batch: Vec::new(),
+            expectation: Expectation::default(),
+            flights: VecDeque::new(),
+            awaits_lock: false,
+            unflushed: None,
+            error: None,
+            is_busy: false,
+        });
+        link.watch(shared);
+        link
+    }
+
+    /// Calls `visit` with the link to `rank`, if there is one; for `None`, with every link.
+    #[inline]
+    pub(crate) fn visit_links(&mut self, rank: Option<u32>, visit: impl FnMut(&mut Link)) {
+        match rank {
+            Some(rank) => self.links.get_mut(&rank).into_iter().for_each(visit),
+            None => self.links.values_mut().for_each(visit),
+        }
+    }
+}
+
+impl Link {
+    pub(crate) fn peer(&self) -> Peer {
+        self.peer
+    }
+
+    fn watch(&mut self, shared: &mut Shared) {
+        if !mem::replace(&mut self.is_busy, true) {
+            shared.busy_links.push((self.slot, self.rank));
+        }
+    }
+
+    fn launch(&mut self, shared: &mut Shared, cargo: Cargo) {
+        shared.sequence += 1;
+        shared.flights += 1;
+        let number = shared.sequence;
+        self.flights.push_back(Flight { number, cargo });
+        self.watch(shared);
+    }
+
+    pub(crate) fn has_room(&self, shared: &Shared) -> bool {
+        self.flights.is_empty()
+            || self.flights.len() < MOST_FLIGHTS && shared.flights < MOST_FLIGHTS_IN_ALL
+    }
+
+    /// Whether any of `which` up to `number` is still in flight.
+    pub(crate) fn has(&self, which: Flights, number: u64) -> bool {
+        let mut due = (self.flights.iter()).take_while(|flight| flight.number <= number);
+        due.any(|flight| match (which, &flight.cargo) {
+            (Flights::All, _) | (_, Cargo::Offloaded(_)) => true,
+            (Flights::Borrowing, Cargo::Payload(_)) => true,
+            (Flights::Borrowing, Cargo::Reply(_, _, expectation)) => expectation.len > 0,
+            _ => false,
+        })
+    }
+
+    pub(crate) fn take_error(&mut self) -> Option<Error> {
+        self.error.take()
+    }
+
+    /// Adds a record to the batch, and returns the batch for its operands.
+    pub(crate) fn push(
+        &mut self,
+        shared: &mut Shared,
+        request: Request,
+        runs: &[Run],
+    ) -> &mut Vec<u8> {
+        if self.batch.capacity() == 0 {
+            self.batch = shared.buffer();
+        }
+        request.encode(runs, &mut self.batch);
+        &mut self.batch
+    }
+
+    pub(crate) fn push_lock(&mut self, shared: &mut Shared, lock: Lock) {
+        self.push(shared, Request::Lock(lock), &[]);
+        (self.awaits_lock, self.expectation.grants_lock) = (true, true);
+    }
+
+    /// Has the next `len` bytes of the reply go to `region`, from `offset` on.
+    pub(crate) fn expect(&mut self, region: Region, offset: usize, len: usize) {
+        self.expectation.len += len;
+        self.expectation.landings.push((region, offset, len));
+    }
+
+    pub(crate) fn send_if_full(&mut self, network: &mut dyn Network, shared: &mut Shared) {
+        if self.batch.len() + self.expectation.len >= FULL {
+            self.send(network, shared);
+        }
+    }
+
+    pub(crate) fn send_if_any(&mut self, network: &mut dyn Network, shared: &mut Shared) {
+        if !self.batch.is_empty() {
+            self.send(network, shared);
+        }
+    }
+
+    fn envelope(&self, wants_reply: bool) -> (Peer, eager_rndv::Tag, u64) {
+        let address = Address {
+            to: self.member.slot,
+            from: self.slot,
+            wants_reply,
+        };
+        (self.peer, BATCH, address.encode())
+    }
+
+    pub(crate) fn send(&mut self, network: &mut dyn Network, shared: &mut Shared) {
+        let batch = mem::take(&mut self.batch);
+        shared.send(network, self.envelope(true), batch);
+        let expectation = mem::take(&mut self.expectation);
+        let mut bytes = match expectation.len {
+            0 => Vec::new(),
+            _ => shared.buffer(),
+        };
+        let pattern = shared.pattern(self.peer, Lane::Reply.tag(self.slot));
+        // SAFETY: the flight keeps the vector until the receive has ended.
+        let id = unsafe { network.recv(pattern, room(&mut bytes, expectation.len)) };
+        self.launch(shared, Cargo::Reply(id, bytes, expectation));
+    }
+
+    /// Sends a batch that nobody will flush, so that it needs a reply only if it reads.
+    pub(crate) fn send_last(&mut self, network: &mut dyn Network, shared: &mut Shared) {
+        if self.expectation.len > 0 || self.expectation.grants_lock {
+            return self.send(network, shared);
+        }
+        let batch = mem::take(&mut self.batch);
+        // SAFETY: the flight keeps the vector until the send has ended.
+        match unsafe { shared.lend(network, self.envelope(false), batch[..].into()) } {
+            Some(id) => self.launch(shared, Cargo::Batch(id, batch)),
+            None => shared.recycle(batch),
+        }
+    }
+
+    /// Puts or gets `bytes` at `at` with no copy into a batch.
+    ///
+    /// # Safety
+    /// `bytes` must stay valid until the flight has landed.
+    pub(crate) unsafe fn transfer(
+        &mut self,
+        network: &mut dyn Network,
+        shared: &mut Shared,
+        action: Action,
+        at: u64,
+        bytes: NonNull<[u8]>,
+    ) {
+        let run = [Run::single(at, bytes.len())];
+        let transfer = if action == Action::Put {
+            self.push(shared, Request::LongPut, &run);
+            self.send(network, shared);
+            let to = (self.peer, Lane::Put.tag(self.slot), 0);
+            // SAFETY: the caller's promise.
+            unsafe { shared.lend(network, to, bytes) }.map(Transfer::Send)
+        } else {
+            self.push(shared, Request::LongGet, &run);
+            self.send(network, shared);
+            let pattern = shared.pattern(self.peer, Lane::Get.tag(self.slot));
+            // SAFETY: the caller's promise.
+            Some(Transfer::Recv(unsafe { network.recv(pattern, bytes) }))
+        };
+        if let Some(transfer) = transfer {
+            self.launch(shared, Cargo::Payload(transfer));
+        }
+    }
+
+    /// As [`transfer`](Self::transfer), by a device. Returns whether one took it.
+    ///
+    /// # Safety
+    /// As for `transfer`, and the bytes at `at` must be in the target's part.
+    pub(crate) unsafe fn offload(
+        &mut self,
+        network: &mut dyn Network,
+        shared: &mut Shared,
+        action: Action,
+        at: u64,
+        bytes: NonNull<[u8]>,
+    ) -> bool {
+        let (peer, Some(part), false) = (self.peer, self.member.exposed, self.awaits_lock) else {
+            return false;
+        };
+        // SAFETY: the caller's promise, and the target exposes its part until all have freed the window.
+        let started = self.start(network, shared, |memory, token| unsafe {
+            match action {
+                Action::Put => memory.write(peer, bytes, part.offset(at), token),
+                _ => memory.read(peer, part.offset(at), bytes, token),
+            }
+        });
+        if started && action == Action::Put {
+            self.unflushed = Some(shared.sequence);
+        }
+        started
+    }
+
+    /// What a device refuses goes by message instead, so nothing waits for a second try.
+    fn start(
+        &mut self,
+        network: &mut dyn Network,
+        shared: &mut Shared,
+        operation: impl FnOnce(&mut dyn RemoteMemory, Token) -> Result<(), Refused>,
+    ) -> bool {
+        let token = Token(shared.offloaded.vacant_key() as u64);
+        let memory = network.remote_memory(self.peer);
+        let started = memory.is_some_and(|memory| operation(memory, token).is_ok());
+        if started {
+            shared.counters.offloaded += 1;
+            let cargo = Cargo::Offloaded(shared.offloaded.insert(None));
+            self.launch(shared, cargo);
+        }
+        started
+    }
+
+    /// Asks the device to complete its writes at the target.
+    pub(crate) fn flush_device(&mut self, network: &mut dyn Network, shared: &mut Shared) {
+        let peer = self.peer;
+        if self.unflushed.is_some()
+            && self.start(network, shared, |to, token| to.flush(peer, token))
+        {
+            self.unflushed = None;
+        }
+    }
+
+    /// Does that by a round trip, for writes up to `number`, which have completed here.
+    pub(crate) fn flush_by_message(
+        &mut self,
+        network: &mut dyn Network,
+        shared: &mut Shared,
+        number: u64,
+    ) {
+        if self.unflushed.is_some() {
+            self.unflushed.take_if(|latest| *latest <= number);
+            self.send(network, shared);
+        }
+    }
+
+    /// Takes in the flights that have ended, in order.
+    pub(crate) fn land(&mut self, network: &mut dyn Network, shared: &mut Shared) {
+        while let Some(result) = self.poll_first(network, shared) {
+            shared.flights -= 1;
+            if let Some(Cargo::Reply(_, bytes, _) | Cargo::Batch(_, bytes)) =
+                self.flights.pop_front().map(|flight| flight.cargo)
+            {
+                shared.recycle(bytes);
+            }
+            if let Err(error) = result {
+                self.error.get_or_insert(error);
+            }
+        }
+    }
+
+    fn poll_first(&mut self, network: &mut dyn Network, shared: &mut Shared) -> Option<Result> {
+        let result = match &mut self.flights.front_mut()?.cargo {
+            Cargo::Batch(id, _) => network.poll_send(*id)?,
+            Cargo::Payload(transfer) => transfer.poll(network)?,
+            &mut Cargo::Offloaded(token) => {
+                let (peer, result) = (self.peer, shared.offloaded[token].take()?);
+                shared.offloaded.remove(token);
+                (result.map(drop))
+                    .map_err(|failure| eager_rndv::Error::PeerFailed { peer, failure })
+            }
+            Cargo::Reply(id, bytes, expectation) => match network.poll_recv(*id)? {
+                Ok(reply) if reply.envelope.word == REFUSED || reply.len != expectation.len => {
+                    // A target also refuses what waits for a lock that a lost peer may hold.
+                    let lost = network.check(None).err();
+                    return Some(Err(lost.map_or(Error::Refused(self.rank), Error::from)));
+                }
+                Ok(reply) => {
+                    self.awaits_lock &= !expectation.grants_lock;
+                    // SAFETY: the receive has filled that many bytes.
+                    unsafe { bytes.set_len(reply.len) };
+                    expectation.deliver(bytes);
+                    Ok(())
+                }
+                Err(error) => Err(error),
+            },
+        };
+        Some(result.map_err(Error::from))
+    }
+}
+
+impl Expectation {
+    fn deliver(&self, mut reply: &[u8]) {
+        for &(ref region, offset, len) in &self.landings {
+            let read;
+            (read, reply) = reply.split_at(len);
+            // SAFETY: an access's buffers are valid until it is complete, which this makes it.
+            unsafe { region.unpack(offset, read) };
+        }
+    }
+}
+
+impl Windows {
+    pub(crate) fn land(&mut self, network: &mut dyn Network) {
+        let mut busy = mem::take(&mut self.shared.busy_links);
+        busy.retain(|(slot, rank)| {
+            let link = self.states[*slot as usize].links.get_mut(rank);
+            let link = link.expect("links are kept");
+            link.land(network, &mut self.shared);
+            link.is_busy = !link.flights.is_empty();
+            link.is_busy
+        });
+        self.shared.busy_links = busy;
+    }
+
+    /// Marks this moment, for a caller that wants to know when the buffers of its accesses to
+    /// `rank` are free, without waiting. `None` means that they are already.
+    pub fn mark(&mut self, network: &mut dyn Network, window: &Window, rank: u32) -> Option<Mark> {
+        let (state, shared) = self.state(window);
+        let link = state.links.get_mut(&rank)?;
+        if link.expectation.len > 0 {
+            link.send(network, shared);
+            link.land(network, shared);
+        }
+        let (slot, number) = (window.slot, shared.sequence);
+        (link.has(Flights::Borrowing, number) || link.error.is_some()).then_some(Mark {
+            slot,
+            rank,
+            number,
+        })
+    }
+
+    /// Whether the buffers of the accesses before `mark` are free.
+    pub fn has_reached(&self, Mark { slot, rank, number }: Mark) -> bool {
+        // Numbers only grow, so a later window in the same slot has no such flights.
+        let link = (self.states.get(slot as usize)).and_then(|state| state.links.get(&rank));
+        link.is_none_or(|link| !link.has(Flights::Borrowing, number))
+    }
+
+    /// Takes the first error of the accesses to the target of `mark`, if no other call has.
+    pub fn result(&mut self, Mark { slot, rank, .. }: Mark) -> Result {
+        let link =
+            (self.states.get_mut(slot as usize)).and_then(|state| state.links.get_mut(&rank));
+        link.and_then(Link::take_error).map_or(Ok(()), Err)
+    }
+}

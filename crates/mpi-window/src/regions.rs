@@ -1,0 +1,122 @@
+//! The memory that this process has in a window, as a target checks accesses against it.
+
+use std::collections::BTreeMap;
+use std::ptr::{self, NonNull};
+
+use crate::action::{Place, copy};
+use crate::wire::Run;
+use crate::{Error, Result};
+
+pub(crate) enum Regions {
+    Fixed { base: usize, len: usize },
+    Attached(Attached),
+}
+
+#[derive(Default)]
+pub(crate) struct Attached {
+    /// The end of each region, by its start.
+    ends: BTreeMap<u64, u64>,
+    /// Empty regions may share their address with any other.
+    empty: Vec<u64>,
+}
+
+/// Runs that lie inside the regions.
+pub(crate) struct Runs<'a> {
+    base: usize,
+    runs: &'a [Run],
+}
+
+impl Attached {
+    pub(crate) fn insert(&mut self, start: usize, len: usize) -> Result {
+        let (from, to) = (start as u64, start.saturating_add(len) as u64);
+        if len == 0 {
+            self.empty.push(from);
+        } else if (self.ends.range(..to).next_back()).is_some_and(|(_, &end)| end > from) {
+            return Err(Error::Overlap(start));
+        } else {
+            self.ends.insert(from, to);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn remove(&mut self, start: usize) -> Result {
+        match self.empty.iter().position(|&at| at == start as u64) {
+            Some(index) => Some(self.empty.swap_remove(index)),
+            None => self.ends.remove(&(start as u64)),
+        }
+        .map(drop)
+        .ok_or(Error::NotAttached(start))
+    }
+
+    /// Regions that touch count as one.
+    fn covers(&self, mut start: u64, end: u64) -> bool {
+        while start < end {
+            match self.ends.range(..=start).next_back() {
+                Some((_, &reached)) if reached > start => start = reached,
+                _ => return false,
+            }
+        }
+        true
+    }
+}
+
+impl Regions {
+    fn covers(&self, start: u64, len: u64) -> bool {
+        start.checked_add(len).is_some_and(|end| match self {
+            &Self::Fixed { len, .. } => end <= len as u64,
+            Self::Attached(attached) => attached.covers(start, end),
+        })
+    }
+
+    /// The place of `runs`, none of which is empty, if they are all in bounds.
+    pub(crate) fn find<'a>(&self, runs: &'a [Run]) -> Option<Runs<'a>> {
+        let inside = |run: &Run| {
+            let reach = u64::from(run.count - 1) * u64::from(run.stride.unsigned_abs());
+            let lowest = run.at.checked_sub(if run.stride < 0 { reach } else { 0 });
+            lowest.is_some_and(|lowest| self.covers(lowest, reach.saturating_add(run.len)))
+                || (0..run.count).all(|index| self.covers(run.block(index), run.len))
+        };
+        let base = match *self {
+            Self::Fixed { base, .. } => base,
+            Self::Attached(_) => 0,
+        };
+        runs.iter().all(inside).then_some(Runs { base, runs })
+    }
+}
+
+impl Runs<'_> {
+    fn pointer(&self, at: u64) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.base + at as usize)
+    }
+
+    /// Calls `visit` with each block, its length, and how many bytes come before it.
+    #[inline(always)]
+    fn each(&self, mut visit: impl FnMut(*mut u8, usize, usize)) {
+        let mut before = 0;
+        for run in self.runs {
+            for index in 0..run.count {
+                visit(self.pointer(run.block(index)), run.len as usize, before);
+                before += run.len as usize;
+            }
+        }
+    }
+}
+
+impl Place for Runs<'_> {
+    fn contiguous(&self) -> Option<NonNull<u8>> {
+        match self.runs {
+            [run @ Run { count: 1, .. }] => NonNull::new(self.pointer(run.at)),
+            _ => None,
+        }
+    }
+
+    unsafe fn gather(&self, into: &mut [u8]) {
+        // SAFETY: the blocks are in the window, and `into` is as long as all of them.
+        self.each(|block, len, before| unsafe { copy(block, into.as_mut_ptr().add(before), len) });
+    }
+
+    unsafe fn scatter(&self, from: &[u8]) {
+        // SAFETY: as in `gather`.
+        self.each(|block, len, before| unsafe { copy(from.as_ptr().add(before), block, len) });
+    }
+}

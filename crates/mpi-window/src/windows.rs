@@ -1,0 +1,302 @@
+//! All the windows of one process, and their progress.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use eager_rndv::{
+    Context, Envelope, Event, Exposure, Memory, Pattern, Peer, RemoteAddr, SendId, Tag,
+};
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use crate::action::Workshop;
+use crate::control::{Control, Ticket};
+use crate::epoch::Epochs;
+use crate::link::Link;
+use crate::regions::{Attached, Regions};
+use crate::serve::Stream;
+use crate::window::View;
+use crate::{Error, Foreign, Network, Result, Window};
+
+/// The settings of a process's windows.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The context of their messages, which is the same on every peer and has no other use.
+    pub context: Context,
+    /// Whether several threads will use one [`Window`] at once.
+    pub threads: bool,
+    /// Whether a device may read and write windows and the buffers of accesses, as by default.
+    pub offloads: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            context: Context(u64::MAX),
+            threads: false,
+            offloads: true,
+        }
+    }
+}
+
+/// What windows have asked of the network so far. Loads and stores are not counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    /// Messages sent.
+    pub messages: u64,
+    /// Reads, writes and flushes that were given to a device.
+    pub offloaded: u64,
+    /// Times that a waiting peer was told of a released lock.
+    pub wakes: u64,
+    /// Times that an accumulate had to be put off, since another process would not finish its own.
+    pub stalls: u64,
+}
+
+/// The windows of one process, on one engine.
+///
+/// Make a window with [`offer`](Self::offer) and [`open`](Self::open). Calls that synchronise return
+/// a [`Wait`](crate::Wait), to give to [`poll`](Self::poll) until it is ready. Whenever the engine's
+/// `progress` returns `true`, call [`progress`](Self::progress): that serves other origins, and
+/// nothing that is pending becomes ready without it. The engine's events are taken.
+pub struct Windows {
+    pub(crate) states: Slab<State>,
+    pub(crate) shared: Shared,
+    /// The streams with something to do, by window and origin.
+    pub(crate) busy_streams: Vec<(u32, Peer)>,
+}
+
+// SAFETY: its pointers are to memory that was vouched for on every thread that has it.
+unsafe impl Send for Windows {}
+
+/// What all windows use.
+pub(crate) struct Shared {
+    pub(crate) me: Peer,
+    pub(crate) context: Context,
+    pub(crate) threads: bool,
+    pub(crate) offloads: bool,
+    pub(crate) workshop: Workshop,
+    pub(crate) counters: Counters,
+    /// The number of the latest flight of any link.
+    pub(crate) sequence: u64,
+    pub(crate) flights: usize,
+    /// The links that may have something in flight, by window and rank.
+    pub(crate) busy_links: Vec<(u32, u32)>,
+    /// The results of a device's operations, by token, once they have ended.
+    pub(crate) offloaded: Slab<Option<Result<u64, eager_rndv::Failure>>>,
+    sending: Vec<(SendId, Vec<u8>)>,
+    spare: Vec<Vec<u8>>,
+}
+
+/// One window.
+pub(crate) struct State {
+    pub(crate) slot: u32,
+    pub(crate) view: Arc<View>,
+    /// By rank, once the window is open.
+    pub(crate) members: Box<[Member]>,
+    pub(crate) epochs: Epochs,
+    pub(crate) links: FxHashMap<u32, Link>,
+    pub(crate) streams: FxHashMap<Peer, Stream>,
+    pub(crate) regions: Regions,
+    pub(crate) control: Control,
+    // Dropped before the memory that they expose.
+    pub(crate) _exposures: Vec<Exposure>,
+    pub(crate) memories: Vec<Memory>,
+}
+
+/// How to reach a member whose part is not mapped.
+#[derive(Clone, Copy)]
+pub(crate) struct Member {
+    pub(crate) slot: u32,
+    /// Its part, if a device can read and write it.
+    pub(crate) exposed: Option<RemoteAddr>,
+}
+
+impl View {
+    /// Fails if a member is lost.
+    pub(crate) fn check(&self, network: &dyn Network) -> Result {
+        if network.check(None).is_err() {
+            (self.group.iter()).try_for_each(|peer| network.check(Some(Peer(peer))))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn peer(&self, rank: u32) -> Peer {
+        Peer(self.group.process(rank).expect("the rank was checked"))
+    }
+}
+
+impl Shared {
+    /// An empty buffer, which has room already if one is spare.
+    pub(crate) fn buffer(&mut self) -> Vec<u8> {
+        self.spare.pop().unwrap_or_default()
+    }
+
+    pub(crate) fn recycle(&mut self, mut buffer: Vec<u8>) {
+        const MOST_SPARE: usize = 32;
+        if buffer.capacity() > 0 && self.spare.len() < MOST_SPARE {
+            buffer.clear();
+            self.spare.push(buffer);
+        }
+    }
+
+    pub(crate) fn pattern(&self, peer: Peer, tag: Tag) -> Pattern {
+        self.envelope(peer, tag, 0).into()
+    }
+
+    fn envelope(&self, peer: Peer, tag: Tag, word: u64) -> Envelope {
+        Envelope {
+            peer,
+            context: self.context,
+            tag,
+            word,
+        }
+    }
+
+    /// # Safety
+    /// `bytes` must stay readable until the send has ended.
+    pub(crate) unsafe fn lend(
+        &mut self,
+        network: &mut dyn Network,
+        (peer, tag, word): (Peer, Tag, u64),
+        bytes: NonNull<[u8]>,
+    ) -> Option<SendId> {
+        self.counters.messages += 1;
+        // SAFETY: the caller's promise.
+        unsafe { network.send(self.envelope(peer, tag, word), bytes) }
+    }
+
+    /// If the peer is lost, whoever waits for it learns that from the engine.
+    pub(crate) fn send(&mut self, network: &mut dyn Network, to: (Peer, Tag, u64), bytes: Vec<u8>) {
+        // SAFETY: we keep the vector until the send has ended.
+        match unsafe { self.lend(network, to, bytes[..].into()) } {
+            Some(id) => self.sending.push((id, bytes)),
+            None => self.recycle(bytes),
+        }
+    }
+
+    pub(crate) fn release(
+        &mut self,
+        network: &mut dyn Network,
+        view: &View,
+        control: Control,
+        ticket: Ticket,
+    ) {
+        control.release(ticket, view.group.size(), |rank| {
+            self.counters.wakes += 1;
+            network.wake(view.peer(rank));
+        });
+    }
+
+    /// Has an accumulate that was put off tried again, unless the one in its way may be dead.
+    pub(crate) fn stall(&mut self, network: &mut dyn Network) -> Result {
+        self.counters.stalls += 1;
+        network.check(None)?;
+        network.wake(self.me);
+        Ok(())
+    }
+}
+
+impl Windows {
+    /// The windows of the peer `me`, of which there are none yet.
+    ///
+    /// # Safety
+    /// Every call must be given the same engine, which must be dropped before this is, or never
+    /// used again. Peers whose memory a transport maps or exposes must keep to the protocol.
+    pub unsafe fn new(me: Peer, config: Config) -> Self {
+        let shared = Shared {
+            me,
+            context: config.context,
+            threads: config.threads,
+            offloads: config.offloads,
+            workshop: Workshop {
+                foreign: |_, _, _| {},
+                scratch: Vec::new(),
+            },
+            counters: Counters::default(),
+            sequence: 0,
+            flights: 0,
+            busy_links: Vec::new(),
+            offloaded: Slab::new(),
+            sending: Vec::new(),
+            spare: Vec::new(),
+        };
+        Self {
+            states: Slab::new(),
+            shared,
+            busy_streams: Vec::new(),
+        }
+    }
+
+    /// Sets the function that carries out [`Op::Foreign`](crate::Op::Foreign), which at first does
+    /// nothing. Every peer needs the same.
+    pub fn define_foreign(&mut self, function: Foreign) {
+        self.shared.workshop.foreign = function;
+    }
+
+    /// Whether there is no window, and so no need for [`progress`](Self::progress).
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        self.states.is_empty()
+    }
+
+    /// What the windows have done so far.
+    pub fn counters(&self) -> Counters {
+        self.shared.counters
+    }
+
+    /// Serves the requests that the engine has received, and takes in its results.
+    pub fn progress(&mut self, network: &mut dyn Network) {
+        while let Some(event) = network.poll_event() {
+            if let Event::Completed { token, result } = event {
+                self.shared.offloaded[token.0 as usize] = Some(result);
+            }
+        }
+        self.serve(network);
+        self.land(network);
+        self.shared.collect_sends(network);
+    }
+
+    pub(crate) fn state(&mut self, window: &Window) -> (&mut State, &mut Shared) {
+        let state = (self.states.get_mut(window.slot as usize))
+            .filter(|state| Arc::ptr_eq(&state.view, &window.view))
+            .expect("the window is one of these");
+        (state, &mut self.shared)
+    }
+
+    fn attached(&mut self, window: &Window) -> Result<&mut Attached> {
+        match &mut self.state(window).0.regions {
+            Regions::Attached(attached) => Ok(attached),
+            Regions::Fixed { .. } => Err(Error::NotDynamic),
+        }
+    }
+
+    /// Adds memory to a dynamic window, where its addresses are its displacements.
+    ///
+    /// # Safety
+    /// As for [`Backing::Given`](crate::Backing::Given), until it is detached.
+    pub unsafe fn attach(&mut self, window: &Window, bytes: *mut [u8]) -> Result {
+        (self.attached(window)?).insert(bytes.expose_provenance(), bytes.len())
+    }
+
+    /// Takes the memory that starts at `start` out of a dynamic window.
+    pub fn detach(&mut self, window: &Window, start: *const u8) -> Result {
+        self.attached(window)?.remove(start.addr())
+    }
+}
+
+impl Shared {
+    fn collect_sends(&mut self, network: &mut dyn Network) {
+        for index in (0..self.sending.len()).rev() {
+            if network.poll_send(self.sending[index].0).is_some() {
+                let (_, buffer) = self.sending.swap_remove(index);
+                self.recycle(buffer);
+            }
+        }
+    }
+}
+
+/// Room for `len` bytes in an empty `buffer`, for a receive that is followed by `set_len`.
+pub(crate) fn room(buffer: &mut Vec<u8>, len: usize) -> NonNull<[u8]> {
+    buffer.reserve(len);
+    NonNull::slice_from_raw_parts(NonNull::from(buffer.spare_capacity_mut()).cast(), len)
+}

@@ -1,0 +1,226 @@
+//! The messages between an origin and a target.
+//!
+//! An origin sends *batches* of records, which the target carries out in order. It answers each
+//! batch with one *reply*: the bytes that were read, end to end. So a flush is a wait for replies,
+//! and a lock, a few accesses and the unlock are one round trip. A long payload travels beside its
+//! record, straight between the two memories.
+//!
+//! A record is a [`Head`], that many [`Run`]s, and the operands of its action.
+
+use bytemuck::{Pod, Zeroable};
+use collectives::{Element, Operation};
+use eager_rndv::Tag;
+
+use crate::{Action, Lock, Op};
+
+/// The tag of every batch.
+pub(crate) const BATCH: Tag = Tag(0);
+
+/// No batch or reply is longer.
+pub(crate) const LONGEST: usize = 1 << 20;
+
+/// The word of a reply to a batch of which some access was out of bounds.
+pub(crate) const REFUSED: u64 = 1;
+
+/// The word of a batch.
+#[derive(Clone, Copy)]
+pub(crate) struct Address {
+    /// The window's number at the target.
+    pub(crate) to: u32,
+    /// Its number at the origin.
+    pub(crate) from: u32,
+    pub(crate) wants_reply: bool,
+}
+
+/// What goes under a tag of the origin's window.
+#[derive(Clone, Copy)]
+pub(crate) enum Lane {
+    Reply = 1,
+    Put = 2,
+    Get = 3,
+}
+
+impl Lane {
+    pub(crate) fn tag(self, origin_slot: u32) -> Tag {
+        Tag(origin_slot << 2 | self as u32)
+    }
+}
+
+impl Address {
+    pub(crate) fn encode(self) -> u64 {
+        u64::from(self.to) << 32 | u64::from(self.from) << 1 | u64::from(self.wants_reply)
+    }
+
+    pub(crate) fn decode(word: u64) -> Self {
+        Self {
+            to: (word >> 32) as u32,
+            from: word as u32 >> 1,
+            wants_reply: word & 1 == 1,
+        }
+    }
+}
+
+/// `count` blocks of `len` bytes, each `stride` after the one before.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+pub(crate) struct Run {
+    /// From the start of the part; in a dynamic window, an address.
+    pub(crate) at: u64,
+    pub(crate) len: u64,
+    pub(crate) count: u32,
+    pub(crate) stride: i32,
+}
+
+impl Run {
+    pub(crate) fn single(at: u64, len: usize) -> Self {
+        Self {
+            at,
+            len: len as u64,
+            count: 1,
+            stride: 0,
+        }
+    }
+
+    /// Where block `index` starts.
+    #[inline]
+    pub(crate) fn block(self, index: u32) -> u64 {
+        (self.at).wrapping_add_signed(i64::from(index) * i64::from(self.stride))
+    }
+
+    /// Takes in one more block, if it continues the pattern.
+    #[inline]
+    pub(crate) fn absorb(&mut self, at: u64, len: usize) -> bool {
+        if self.count == 1 {
+            self.stride = at.wrapping_sub(self.at) as i32;
+        }
+        let fits = self.len == len as u64 && self.block(self.count) == at;
+        self.count += u32::from(fits);
+        fits
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Request {
+    Access(Action),
+    /// The payload of the one run follows in [`Lane::Put`].
+    LongPut,
+    /// The payload of the one run is wanted in [`Lane::Get`].
+    LongGet,
+    /// Nothing after this is done until the lock is granted.
+    Lock(Lock),
+    Unlock,
+    /// The sender has exposed its part to the receiver.
+    Post,
+    /// The sender has ended its access epoch.
+    Complete,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Head {
+    request: u8,
+    op: [u8; 3],
+    runs: u32,
+}
+
+pub(crate) struct Record<'a> {
+    pub(crate) request: Request,
+    pub(crate) runs: &'a [Run],
+    /// How many bytes the runs have.
+    pub(crate) len: usize,
+    pub(crate) operands: &'a [u8],
+}
+
+fn encode_op(op: Op) -> [u8; 3] {
+    match op {
+        Op::Keep => [0; 3],
+        Op::Replace => [1, 0, 0],
+        Op::Builtin(element, operation) => [2, element as u8, operation as u8],
+        Op::Foreign(number) => [3, number as u8, (number >> 8) as u8],
+    }
+}
+
+fn decode_op(bytes: [u8; 3]) -> Option<Op> {
+    Some(match bytes {
+        [0, ..] => Op::Keep,
+        [1, ..] => Op::Replace,
+        [2, element, operation] => Op::Builtin(
+            *Element::ALL.get(usize::from(element))?,
+            *Operation::ALL.get(usize::from(operation))?,
+        ),
+        [3, low, high] => Op::Foreign(u16::from_le_bytes([low, high])),
+        _ => return None,
+    })
+}
+
+impl Request {
+    /// Appends all of a record but its operands.
+    pub(crate) fn encode(self, runs: &[Run], batch: &mut Vec<u8>) {
+        let (request, op) = match self {
+            Self::Access(Action::Put) => (0, Op::Keep),
+            Self::Access(Action::Get) => (1, Op::Keep),
+            Self::Access(Action::Accumulate(op)) => (2, op),
+            Self::Access(Action::Fetch(op)) => (3, op),
+            Self::Access(Action::CompareSwap) => (4, Op::Keep),
+            Self::LongPut => (5, Op::Keep),
+            Self::LongGet => (6, Op::Keep),
+            Self::Lock(Lock::Shared) => (7, Op::Keep),
+            Self::Lock(Lock::Exclusive) => (8, Op::Keep),
+            Self::Unlock => (9, Op::Keep),
+            Self::Post => (10, Op::Keep),
+            Self::Complete => (11, Op::Keep),
+        };
+        let head = Head {
+            request,
+            op: encode_op(op),
+            runs: runs.len() as u32,
+        };
+        batch.extend_from_slice(bytemuck::bytes_of(&head));
+        batch.extend_from_slice(bytemuck::cast_slice(runs));
+    }
+}
+
+impl<'a> Record<'a> {
+    /// The first record of `bytes` and what follows it, if it is well formed.
+    pub(crate) fn decode(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let (head, rest) = bytes.split_at_checked(size_of::<Head>())?;
+        let head: Head = bytemuck::pod_read_unaligned(head);
+        let (runs, rest) = rest.split_at_checked(head.runs as usize * size_of::<Run>())?;
+        let runs: &[Run] = bytemuck::cast_slice(runs);
+        let len = runs.iter().try_fold(0usize, |sum, run| {
+            let len = (run.len as usize).checked_mul(run.count as usize)?;
+            sum.checked_add(len).filter(|_| len > 0)
+        })?;
+        let request = match head.request {
+            0 => Request::Access(Action::Put),
+            1 => Request::Access(Action::Get),
+            2 => Request::Access(Action::Accumulate(decode_op(head.op)?)),
+            3 => Request::Access(Action::Fetch(decode_op(head.op)?)),
+            4 => Request::Access(Action::CompareSwap),
+            5 => Request::LongPut,
+            6 => Request::LongGet,
+            7 => Request::Lock(Lock::Shared),
+            8 => Request::Lock(Lock::Exclusive),
+            9 => Request::Unlock,
+            10 => Request::Post,
+            11 => Request::Complete,
+            _ => return None,
+        };
+        let operands = match (request, runs) {
+            (Request::Access(action), [_, ..]) if len <= LONGEST && action.accepts(len) => {
+                action.operands() * len
+            }
+            (Request::LongPut | Request::LongGet, [Run { count: 1, .. }]) => 0,
+            (Request::Lock(_) | Request::Unlock | Request::Post | Request::Complete, []) => 0,
+            _ => return None,
+        };
+        let (operands, rest) = rest.split_at_checked(operands)?;
+        let record = Self {
+            request,
+            runs,
+            len,
+            operands,
+        };
+        Some((record, rest))
+    }
+}
