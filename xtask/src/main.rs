@@ -10,6 +10,7 @@ mod loader;
 mod paths;
 mod peers;
 mod prebuilt;
+mod python;
 mod suite;
 mod test_apps;
 mod test_cluster;

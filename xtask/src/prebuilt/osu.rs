@@ -62,7 +62,13 @@ impl Benchmark for Osu {
 
     fn arguments(&self) -> Vec<String> {
         let (smallest, largest) = (self.sizes.start(), self.sizes.end());
-        let mut line = format!("-m {smallest}:{largest} -i 2 -x 1 {}", self.options);
+        // osu_fop_latency's target checks the first result while its origin starts on the second.
+        let repeats = if self.is(&["osu_fop"]) {
+            "-i 1 -x 0"
+        } else {
+            "-i 2 -x 1"
+        };
+        let mut line = format!("-m {smallest}:{largest} {repeats} {}", self.options);
         if self.verdict().is_some() {
             line += if self.is(&["one-sided"]) {
                 " -c"

@@ -5,12 +5,12 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use super::{Launcher, python};
+use super::Launcher;
 use crate::command::Run;
 use crate::install::Installation;
 use crate::loader::Loader;
 use crate::suite::Suite;
-use crate::{paths, peers};
+use crate::{paths, peers, python};
 
 /// Three for each of the input's six reports.
 const ENERGIES: usize = 18;
@@ -43,7 +43,7 @@ fn energies(mut job: Command, library: PathBuf, ranks: usize) -> Result<Vec<f64>
     let loader = Loader::new(library)?;
     let printed = job
         .args(loader.wrapper())
-        .arg(python::environment(&["lammps==2025.7.22.4.0"])?.join("bin/lmp"))
+        .arg(python::lammps()?)
         .args(["-log", "none", "-nocite", "-in"])
         .arg(paths::source("xtask/programs/lammps/salt.lmp"))
         .read()?

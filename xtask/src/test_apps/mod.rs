@@ -9,7 +9,6 @@ mod lammps;
 mod mpi4py;
 mod mpich;
 mod programs;
-mod python;
 mod tools;
 
 use std::process::Command;

@@ -8,15 +8,13 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use mpi_bindgen::Abi;
 
-use super::{exclusions, mpiexec, python};
+use super::{exclusions, mpiexec};
 use crate::command::Run;
 use crate::install::Installation;
 use crate::loader::Loader;
 use crate::paths;
+use crate::python::{self, MPI4PY};
 use crate::suite::Suite;
-
-const MPI4PY: &str = "mpi4py==4.1.2";
-const WHEELS: [&str; 4] = [MPI4PY, "numpy==2.2.6", "cffi==2.0.0", "pycparser==2.23"];
 
 /// The modules of the quick part.
 const QUICK: &str = "test_(attributes|cco_obj|comm|datatype|p2p_obj|win).py";
@@ -59,7 +57,7 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation) {
             // Otherwise NumPy starts threads that spin.
             .env("OPENBLAS_NUM_THREADS", "1")
             .args(loader.wrapper())
-            .arg(python::environment(&WHEELS)?.join("bin/python"))
+            .arg(python::with_mpi4py()?)
             .arg(source()?.join("test/main.py"))
             .args(["--verbose", "--failfast", "--no-builddir", "-i", modules])
             .args(excluded.iter().flat_map(|(pattern, _)| ["-x", pattern]))
@@ -98,7 +96,7 @@ fn check(report: &str, ranks: usize) -> Result<()> {
 fn source() -> Result<PathBuf> {
     let name = MPI4PY.replace("==", "-");
     paths::cached(&format!("{name}-source"), |source| {
-        python::pip(&python::environment(&WHEELS)?, "download")
+        python::pip(&python::with_mpi4py()?, "download")
             .args(["--no-binary=mpi4py", MPI4PY])
             .current_dir(source)
             .read()?;
@@ -117,7 +115,7 @@ fn build_from_source(tenon: &Installation) -> Result<PathBuf> {
     let fingerprint = paths::fingerprint(&[tenon.prefix.join("include/mpi_abi.h")])?;
     let name = format!("{}-built/{fingerprint}", MPI4PY.replace("==", "-"));
     paths::cached(&name, |target| {
-        python::pip(&python::environment(&WHEELS)?, "install")
+        python::pip(&python::with_mpi4py()?, "install")
             .args(["--no-binary=mpi4py", "--no-cache-dir", MPI4PY, "--target"])
             .arg(target)
             .env("MPICC", tenon.program("mpicc_abi"))

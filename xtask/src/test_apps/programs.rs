@@ -91,7 +91,14 @@ fn compile(tenon: &Installation, wrapper: &str, source: &Path) -> Result<PathBuf
     let program = paths::scratch(&format!("programs/{wrapper}"))?
         .join(source.file_stem().context("no name")?);
     Command::new(tenon.program(wrapper))
-        .args(["-Wall", "-Wextra", "-Werror", "-pthread", "-o"])
+        .args([
+            "-Wall",
+            "-Wextra",
+            "-Wno-unused-parameter",
+            "-Werror",
+            "-pthread",
+            "-o",
+        ])
         .args([&program, source])
         .read()?;
     Ok(program)
