@@ -51,8 +51,15 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation) {
             Abi::Mpich => job.env("MPI4PY_LIBMPI", tenon.library()),
             Abi::Standard => job.env("PYTHONPATH", build_from_source(tenon)?),
         };
+        let work = tempfile::tempdir()?;
+        let absent = work.path().join("absent.so");
+        Command::new("cc")
+            .args(["-shared", "-fPIC", "-o"])
+            .args([&absent, &paths::source("xtask/programs/mpi4py/absent.c")])
+            .read()?;
         let excluded = exclusions::read("mpi4py")?;
         let printed = job
+            .env("LD_PRELOAD", absent)
             .env("TENON_TRANSPORTS", transport)
             // Otherwise NumPy starts threads that spin.
             .env("OPENBLAS_NUM_THREADS", "1")
