@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::bounds::Bounds;
+use crate::bounds::{Bounds, Edge};
 use crate::checked::{add, narrow};
 use crate::datatype::{Datatype, Description};
 use crate::error::Result;
@@ -17,13 +17,14 @@ impl Datatype {
     pub fn basic(id: u16, size: usize, align: usize) -> Self {
         assert!(align.is_power_of_two() && isize::try_from(size | align).is_ok());
         let element = (size > 0).then_some(Basic { id, size });
-        Self(Arc::new(Description {
+        let description = Description {
             data: Placed::run(0, size),
-            bounds: element.map(|_| Bounds::new(0..size as isize, false)),
+            bounds: element.map_or_else(Bounds::default, |_| Bounds::new(0..size as isize, false)),
             align,
             signature: Signature::Uniform(element.unwrap_or(Basic::BYTE)),
             element,
-        }))
+        };
+        description.finish().expect("the size fits")
     }
 
     /// One `T`, with the ID 0.
@@ -42,13 +43,21 @@ impl Datatype {
     }
 
     fn marker(lower: bool) -> Self {
-        let mut marker = Self::of::<()>();
-        Arc::make_mut(&mut marker.0).bounds = Some(Bounds {
-            edges: 0..0,
-            lower_marked: lower,
-            upper_marked: !lower,
-        });
-        marker
+        let edge = |set: bool| {
+            set.then_some(Edge {
+                at: 0,
+                marked: true,
+            })
+        };
+        let bounds = Bounds {
+            lower: edge(lower),
+            upper: edge(!lower),
+        };
+        let description = Description {
+            bounds,
+            ..Arc::unwrap_or_clone(Self::of::<()>().0)
+        };
+        description.finish().expect("it has no extent")
     }
 
     /// The same type, which it and those built on it report as their [`element`](Self::element).
@@ -61,7 +70,7 @@ impl Datatype {
 
     /// The same data with other bounds.
     pub fn resized(&self, lower_bound: isize, extent: isize) -> Result<Self> {
-        let bounds = Some(Bounds::new(lower_bound..add(lower_bound, extent)?, true));
+        let bounds = Bounds::new(lower_bound..add(lower_bound, extent)?, true);
         Description {
             bounds,
             ..(*self.0).clone()
@@ -92,7 +101,8 @@ impl Datatype {
 
     /// Blocks, each given as a number of items and the index of its first.
     pub fn indexed(&self, blocks: impl IntoIterator<Item = (usize, isize)>) -> Result<Self> {
-        let field = |(len, index)| Ok((len, self.offset_of(index)?, self));
+        let field =
+            |(len, index)| Ok((len, if len > 0 { self.offset_of(index)? } else { 0 }, self));
         gather(blocks.into_iter().map(field), self.element())?.finish()
     }
 
@@ -126,10 +136,7 @@ impl Datatype {
         fields: impl IntoIterator<Item = (usize, isize, &'a Self)>,
     ) -> Result<Self> {
         let mut whole = gather(fields.into_iter().map(Ok), None)?;
-        whole.bounds = whole
-            .bounds
-            .map(|bounds| bounds.pad(whole.align))
-            .transpose()?;
+        whole.bounds = whole.bounds.pad(whole.align)?;
         whole.finish()
     }
 
@@ -141,21 +148,11 @@ impl Datatype {
     pub(crate) fn repeat(&self, offset: isize, count: usize, stride: isize) -> Result<Self> {
         Description {
             data: self.0.data.repeat(offset, count, stride)?,
-            bounds: self.repeated_bounds(offset, count, stride)?,
+            bounds: self.0.bounds.repeat(offset, count, stride)?,
             signature: self.0.signature.clone(),
             ..*self.0
         }
         .finish()
-    }
-
-    fn repeated_bounds(
-        &self,
-        offset: isize,
-        count: usize,
-        stride: isize,
-    ) -> Result<Option<Bounds>> {
-        let bounds = self.0.bounds.as_ref();
-        bounds.map_or(Ok(None), |bounds| bounds.repeat(offset, count, stride))
     }
 }
 
@@ -165,7 +162,7 @@ fn gather<'a>(
     mut element: Option<Basic>,
 ) -> Result<Description> {
     let (mut data, mut stretches) = (Builder::default(), Stretches::default());
-    let (mut bounds, mut align) = (None, 1);
+    let (mut bounds, mut align) = (Bounds::default(), 1);
     for field in fields {
         let (count, offset, datatype) = field?;
         let block = datatype.0.data.repeat(offset, count, datatype.extent())?;
@@ -177,8 +174,7 @@ fn gather<'a>(
         }
         data.push(block)?;
         stretches.push(&datatype.0.signature, bytes);
-        let added = datatype.repeated_bounds(offset, count, datatype.extent())?;
-        bounds = bounds.into_iter().chain(added).reduce(Bounds::union);
+        bounds = bounds.union(datatype.0.bounds.repeat(offset, count, datatype.extent())?);
     }
     Ok(Description {
         data: data.finish()?,

@@ -20,8 +20,8 @@ pub struct Datatype(pub(crate) Arc<Description>);
 #[derive(Clone)]
 pub(crate) struct Description {
     pub(crate) data: Placed,
-    /// `None` if there is neither data nor a marker. The extent fits an `isize`.
-    pub(crate) bounds: Option<Bounds>,
+    /// Their extent fits an `isize`.
+    pub(crate) bounds: Bounds,
     pub(crate) align: usize,
     pub(crate) signature: Signature,
     pub(crate) element: Option<Basic>,
@@ -38,7 +38,7 @@ pub struct Run {
 
 impl Description {
     pub(crate) fn finish(self) -> Result<Datatype> {
-        self.bounds.as_ref().map(Bounds::extent).transpose()?;
+        self.bounds.extent()?;
         Ok(Datatype(Arc::new(self)))
     }
 }
@@ -53,16 +53,13 @@ impl Datatype {
     /// Where an item is said to begin, which need not be where its data does.
     #[inline]
     pub fn lower_bound(&self) -> isize {
-        self.0
-            .bounds
-            .as_ref()
-            .map_or(0, |bounds| bounds.edges.start)
+        self.0.bounds.start()
     }
 
     /// The distance from one item to the next.
     #[inline]
     pub fn extent(&self) -> isize {
-        self.0.bounds.as_ref().map_or(0, |bounds| bounds.edges.end) - self.lower_bound()
+        self.0.bounds.end() - self.0.bounds.start()
     }
 
     /// The lowest byte of an item's data.
@@ -193,7 +190,7 @@ impl Datatype {
         }
         let unbounded = Description {
             data,
-            bounds: None,
+            bounds: Bounds::default(),
             align: 1,
             signature: Signature::Uniform(basic),
             element,

@@ -10,10 +10,11 @@ use mpi_facade::{Rank, Tag};
 use super::comm::{Comm, Communicator};
 use super::datatype::Type;
 use super::environment::runtime;
+use super::exchange::Scratch;
 use super::request::{self, FROM_NOBODY, SENT};
 use crate::abi::*;
 use crate::arg::{Buffer, Count, Int, Out, Statuses};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::handles::Handles;
 
 pub(crate) static MESSAGES: Handles<MPI_Message, (raw::Message, Comm)> = Handles::new();
@@ -109,7 +110,7 @@ impl Outgoing {
         // SAFETY: the data is valid until the send completes.
         match unsafe { runtime()?.start_send(comm, to, self.tag, self.data, mode) }? {
             None => Ok(SENT),
-            Some(pending) => request::publish(pending, comm.clone(), None),
+            Some(pending) => request::plain(pending, comm.clone()),
         }
     }
 }
@@ -151,7 +152,7 @@ impl Incoming {
         };
         // SAFETY: the buffer is valid until the receive completes.
         let pending = unsafe { runtime()?.start_recv(comm, source, tag, self.into) }?;
-        request::publish(pending, comm.clone(), None)
+        request::plain(pending, comm.clone())
     }
 }
 
@@ -267,12 +268,9 @@ pub(crate) fn sendrecv_replace(
     if outgoing.is_to_nobody() {
         return incoming.run(&comm, status);
     }
-    let (mut copy, len) = (Vec::<u8>::new(), outgoing.data().len());
-    copy.try_reserve_exact(len)
-        .map_err(|error| Error::new(MPI_ERR_NO_MEM, error))?;
-    let room = NonNull::slice_from_raw_parts(NonNull::from(copy.spare_capacity_mut()).cast(), len);
+    let mut copy = Scratch::new(outgoing.data().len())?;
     // SAFETY: `copy` has the room, and outlives the exchange.
-    let outgoing = unsafe { outgoing.staged(room) };
+    let outgoing = unsafe { outgoing.staged(copy.room()) };
     exchange(&comm, outgoing, incoming, status)
 }
 
@@ -335,11 +333,10 @@ pub(crate) fn imrecv(
         MPI_MESSAGE_NO_PROC => FROM_NOBODY,
         _ => {
             let (claimed, comm) = MESSAGES.remove(message.get())?;
-            request::publish(
+            request::plain(
                 // SAFETY: the buffer is valid until the receive completes.
                 unsafe { runtime()?.start_recv_claimed(claimed, into) },
                 comm,
-                None,
             )?
         }
     })?;

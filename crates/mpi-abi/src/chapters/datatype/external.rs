@@ -2,10 +2,8 @@
 
 use std::ptr::NonNull;
 
-use mpi_datatype::Region;
-
 use super::pack::advance;
-use super::{Arithmetic, Predefined, Type, too_many};
+use super::{Predefined, Type, too_many};
 use crate::abi::*;
 use crate::arg::{Buffer, Count, Integer, Out, Slice};
 use crate::error::Result;
@@ -34,11 +32,11 @@ enum Format {
 impl Word {
     fn of(basic: &Predefined) -> Self {
         let native = basic.size() / if basic.is_complex() { 2 } else { 1 };
-        let (external, format) = match (basic.handle, basic.arithmetic) {
-            (MPI_LONG, _) => (4, Format::Signed),
-            (MPI_UNSIGNED_LONG, _) => (4, Format::Bits),
-            (MPI_WCHAR, _) => (2, Format::Bits),
-            (_, Arithmetic::LongDouble | Arithmetic::LongDoubleComplex)
+        let (external, format) = match basic.handle {
+            MPI_LONG => (4, Format::Signed),
+            MPI_UNSIGNED_LONG => (4, Format::Bits),
+            MPI_WCHAR => (2, Format::Bits),
+            MPI_LONG_DOUBLE | MPI_C_LONG_DOUBLE_COMPLEX | MPI_CXX_LONG_DOUBLE_COMPLEX
                 if cfg!(target_arch = "x86_64") =>
             {
                 (native, Format::Extended)
@@ -159,7 +157,7 @@ pub(crate) fn pack(
     size: Count,
     position: Out<impl Integer>,
 ) -> Result {
-    let data: Region = datatype.region(input, count)?;
+    let data = datatype.region(input, count)?;
     let external = advance(output, size, position, external_len(name, count, datatype)?)?;
     for_each_piece(
         count,

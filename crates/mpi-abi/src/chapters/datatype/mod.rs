@@ -14,7 +14,7 @@ use std::ptr::NonNull;
 use mpi_datatype::Region;
 
 use self::decode::Contents;
-pub(crate) use self::predefined::{Arithmetic, Predefined, Predefined as Datatype};
+pub(crate) use self::predefined::{Arithmetic, Predefined};
 use super::attribute;
 use crate::abi::*;
 use crate::arg::{Arg, Buffer, Integer, Out};
@@ -161,22 +161,6 @@ impl Type {
         match self.predefined() {
             Some(predefined) => Ok(Found::Predefined(predefined)),
             None => DERIVED.with(self, |entry| Found::Derived(entry.definition.clone())),
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn get(self) -> Result<&'static Predefined> {
-        self.predefined().ok_or_else(move || match self.check() {
-            Ok(()) => self.error(MPI_ERR_TYPE, "must be a predefined datatype here"),
-            Err(error) => error,
-        })
-    }
-
-    #[inline(always)]
-    pub(crate) fn bytes(self, count: Arg<impl Integer>) -> Result<usize> {
-        match count.unsigned(MPI_ERR_COUNT)? {
-            elements @ ..=0x100_0000_0000_0000 => Ok(elements * self.get()?.extent()),
-            _ => Err(too_many(count)),
         }
     }
 }

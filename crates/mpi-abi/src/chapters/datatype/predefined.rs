@@ -21,15 +21,13 @@ pub(crate) struct Predefined {
 /// Which predefined operations apply, and how.
 #[derive(Clone, Copy)]
 pub(crate) enum Arithmetic {
+    /// None, or none that Rust has a number for.
     None,
     Native(Element),
     /// Only the bitwise operations.
     Bits,
     /// Only the logical operations.
     Logical(Element),
-    LongDouble,
-    LongDoubleComplex,
-    LongDoubleInt,
 }
 
 macro_rules! datatypes {
@@ -76,19 +74,18 @@ static DATATYPES: [Option<Predefined>; MPI_Datatype::SLOTS] = datatypes! {
     MPI_LOGICAL8 = 8, Logical(I64);
     MPI_FLOAT MPI_REAL MPI_REAL4 = 4, Native(F32);
     MPI_DOUBLE MPI_DOUBLE_PRECISION MPI_REAL8 = 8, Native(F64);
-    MPI_LONG_DOUBLE = 16, LongDouble;
+    MPI_LONG_DOUBLE = 16, None;
     MPI_C_COMPLEX MPI_CXX_FLOAT_COMPLEX MPI_COMPLEX MPI_COMPLEX8 = 8, Native(ComplexF32);
     MPI_C_DOUBLE_COMPLEX MPI_CXX_DOUBLE_COMPLEX MPI_DOUBLE_COMPLEX MPI_COMPLEX16 = 16, Native(ComplexF64);
-    MPI_C_LONG_DOUBLE_COMPLEX MPI_CXX_LONG_DOUBLE_COMPLEX = 32, LongDoubleComplex;
+    MPI_C_LONG_DOUBLE_COMPLEX MPI_CXX_LONG_DOUBLE_COMPLEX = 32, None;
     MPI_SHORT_INT = 6 in 8, Native(I16I32);
     MPI_2INT MPI_2INTEGER = 8, Native(I32I32);
     MPI_LONG_INT = 12 in 16, Native(I64I32);
     MPI_FLOAT_INT = 8, Native(F32I32);
     MPI_DOUBLE_INT = 12 in 16, Native(F64I32);
-    MPI_LONG_DOUBLE_INT = 20 in 32, LongDoubleInt;
+    MPI_LONG_DOUBLE_INT = 20 in 32, None;
     MPI_2REAL = 8, Native(F32F32);
     MPI_2DOUBLE_PRECISION = 16, Native(F64F64);
-    // Fortran's optional types can be moved, but not reduced.
     MPI_REAL2 = 2, None;
     MPI_COMPLEX4 = 4, None;
     MPI_REAL16 MPI_INTEGER16 MPI_LOGICAL16 = 16, None;
