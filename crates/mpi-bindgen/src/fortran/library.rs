@@ -35,9 +35,7 @@ impl Api {
                  *size = {size}, *ierror = MPI_SUCCESS;\n}}\n"
             );
             text += &export(&function, manglings(&format!("mpi_sizeof_{suffix}")));
-            // What programs that were compiled with MPICH's module call, for scalars and arrays.
-            let theirs = ["", "v"].map(|v| format!("__mpi_sizeofs_MOD_mpi_sizeof_{suffix}{v}"));
-            text += &export(&function, theirs);
+            text += &export(&function, in_mpich_module(suffix));
         }
         text
     }
@@ -56,6 +54,19 @@ fn manglings(name: &str) -> impl Iterator<Item = String> {
                 name.to_uppercase(),
             ]
         })
+}
+
+/// What a program that was compiled with MPICH's module calls for `MPI_SIZEOF`.
+fn in_mpich_module(suffix: &str) -> impl Iterator<Item = String> {
+    let in_version_4 = match suffix {
+        "ch1" | "l4" | "i4" | "r4" | "cx8" => Some(&suffix[..suffix.len() - 1]),
+        "r8" => Some("d"),
+        _ => None,
+    };
+    // Scalars and vectors each have a procedure.
+    let suffixes = in_version_4.into_iter().chain([suffix]);
+    suffixes
+        .flat_map(|suffix| ["", "v"].map(|v| format!("__mpi_sizeofs_MOD_mpi_sizeof_{suffix}{v}")))
 }
 
 /// In assembly, since `mpi.h` has macros under some of these names.
