@@ -28,12 +28,15 @@ pub(crate) fn scratch(name: &str) -> Result<PathBuf> {
 /// is given it empty, while other threads and processes wait.
 pub(crate) fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let base = dirs::cache_dir().context("no cache directory: set HOME or XDG_CACHE_HOME")?;
-    let directory = created(base.join("tenon").join(name))?;
+    let directory = base.join("tenon").join(name);
+    created(directory.with_file_name(""))?;
     let lock = File::create(directory.with_added_extension("lock"))?;
     lock.lock()?;
     let complete = directory.join(".complete");
     if !complete.exists() {
-        fs::remove_dir_all(&directory)?;
+        if directory.exists() {
+            fs::remove_dir_all(&directory)?;
+        }
         fs::create_dir(&directory)?;
         fill(&directory).with_context(|| format!("cannot prepare {}", directory.display()))?;
         File::create(complete)?;
