@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 use std::process::Command;
-use std::{fmt, fs};
+use std::{env, fmt, fs};
 
 use anyhow::Result;
 use clap::ValueEnum;
 
 use super::plan::Setting;
-use crate::command::Run;
+use crate::command::{Run, cargo};
 use crate::install::Installation;
 use crate::{paths, peers};
 
@@ -16,6 +16,8 @@ use crate::{paths, peers};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub(super) enum Library {
     Tenon,
+    /// Tenon's Rust API, built from this checkout
+    Rust,
     /// Open MPI with its own transports
     OmpiOb1,
     /// Open MPI over UCX
@@ -30,7 +32,7 @@ pub(super) enum Library {
 
 impl Library {
     pub(super) fn is_peer(self) -> bool {
-        !matches!(self, Self::Tenon | Self::Ring)
+        !matches!(self, Self::Tenon | Self::Rust | Self::Ring)
     }
 }
 
@@ -82,6 +84,7 @@ impl Racer {
     pub(super) fn build(library: Library, tenon: &Installation) -> Result<Self> {
         let prefix = match library {
             Library::Tenon | Library::Ring => tenon.prefix.clone(),
+            Library::Rust => return Self::build_rust(tenon),
             Library::OmpiOb1 | Library::OmpiUcx => peers::OPEN_MPI.prefix()?,
             Library::Mpich => peers::MPICH.prefix()?,
             Library::Mvapich => peers::MVAPICH.prefix()?,
@@ -123,11 +126,22 @@ impl Racer {
         })
     }
 
+    fn build_rust(tenon: &Installation) -> Result<Self> {
+        cargo("build")
+            .args(["--release", "--package=benches", "--bin=race"])
+            .run()?;
+        Ok(Self {
+            library: Library::Rust,
+            prefix: tenon.prefix.clone(),
+            program: paths::target()?.join("release/race"),
+        })
+    }
+
     /// The library's launcher, set up for `scene`, and lacking only the program.
     pub(super) fn mpiexec(&self, scene: Scene) -> Command {
         let mut command = Command::new(self.prefix.join("bin/mpiexec"));
         match self.library {
-            Library::Tenon | Library::Ring => tenon(&mut command, scene),
+            Library::Tenon | Library::Rust | Library::Ring => tenon(&mut command, scene),
             Library::OmpiOb1 => open_mpi(&mut command, scene, "ob1"),
             Library::OmpiUcx => open_mpi(&mut command, scene, "ucx"),
             Library::Mpich => mpich(&mut command, scene, "ucx"),
@@ -140,6 +154,17 @@ impl Racer {
                 intel(&mut command, scene);
             }
         }
+        // The race's own program pins itself. Intel's launcher always binds.
+        let unit = if scene.setting == Setting::Bound {
+            "core"
+        } else {
+            "none"
+        };
+        match self.library {
+            Library::Intel => &mut command,
+            Library::OmpiOb1 | Library::OmpiUcx => command.args(["--bind-to", unit]),
+            _ => command.args(["-bind-to", unit]),
+        };
         command.args(["-n", &scene.ranks.to_string()]);
         command
     }
@@ -180,8 +205,11 @@ fn open_mpi(command: &mut Command, scene: Scene, layer: &str) {
         _ => format!("localhost:{}", scene.ranks),
     };
     command.args(["--allow-run-as-root", "--host", &hosts, "-x", "UCX_TLS"]);
-    // The program pins itself, to CPUs that the launcher might have ruled out.
-    command.args(["--bind-to", "none"]);
+    // Unlike the other launchers, it does not pass the environment to other hosts.
+    if env::var_os("UCX_NET_DEVICES").is_some() {
+        command.args(["-x", "UCX_NET_DEVICES"]);
+    }
+
     network_layers(command, scene);
 }
 
@@ -193,6 +221,8 @@ fn mpich(command: &mut Command, scene: Scene, module: &str) {
     }
     if scene.is_crowded() {
         command.env("MPIR_CVAR_POLLS_BEFORE_YIELD", "1");
+        // Its collectives in shared memory spin whatever it is told.
+        command.env("MPIR_CVAR_DEVICE_COLLECTIVES", "none");
     }
 }
 

@@ -3,12 +3,16 @@
 mod job;
 mod library;
 mod plan;
+mod plot;
+mod programs;
+mod publish;
 mod race;
 mod report;
 mod ring;
 mod samples;
 mod score;
 
+use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -36,8 +40,8 @@ pub(crate) struct Args {
     /// Numbers of ranks, for the workloads that have more than two
     #[arg(long, value_delimiter = ',', value_parser = value_parser!(u32).range(2..=64))]
     ranks: Vec<u32>,
-    /// Who races
-    #[arg(long, short, value_delimiter = ',', default_values_t = Library::value_variants().to_vec())]
+    /// Who races; by default all, less `rust` if --prefix is given
+    #[arg(long, short, value_delimiter = ',')]
     libraries: Vec<Library>,
     /// How often each library is started afresh and goes through the rows
     #[arg(long, short, default_value_t = 6, value_parser = value_parser!(u32).range(1..))]
@@ -57,6 +61,9 @@ pub(crate) struct Args {
     /// Report on saved samples instead of racing. A later file's rows replace an earlier one's
     #[arg(long, value_name = "FILE", num_args = 1..)]
     load: Vec<PathBuf>,
+    /// Rewrite the tables and plots of docs/performance.md
+    #[arg(long, conflicts_with = "rdma")]
+    publish: bool,
 }
 
 fn message_size(text: &str) -> Result<u64> {
@@ -75,18 +82,22 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     }
     if args.load.is_empty() {
         samples = measure(args)?;
-        let default = paths::scratch("compare")?.join("samples.tsv");
-        let file = args.save.as_ref().unwrap_or(&default);
-        samples.save(file)?;
-        eprintln!("The samples are in {}\n", file.display());
     }
-    Report::new(&samples).print();
-    Ok(())
+    let report = Report::new(&samples);
+    if args.publish {
+        publish::publish(&report)?;
+    }
+    Ok(stdout().write_all(report.whole().as_bytes())?)
 }
 
 fn measure(args: &Args) -> Result<Samples> {
     let mut rows = plan::rows(&args.workloads, &args.sizes, &args.ranks)?;
     let mut libraries = args.libraries.clone();
+    if libraries.is_empty() {
+        libraries.extend(Library::value_variants());
+        // It would be built from other sources than the C interface beside it.
+        libraries.retain(|&library| library != Library::Rust || args.prefix.is_none());
+    }
     if !args.rdma.is_empty() {
         ensure!(args.rdma.len() == 2, "--rdma takes two hosts");
         rows.retain(|row| {
@@ -97,8 +108,9 @@ fn measure(args: &Args) -> Result<Samples> {
                     Method::Timed(_) | Method::Launch | Method::Waiting
                 )
         });
-        // Open MPI's way to RDMA is UCX.
-        libraries.retain(|library| !matches!(library, Library::Ring | Library::OmpiOb1));
+        // Two of these need one host, and Open MPI's way to RDMA is UCX.
+        libraries
+            .retain(|library| !matches!(library, Library::Rust | Library::Ring | Library::OmpiOb1));
         ensure!(
             !rows.is_empty() && !libraries.is_empty(),
             "none of these workloads and libraries runs between two hosts"
@@ -109,13 +121,24 @@ fn measure(args: &Args) -> Result<Samples> {
         .iter()
         .map(|&library| Racer::build(library, &tenon));
     let racers = racers.collect::<Result<_>>()?;
+    for row in &rows {
+        if let Method::Prebuilt(program) = row.series().method {
+            program.path()?;
+        }
+    }
+    let default = paths::scratch("compare")?.join("samples.tsv");
+    let file = args.save.as_ref().unwrap_or(&default);
+    Samples::default().save(file)?;
+    eprintln!("The samples go to {}", file.display());
     let rules = Rules {
+        file,
+        judge: Racer::build(Library::Ring, &tenon)?,
         rounds: args.rounds,
         cpus: keep_to_two_cpus()?,
         hosts: &args.rdma,
         limit: Duration::from_secs(args.time_limit),
     };
-    Ok(Race::run(&rules, &rows, racers))
+    Race::run(&rules, &rows, racers)
 }
 
 /// Every job inherits the mask, so a larger host is no less crowded.

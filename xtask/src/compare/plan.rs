@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 
 use self::Family::*;
 use self::Setting::*;
+use super::programs::Program::{self, *};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -26,6 +27,7 @@ pub(super) enum Family {
     Dup,
     Split,
     Start,
+    Programs,
     Footprint,
 }
 
@@ -52,6 +54,7 @@ impl Family {
             Dup => "Communicator dup",
             Split => "Communicator split",
             Start => "Start and exit",
+            Programs => "Prebuilt programs",
             Footprint => "Memory and waiting",
         }
     }
@@ -59,7 +62,7 @@ impl Family {
     pub(super) fn mean(self) -> Option<Mean> {
         match self {
             Dup | Split | Start => Some(Mean::SetUp),
-            Footprint => None,
+            Programs | Footprint => None,
             _ => Some(Mean::MovingData),
         }
     }
@@ -75,6 +78,8 @@ pub(super) enum Setting {
     /// More ranks than cores.
     Crowd,
     Tcp,
+    /// Each rank has a core, to which the launcher binds it.
+    Bound,
 }
 
 /// How a figure is taken. Less is always better.
@@ -84,6 +89,8 @@ pub(super) enum Method {
     Timed(&'static str),
     /// Seconds from starting the launcher to its exit.
     Launch,
+    /// Seconds, by the program's own report.
+    Prebuilt(Program),
     /// Resident bytes of the largest rank, once each has talked to every other.
     Resident,
     /// The share of a core that a waiting rank uses.
@@ -150,6 +157,10 @@ impl Series {
 
     const fn tcp(name: &'static str, of: &'static str, ratio: f64, sizes: &'static [u64]) -> Self {
         Self::new(OverTcp, name, ratio, sizes).by(Tcp, Method::Timed(of))
+    }
+
+    const fn prebuilt(name: &'static str, program: Program, sizes: &'static [u64]) -> Self {
+        Self::new(Programs, name, 1.0, sizes).by(Bound, Method::Prebuilt(program))
     }
 
     const fn from(self, from: u64) -> Self {
@@ -220,6 +231,12 @@ static PLAN: &[Series] = &[
     Series::new(Dup, "dup", 10.0, &[8]),
     Series::new(Split, "split", 5.0, &[8]),
     Series::new(Start, "start", 10.0, NO_SIZE).by(Pair, Method::Launch),
+    Series::prebuilt("osu-latency", OsuTime("pt2pt/osu_latency"), &[8, 64 * KIB]),
+    Series::prebuilt("osu-bw", OsuBandwidth("pt2pt/osu_bw"), &[8, MIB]),
+    Series::prebuilt("osu-allreduce", OsuTime("collective/osu_allreduce"), &[8, MIB]),
+    Series::prebuilt("osu-alltoall", OsuTime("collective/osu_alltoall"), &[64 * KIB]),
+    Series::prebuilt("lammps", Lammps, NO_SIZE),
+    Series::prebuilt("mpi4py", Mpi4py, NO_SIZE),
     Series::new(Footprint, "resident", 2.0, NO_SIZE).by(Crowd, Method::Resident).ranks(&[2, 32]),
     Series::new(Footprint, "waiting", 1.0, &[2]).by(Pair, Method::Waiting).target(Target::Below(0.02)),
 ];
@@ -290,9 +307,18 @@ pub(super) fn rows(workloads: &[String], sizes: &[u64], ranks: &[u32]) -> Result
         if !workloads.is_empty() && !workloads.iter().any(|name| name == series.name) {
             continue;
         }
-        let fixed = series.sizes.len() == 1 && series.setting != Crowd || series.sizes == NO_SIZE;
-        let sizes = [sizes, series.sizes][usize::from(sizes.is_empty() || fixed)];
-        let ranks = [ranks, series.ranks][usize::from(ranks.is_empty() || series.setting != Crowd)];
+        let fixed = matches!(series.sizes, [0] | [8]) || series.method == Method::Waiting;
+        let sizes = if sizes.is_empty() || fixed {
+            series.sizes
+        } else {
+            sizes
+        };
+        let is_pair = series.setting != Crowd;
+        let ranks = if ranks.is_empty() || is_pair {
+            series.ranks
+        } else {
+            ranks
+        };
         for &ranks in ranks {
             for &size in sizes {
                 rows.push(Row::new(series.name, ranks, size)?);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::io::{IsTerminal, stderr};
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ use anyhow::{Context, Result};
 
 use super::job::{Hang, Job, Launcher};
 use super::library::{Library, Racer, Scene};
-use super::plan::{Method, Row, Setting, Target};
+use super::plan::{Family, Method, Row, Setting, Target};
 use super::ring::Ring;
 use super::samples::{Sample, Samples};
 use super::score::Line;
@@ -27,6 +28,10 @@ pub(super) struct Rules<'a> {
     pub(super) cpus: [usize; 2],
     pub(super) hosts: &'a [String],
     pub(super) limit: Duration,
+    /// Where the samples are saved after each round.
+    pub(super) file: &'a Path,
+    /// Times the crossings around programs that cannot do so themselves.
+    pub(super) judge: Racer,
 }
 
 pub(super) struct Race<'a> {
@@ -40,7 +45,7 @@ pub(super) struct Race<'a> {
 }
 
 impl<'a> Race<'a> {
-    pub(super) fn run(rules: &'a Rules, rows: &[Row], mut racers: Vec<Racer>) -> Samples {
+    pub(super) fn run(rules: &'a Rules, rows: &[Row], mut racers: Vec<Racer>) -> Result<Samples> {
         let mut race = Self {
             rules,
             samples: Samples::default(),
@@ -72,9 +77,10 @@ impl<'a> Race<'a> {
             }
             // So that a slow drift of the host favours nobody.
             racers.rotate_left(1);
+            race.samples.save(rules.file)?;
         }
         eprintln!();
-        race.samples
+        Ok(race.samples)
     }
 
     fn has_line(&self, row: Row) -> bool {
@@ -90,6 +96,7 @@ impl<'a> Race<'a> {
         // Jobs that are slow to start do so in fewer rounds, and take more turns in each.
         let (is_due, turns) = match (series.method, series.setting) {
             (Method::Resident | Method::Waiting, _) => (round == 0, 1),
+            (Method::Prebuilt(_), _) => (round.is_multiple_of(2), 1),
             (Method::Timed(_), Setting::Crowd) => (round.is_multiple_of(4), 3),
             (Method::Timed(_), Setting::Threads | Setting::Tcp) => (round.is_multiple_of(2), 2),
             _ => (true, 1),
@@ -101,7 +108,7 @@ impl<'a> Race<'a> {
                 return;
             }
             for racer in racers {
-                if takes_part(racer.library, row) && !self.samples.has_failed(row, racer.library) {
+                if takes_part(racer.library, row) && !self.samples.is_out(row, racer.library) {
                     let outcome = self.take_turn(racer, row);
                     self.record(racer.library, row, outcome, neighbours);
                 }
@@ -140,6 +147,16 @@ impl<'a> Race<'a> {
                 let (time, _) = Launcher::run(command.arg("start"), self.rules.limit)?;
                 time.as_secs_f64()
             }
+            Method::Prebuilt(program) => {
+                let before = self.crossing(row)?;
+                let value =
+                    program.time(racer, self.mpiexec(racer, row), row.size, self.rules.limit)?;
+                let crossings = [before, self.crossing(row)?];
+                return Ok(vec![Sample {
+                    crossings,
+                    ..Sample::plain(value)
+                }]);
+            }
             Method::Resident => {
                 self.ask(racer, row, "alltoall 1024 - 2 1")?;
                 self.ask(racer, row, "halo 65536 - 2 1")?;
@@ -148,6 +165,10 @@ impl<'a> Race<'a> {
             Method::Waiting => self.ask(racer, row, &format!("waiting {} - 0 0", row.size))?[0],
         };
         Ok(vec![Sample::plain(value)])
+    }
+
+    fn crossing(&mut self, row: Row) -> Result<f64> {
+        Ok(self.ask(&self.rules.judge, row, "barrier 0 - 1 1")?[3])
     }
 
     fn rings(&self, library: Library, row: Row) -> Vec<Ring> {
@@ -164,7 +185,7 @@ impl<'a> Race<'a> {
         let length = match row.series().setting {
             // Long enough for the scheduler's share of the cost to show.
             Setting::Threads | Setting::Crowd => 8e-3,
-            Setting::Pair | Setting::Tcp => 2e-3,
+            _ => 2e-3,
         };
         loop {
             let key = (row, racer.library, ring);
@@ -208,24 +229,38 @@ impl<'a> Race<'a> {
         answer
     }
 
-    fn command(&self, racer: &Racer, row: Row) -> Command {
-        let setting = row.series().setting;
-        let mut command = racer.mpiexec(Scene {
-            setting,
+    fn mpiexec(&self, racer: &Racer, row: Row) -> Command {
+        racer.mpiexec(Scene {
+            setting: row.series().setting,
             ranks: row.ranks,
             hosts: self.rules.hosts,
-        });
+        })
+    }
+
+    /// Starts the race's own program.
+    fn command(&self, racer: &Racer, row: Row) -> Command {
+        let mut command = self.mpiexec(racer, row);
         let [first, second] = self.rules.cpus;
         command.arg(&racer.program);
         command.args(["-c", &format!("{first},{second}")]);
-        command.args((setting == Setting::Threads).then_some("-t"));
+        command.args((row.series().setting == Setting::Threads).then_some("-t"));
         command
     }
 }
 
 fn takes_part(library: Library, row: Row) -> bool {
-    match library {
-        Library::Ring => matches!(row.series().target, Target::RatioOrRing(..)),
+    let series = row.series();
+    match (library, series.method) {
+        (_, Method::Prebuilt(program)) => program.loads_on(library),
+        (Library::Ring, _) => matches!(series.target, Target::RatioOrRing(..)),
+        (Library::Rust, Method::Timed(_)) => {
+            series.setting == Setting::Pair
+                && !matches!(
+                    series.family,
+                    Family::Matching | Family::Datatypes | Family::OneSided
+                )
+        }
+        (Library::Rust, _) => false,
         _ => true,
     }
 }

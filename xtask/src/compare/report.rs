@@ -111,6 +111,30 @@ impl<'a> Report<'a> {
         table.render()
     }
 
+    /// The C interface's time over the Rust API's, and the lines where Rust is the slower.
+    pub(super) fn rust_beside_c(&self) -> String {
+        let rated = self
+            .lines
+            .iter()
+            .filter_map(|line| Some((line.ratio_of(Library::Rust)?.recip(), line)));
+        let Some(mean) = score::geometric(rated.clone().map(|(ratio, _)| ratio)) else {
+            return String::new();
+        };
+        let mut table = Table::new(["slower through Rust", "cores", "C's time over Rust's"]);
+        for (value, line) in rated.clone().filter(|(ratio, _)| *ratio < LOSS) {
+            table.add([
+                line.row.to_string(),
+                line.placement.name().to_owned(),
+                ratio(Some(value)),
+            ]);
+        }
+        format!(
+            "The C interface takes {mean:.2} times as long as the Rust API (geometric mean of {} lines).\n\n{}",
+            rated.count(),
+            table.render()
+        )
+    }
+
     /// Every figure of one family.
     pub(super) fn table(&self, lines: &[Line]) -> String {
         let outcomes = |line: &Line| &self.samples.0[&line.row];
@@ -141,12 +165,20 @@ impl<'a> Report<'a> {
         table.render()
     }
 
-    pub(super) fn print(&self) {
-        for (family, lines) in self.families() {
-            println!("{}\n\n{}", family.title(), self.table(lines));
-        }
-        println!("Times are in µs. The ratio is the best peer's figure over Tenon's.\n");
-        println!("{}\n{}\n{}", self.losses(), self.summary(), self.gaps());
+    pub(super) fn whole(&self) -> String {
+        let tables = self
+            .families()
+            .map(|(family, lines)| format!("{}\n\n{}", family.title(), self.table(lines)));
+        let key = "Times are in µs. The ratio is the best peer's figure over Tenon's.\n";
+        let rest = [
+            key.to_owned(),
+            self.rust_beside_c(),
+            self.losses(),
+            self.gaps(),
+            self.summary(),
+        ];
+        let parts: Vec<_> = tables.chain(rest).filter(|part| !part.is_empty()).collect();
+        parts.join("\n")
     }
 }
 

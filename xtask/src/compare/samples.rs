@@ -11,6 +11,7 @@ use clap::ValueEnum;
 use super::library::Library;
 use super::plan::Row;
 use super::ring::Ring;
+use super::score::is_outrun;
 
 const HEADER: &str = "workload\tranks\tsize\tlibrary\tring\tvalue\tbefore\tafter";
 
@@ -51,9 +52,11 @@ impl Samples {
         }
     }
 
-    pub(super) fn has_failed(&self, row: Row, library: Library) -> bool {
-        let outcome = self.0.get(&row).and_then(|outcomes| outcomes.get(&library));
-        outcome.is_some_and(Result::is_err)
+    /// Whether `library` has failed the row, or is hopelessly behind in it.
+    pub(super) fn is_out(&self, row: Row, library: Library) -> bool {
+        self.0.get(&row).is_some_and(|outcomes| {
+            outcomes.get(&library).is_some_and(Result::is_err) || is_outrun(library, outcomes)
+        })
     }
 
     pub(super) fn save(&self, path: &Path) -> Result<()> {

@@ -10,6 +10,8 @@ use super::samples::{Outcomes, Sample};
 const NEAR_LIMIT: f64 = 140e-9;
 /// How far a sample's crossings may be from the median of its row and placement.
 const TOLERANCE: f64 = 1.35;
+/// A peer that takes this many times as long as another could not be the best in any placement.
+const OUTRUN: f64 = 50.0;
 /// No ratio counts for more than this in a mean.
 pub(super) const CAP: f64 = 10.0;
 
@@ -58,14 +60,19 @@ impl Line {
     }
 
     fn new(row: Row, outcomes: &Outcomes, placement: Placement) -> Option<Self> {
-        let all = outcomes.values().flatten().flatten();
+        let contenders = outcomes
+            .iter()
+            .filter(|(library, _)| !is_outrun(**library, outcomes));
+        let all = contenders.flat_map(|(_, samples)| samples).flatten();
         let crossings = all.flat_map(|sample| sample.crossings);
         let crossing = median(crossings.filter(|&each| Placement::of(each) == placement))?;
         let alike = crossing / TOLERANCE..=crossing * TOLERANCE;
         let mut figures = BTreeMap::new();
         for (&library, samples) in outcomes {
             let Ok(samples) = samples else { continue };
-            let is_like = |sample: &&Sample| sample.crossings.iter().all(|c| alike.contains(c));
+            let is_outrun = is_outrun(library, outcomes);
+            let is_like =
+                |sample: &&Sample| is_outrun || sample.crossings.iter().all(|c| alike.contains(c));
             let like = samples.iter().filter(is_like);
             figures.insert(
                 library,
@@ -107,6 +114,19 @@ impl Line {
             Target::Below(limit) => tenon < limit,
         })
     }
+}
+
+/// Whether `library` is a peer so far behind another that it needs no more turns, and its samples
+/// need not be alike. Such are the libraries that spin when ranks outnumber cores.
+pub(super) fn is_outrun(library: Library, outcomes: &Outcomes) -> bool {
+    let fastest = |library: &Library| {
+        let samples = outcomes.get(library).filter(|_| library.is_peer())?;
+        let values = samples.iter().flatten().map(|sample| sample.value);
+        values.min_by(f64::total_cmp)
+    };
+    let best = outcomes.keys().filter_map(fastest).min_by(f64::total_cmp);
+    let both = fastest(&library).zip(best);
+    both.is_some_and(|(own, best)| own > OUTRUN * best)
 }
 
 /// The median, with the ring for which it is least.
