@@ -1,6 +1,7 @@
 /* What a rank costs besides time. */
 #include "payload.h"
 #include <stdio.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -12,6 +13,12 @@ double waiting_share(size_t seconds) {
     if (rank == 1) sleep(seconds);
     signal_from(1, WORLD);
     return rank == 0 ? (double)(clock() - used) / CLOCKS_PER_SEC / (now() - start) : 0;
+}
+
+long page_faults(void) {
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_minflt;
 }
 
 double resident_bytes(void) {

@@ -4,8 +4,8 @@
  *
  *   WORKLOAD SIZE RING REPEATS SAMPLES
  *
- * It answers with a line of four numbers for each sample: seconds, operations, and the crossing
- * before and after. So all the libraries' jobs are up at once, and take turns of milliseconds.
+ * It answers with a line of five numbers for each sample: seconds, operations, page faults, and the
+ * crossing before and after. So all the libraries' jobs are up at once, and take short turns.
  */
 #include "payload.h"
 #include <netdb.h>
@@ -86,9 +86,11 @@ __attribute__((noipa)) static double timed(size_t size, long repeats, long *oper
 static void take_samples(FILE *answer, size_t size, long repeats, int samples) {
     double before = crossing();
     while (samples--) {
-        long operations;
-        double seconds = timed(size, repeats, &operations), after = crossing();
-        fprintf(answer, "%g %ld %g %g ", seconds, operations, before, after);
+        long operations, faults = -page_faults();
+        double seconds = timed(size, repeats, &operations);
+        faults += page_faults();
+        double after = crossing();
+        fprintf(answer, "%g %ld %ld %g %g ", seconds, operations, faults, before, after);
         before = after;
     }
 }

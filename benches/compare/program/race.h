@@ -36,6 +36,7 @@ double crossing(void);
 /* footprint.c */
 double waiting_share(size_t seconds);
 double resident_bytes(void);
+long page_faults(void);
 
 /* ring.c: while `ring_chunk` is not 0, a pair's messages bypass MPI. */
 extern size_t ring_chunk;

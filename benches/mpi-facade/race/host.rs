@@ -26,6 +26,15 @@ pub(crate) fn pin(cpu: usize) -> io::Result<()> {
     }
 }
 
+pub(crate) fn page_faults() -> libc::c_long {
+    // SAFETY: the usage is plain numbers, and the call writes only them.
+    unsafe {
+        let mut usage: libc::rusage = mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+        usage.ru_minflt
+    }
+}
+
 /// A cache line that both ranks map.
 pub(crate) struct Court {
     ball: &'static AtomicU32,

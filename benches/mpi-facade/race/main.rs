@@ -47,11 +47,13 @@ fn serve(world: &Comm, cpus: &str, driver: &str) -> Result<()> {
         let mut answer = String::new();
         let mut before = court.crossing(world)?;
         for _ in 0..samples.parse()? {
+            let faults = host::page_faults();
             let start = Instant::now();
             let operations = workload(&mut racer, size, repeats)?;
             let seconds = start.elapsed().as_secs_f64();
+            let faults = host::page_faults() - faults;
             let after = court.crossing(world)?;
-            answer += &format!("{seconds} {operations} {before} {after} ");
+            answer += &format!("{seconds} {operations} {faults} {before} {after} ");
             before = after;
         }
         (&driver).write_all((answer + "\n").as_bytes())?;

@@ -24,58 +24,58 @@ impl Pages {
     }
 }
 
-/// The bytes from one word that is written and checked to the next.
+/// The distance, in words, from one word that is written and checked to the next.
 #[derive(Clone, Copy)]
 pub(crate) struct Step(pub(crate) usize);
 
 impl Step {
+    /// Calls `word` with the index of each of `words` to visit. Inlined, it needs no bounds checks.
     #[inline(always)]
-    fn visit(self, bytes: usize, mut word: impl FnMut(usize)) {
-        let mut at = 0;
-        while at + WORD <= bytes {
-            word(at);
-            at += self.0;
+    fn visit(self, words: usize, mut word: impl FnMut(usize)) {
+        let mut index = 0;
+        while index < words {
+            word(index);
+            index += self.0;
         }
     }
 
     #[inline(always)]
     pub(crate) fn fill(self, buffer: &mut [u8], value: usize) {
-        self.visit(buffer.len(), |at| {
-            buffer[at..at + WORD].copy_from_slice(&((value + at) as u64).to_ne_bytes());
+        let (words, tail) = buffer.as_chunks_mut::<WORD>();
+        self.visit(words.len(), |at| {
+            words[at] = ((value + at * WORD) as u64).to_ne_bytes()
         });
-        let words = buffer.len() / WORD * WORD;
-        for (at, byte) in (words..).zip(&mut buffer[words..]) {
-            *byte = (value + at) as u8;
+        for (value, byte) in (value + size_of_val(words)..).zip(tail) {
+            *byte = value as u8;
         }
     }
 
     #[inline(always)]
     pub(crate) fn check(self, buffer: &[u8], value: usize) {
+        let (words, tail) = buffer.as_chunks::<WORD>();
         let mut wrong = 0;
-        self.visit(buffer.len(), |at| {
-            let word: u64 = bytemuck::pod_read_unaligned(&buffer[at..at + WORD]);
-            wrong |= word ^ (value + at) as u64;
+        self.visit(words.len(), |at| {
+            wrong |= u64::from_ne_bytes(words[at]) ^ (value + at * WORD) as u64
         });
-        let words = buffer.len() / WORD * WORD;
-        for (at, byte) in (words..).zip(&buffer[words..]) {
-            wrong |= u64::from(byte ^ (value + at) as u8);
+        for (value, byte) in (value + size_of_val(words)..).zip(tail) {
+            wrong |= u64::from(byte ^ value as u8);
         }
         assert!(wrong == 0, "received wrong data");
     }
 
     #[inline(always)]
-    pub(crate) fn fill_terms(self, buffer: &mut [f64], value: usize) {
-        self.visit(size_of_val(buffer), |at| {
-            buffer[at / WORD] = (value + at) as i64 as f64;
+    pub(crate) fn fill_terms(self, terms: &mut [f64], value: usize) {
+        self.visit(terms.len(), |at| {
+            terms[at] = (value + at * WORD) as i64 as f64
         });
     }
 
     /// The sum of two buffers, which were filled with `value` and `value + 1`.
     #[inline(always)]
-    pub(crate) fn check_sums(self, buffer: &[f64], value: usize) {
+    pub(crate) fn check_sums(self, sums: &[f64], value: usize) {
         let mut wrong = 0;
-        self.visit(size_of_val(buffer), |at| {
-            wrong |= buffer[at / WORD].to_bits() ^ ((2 * (value + at) + 1) as i64 as f64).to_bits();
+        self.visit(sums.len(), |at| {
+            wrong |= sums[at].to_bits() ^ ((2 * (value + at * WORD) + 1) as i64 as f64).to_bits();
         });
         assert!(wrong == 0, "received wrong data");
     }

@@ -73,7 +73,7 @@ impl<'a, 'mpi> Racer<'a, 'mpi> {
             peer: Rank(1 - world.rank().0),
             outgoing: Pages::default(),
             incoming: Pages::default(),
-            step: Step(LINE),
+            step: Step(LINE / WORD),
             serial: 0,
         }
     }
@@ -82,9 +82,9 @@ impl<'a, 'mpi> Racer<'a, 'mpi> {
     pub(crate) fn enter_row(&mut self, workload: Workload, size: usize) -> Result<()> {
         self.outgoing.make_room(2 * size + WINDOW_BYTES);
         self.incoming.make_room(2 * size + WINDOW_BYTES);
-        self.step = Step(WORD);
+        self.step = Step(1);
         workload(self, size, 1)?;
-        self.step = Step(LINE);
+        self.step = Step(LINE / WORD);
         Ok(())
     }
 

@@ -21,6 +21,10 @@ const SAMPLES_PER_TURN: usize = 3;
 const MAX_TURNS: u32 = 4;
 /// A row that has had this long, and has a line, sits out the later rounds.
 const ROW_BUDGET: Duration = Duration::from_secs(3);
+/// Page faults a second that show a library still touching its buffers for the first time.
+const COLD_FAULT_RATE: f64 = 4000.0;
+/// Seconds after which a library's page faults count as its steady state.
+const MAX_WARMING: f64 = 0.08;
 
 /// What holds for the whole race.
 pub(super) struct Rules<'a> {
@@ -168,7 +172,7 @@ impl<'a> Race<'a> {
     }
 
     fn crossing(&mut self, row: Row) -> Result<f64> {
-        Ok(self.ask(&self.rules.judge, row, "barrier 0 - 1 1")?[3])
+        Ok(self.ask(&self.rules.judge, row, "barrier 0 - 1 1")?[4])
     }
 
     fn rings(&self, library: Library, row: Row) -> Vec<Ring> {
@@ -180,36 +184,43 @@ impl<'a> Race<'a> {
         }
     }
 
-    /// Raises the repeats until they fill a sample. A turn's first sample only warms the caches.
+    /// Samples until the repeats fill a sample and the library is warm. The first sample of each
+    /// order only warms the caches.
     fn time(&mut self, racer: &Racer, row: Row, workload: &str, ring: Ring) -> Result<Vec<Sample>> {
         let length = match row.series().setting {
             // Long enough for the scheduler's share of the cost to show.
             Setting::Threads | Setting::Crowd => 8e-3,
             _ => 2e-3,
         };
+        let key = (row, racer.library, ring);
+        let mut warming = 0.0;
         loop {
-            let key = (row, racer.library, ring);
             let repeats = self.repeats.get(&key).copied().unwrap_or(1);
             let (size, count) = (row.size, 1 + SAMPLES_PER_TURN);
             let order = format!("{workload} {size} {ring} {repeats} {count}");
             let answer = self.ask(racer, row, &order)?;
             let taken = answer
-                .as_chunks::<4>()
+                .as_chunks::<5>()
                 .0
                 .get(1..)
                 .context("an empty answer")?;
             let times = taken.iter().map(|[seconds, ..]| *seconds);
-            let shortest = times.fold(f64::INFINITY, f64::min);
-            if shortest > length / 2.0 {
-                let sample = |&[seconds, operations, before, after]: &[f64; 4]| Sample {
+            let shortest = times.clone().fold(f64::INFINITY, f64::min);
+            if shortest < length / 2.0 {
+                let more = repeats as f64 * (length / shortest).min(100.0);
+                self.repeats.insert(key, more as u64);
+                continue;
+            }
+            warming += times.sum::<f64>();
+            let is_warm = |&[seconds, _, faults, ..]: &[f64; 5]| faults / seconds < COLD_FAULT_RATE;
+            if taken.iter().all(is_warm) || warming > MAX_WARMING {
+                let sample = |&[seconds, operations, _, before, after]: &[f64; 5]| Sample {
                     value: seconds / operations,
                     ring,
                     crossings: [before, after],
                 };
                 return Ok(taken.iter().map(sample).collect());
             }
-            let more = repeats as f64 * (length / shortest).min(100.0);
-            self.repeats.insert(key, more as u64);
         }
     }
 
