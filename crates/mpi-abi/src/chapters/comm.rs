@@ -8,10 +8,11 @@ use std::ops::Deref;
 use mpi_facade::{Group, Rank, raw};
 use mpi_group::Similarity;
 
+use super::collective::{self, Blocking};
 use super::environment::runtime;
 use super::errors::Handler;
 use super::info::{self, Info};
-use super::{attribute, group, p2p, request};
+use super::{attribute, buffered, group, p2p, request};
 use crate::abi::*;
 use crate::arg::{Arg, Cells, Int, Out, Slice};
 use crate::error::Result;
@@ -344,14 +345,28 @@ pub(crate) fn intercomm_merge(comm: Communicator, high: Int, new: Out<MPI_Comm>)
 pub(crate) fn free(comm: Out<MPI_Comm>) -> Result {
     let handle = comm.get();
     let object = handle.get()?;
-    if matches!(handle.value, MPI_COMM_WORLD | MPI_COMM_SELF) {
+    if is_predefined(handle.value) {
         return Err(comm
             .error(MPI_ERR_COMM, "is predefined, and cannot be freed")
             .on(&object));
     }
     attribute::delete_all(handle.value).map_err(|error| error.on(&object))?;
+    buffered::release(handle.value).map_err(|error| error.on(&object))?;
     COMMS.remove(handle)?;
     comm.put(MPI_COMM_NULL)
+}
+
+/// All processes belong to one job and stay connected, so this is a free that waits for the others.
+pub(crate) fn disconnect(comm: Out<MPI_Comm>) -> Result {
+    let object = comm.get().get()?;
+    if !is_predefined(comm.value.get()) {
+        collective::barrier(comm.get(), Blocking).map_err(|error| error.on(&object))?;
+    }
+    free(comm)
+}
+
+fn is_predefined(handle: MPI_Comm) -> bool {
+    matches!(handle, MPI_COMM_WORLD | MPI_COMM_SELF)
 }
 
 pub(crate) fn set_name(comm: Communicator, name: Slice<u8>) -> Result {

@@ -139,6 +139,8 @@ static void two_sides(void) {
     MPI_Barrier(inter);
     MPI_Intercomm_merge(inter, !odd, &merged);
     CHECK(rank_in(merged) == rank / 2 + (odd ? 0 : remote));
+    MPI_Comm_disconnect(&inter);
+    CHECK(inter == MPI_COMM_NULL && sum_over(merged, 1) == size);
 }
 
 static int deleted;
