@@ -39,6 +39,18 @@ impl Step {
         }
     }
 
+    /// The same for the first `run` words of every `pitch`.
+    #[inline(always)]
+    pub(crate) fn visit_runs(
+        self,
+        words: usize,
+        run: usize,
+        pitch: usize,
+        mut word: impl FnMut(usize),
+    ) {
+        Self(self.0.max(pitch)).visit(words, |start| self.visit(run, |at| word(start + at)));
+    }
+
     #[inline(always)]
     pub(crate) fn fill(self, buffer: &mut [u8], value: usize) {
         let (words, tail) = buffer.as_chunks_mut::<WORD>();

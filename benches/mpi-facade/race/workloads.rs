@@ -1,7 +1,7 @@
 //! The workloads, each as a Rust program would write it.
 
 use mpi_facade::op::Sum;
-use mpi_facade::{Comm, Rank, Result, Tag};
+use mpi_facade::{Any, Comm, Datatype, Rank, Result, Select, Tag};
 
 use crate::payload::{LINE, Pages, Step, WORD};
 
@@ -50,8 +50,27 @@ pub(crate) fn find(name: &str) -> Option<Workload> {
                 r.sum_on(&comm, size, true)
             })
         },
+        "posted" => |racer, depth, repeats| racer.queue(depth, repeats, |r| r.posted(Rank(0))),
+        "posted-any" => |racer, depth, repeats| racer.queue(depth, repeats, |r| r.posted(Any)),
+        "unexpected" => {
+            |racer, depth, repeats| racer.queue(depth, repeats, |r| r.unexpected(Rank(0)))
+        }
+        "unexpected-any" => {
+            |racer, depth, repeats| racer.queue(depth, repeats, |r| r.unexpected(Any))
+        }
+        "strided" => |racer, size, repeats| racer.vectors(size, repeats, 1, 4),
+        "blocks" => |racer, size, repeats| racer.vectors(size, repeats, 25, 32),
         _ => return None,
     })
+}
+
+/// An empty message, which tells the other rank to go on.
+#[inline(always)]
+fn signal_from(sender: u32, world: &Comm) -> Result<()> {
+    match world.rank() == Rank(sender) {
+        true => world.send::<u8>(&[], Rank(1 - sender), SIGNAL),
+        false => world.recv::<u8>(&mut [], Rank(sender), SIGNAL).map(drop),
+    }
 }
 
 pub(crate) struct Racer<'a, 'mpi> {
@@ -63,6 +82,9 @@ pub(crate) struct Racer<'a, 'mpi> {
     step: Step,
     /// Makes each message differ from the last; both ranks count alike.
     serial: usize,
+    /// What the row's first pass has prepared.
+    shuffled: Vec<usize>,
+    vector: Option<Datatype>,
 }
 
 impl<'a, 'mpi> Racer<'a, 'mpi> {
@@ -75,13 +97,16 @@ impl<'a, 'mpi> Racer<'a, 'mpi> {
             incoming: Pages::default(),
             step: Step(LINE / WORD),
             serial: 0,
+            shuffled: Vec::new(),
+            vector: None,
         }
     }
 
     /// Makes room for a row, and runs it once with every byte checked.
     pub(crate) fn enter_row(&mut self, workload: Workload, size: usize) -> Result<()> {
-        self.outgoing.make_room(2 * size + WINDOW_BYTES);
-        self.incoming.make_room(2 * size + WINDOW_BYTES);
+        self.outgoing.make_room(4 * size + WINDOW_BYTES);
+        self.incoming.make_room(4 * size + WINDOW_BYTES);
+        (self.shuffled, self.vector) = (Vec::new(), None);
         self.step = Step(1);
         workload(self, size, 1)?;
         self.step = Step(LINE / WORD);
@@ -131,7 +156,6 @@ impl<'a, 'mpi> Racer<'a, 'mpi> {
                     scope.send(&slot[..bytes], peer, Tag(0)).map(drop)
                 })
             })?;
-            self.world.recv::<u8>(&mut [], peer, SIGNAL).map(drop)
         } else {
             let slots = self.incoming.first(window * slot);
             self.world.scope(|scope| {
@@ -141,8 +165,8 @@ impl<'a, 'mpi> Racer<'a, 'mpi> {
             for (value, slot) in (first..).zip(slots.chunks(slot)) {
                 step.check(&slot[..bytes], value);
             }
-            self.world.send::<u8>(&[], peer, SIGNAL)
         }
+        signal_from(1, self.world)
     }
 
     fn halo(&mut self, bytes: usize) -> Result<()> {
@@ -164,6 +188,90 @@ impl<'a, 'mpi> Racer<'a, 'mpi> {
             self.step.check(&halo[..bytes], value);
         }
         Ok(())
+    }
+
+    fn queue(
+        &mut self,
+        depth: usize,
+        repeats: usize,
+        pass: impl Fn(&mut Self) -> Result<()>,
+    ) -> Result<usize> {
+        let mut state = 1_u64;
+        for tag in self.shuffled.len()..depth {
+            state = state.wrapping_mul(6364136223846793005).wrapping_add(1);
+            self.shuffled.push(tag);
+            self.shuffled.swap(tag, (state >> 33) as usize % (tag + 1));
+        }
+        self.repeat(repeats, |racer, _| {
+            pass(racer)?;
+            let values = racer.incoming.first::<usize>(depth).iter().copied();
+            let is_right = racer.me == 0 || values.eq(racer.serial..racer.serial + depth);
+            assert!(is_right, "received wrong data");
+            Ok(())
+        })?;
+        Ok(depth * repeats)
+    }
+
+    fn posted(&mut self, source: impl Select<Rank> + Copy) -> Result<()> {
+        let (world, first) = (self.world, self.serial);
+        if self.me == 0 {
+            signal_from(1, world)?;
+            let mut tags = self.shuffled.iter();
+            return tags.try_for_each(|&tag| world.send(&[first + tag], Rank(1), Tag(tag as _)));
+        }
+        let values = self.incoming.first::<usize>(self.shuffled.len());
+        world.scope(|scope| {
+            for (tag, value) in (0..).zip(values.chunks_mut(1)) {
+                scope.recv(value, source, Tag(tag))?;
+            }
+            signal_from(1, world)
+        })
+    }
+
+    fn unexpected(&mut self, source: impl Select<Rank> + Copy) -> Result<()> {
+        let (world, first, depth) = (self.world, self.serial, self.shuffled.len());
+        if self.me == 0 {
+            let values = self.outgoing.first(depth);
+            world.scope(|scope| {
+                for (tag, value) in values.chunks_mut(1).enumerate() {
+                    value[0] = first + tag;
+                    scope.send(&*value, Rank(1), Tag(tag as _))?;
+                }
+                signal_from(0, world)
+            })?;
+        } else {
+            signal_from(0, world)?;
+            let values = self.incoming.first::<usize>(depth);
+            for &tag in &self.shuffled {
+                world.recv(&mut values[tag..=tag], source, Tag(tag as _))?;
+            }
+        }
+        signal_from(1, world)
+    }
+
+    /// Ping-pong with `run` words of every `pitch`.
+    fn vectors(&mut self, bytes: usize, repeats: usize, run: usize, pitch: usize) -> Result<usize> {
+        let count = bytes.div_ceil(run * WORD);
+        let vector = match self.vector.take() {
+            Some(vector) => vector,
+            None => Datatype::of::<u64>().vector(count, run, pitch as isize)?,
+        };
+        let step = self.step;
+        self.repeat(2 * repeats, |racer, index| {
+            let value = racer.serial as u64;
+            if racer.me == index % 2 {
+                let words = racer.outgoing.first(count * pitch);
+                step.visit_runs(words.len(), run, pitch, |at| words[at] = value);
+                return racer.world.send_part(words, &vector, racer.peer, Tag(0));
+            }
+            let (words, mut wrong) = (racer.incoming.first::<u64>(count * pitch), 0);
+            racer.world.recv_part(words, &vector, racer.peer, Tag(0))?;
+            step.visit_runs(words.len(), run, pitch, |at| wrong |= words[at] ^ value);
+            assert!(wrong == 0, "received wrong data");
+            Ok(())
+        })?;
+        self.vector = Some(vector);
+        Ok(2 * repeats)
     }
 
     fn broadcast(&mut self, bytes: usize) -> Result<()> {

@@ -44,7 +44,7 @@ pub(crate) struct Args {
     #[arg(long, short, value_delimiter = ',')]
     libraries: Vec<Library>,
     /// How often each library is started afresh and goes through the rows
-    #[arg(long, short, default_value_t = 6, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, short, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
     /// Seconds after which a library's turn counts as a hang
     #[arg(long, default_value_t = 10, value_parser = value_parser!(u64).range(1..=60))]

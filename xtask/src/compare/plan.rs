@@ -182,7 +182,7 @@ impl Series {
 }
 
 const NO_SIZE: &[u64] = &[0];
-const DEPTHS: &[u64] = &[256, 3000, 8192];
+const DEPTHS: &[u64] = &[256, 1000, 4096];
 const SPARSE: &[u64] = &[10_000, 64 * KIB, 600_000, 8 * MIB];
 const PACKED: &[u64] = &[1000, 32 * KIB, 3_000_000];
 const SUMS: &[u64] = &[8 * KIB, 40_000, 256 * KIB, 3_000_000, 32 * MIB];

@@ -266,10 +266,8 @@ fn takes_part(library: Library, row: Row) -> bool {
         (Library::Ring, _) => matches!(series.target, Target::RatioOrRing(..)),
         (Library::Rust, Method::Timed(_)) => {
             series.setting == Setting::Pair
-                && !matches!(
-                    series.family,
-                    Family::Matching | Family::Datatypes | Family::OneSided
-                )
+                && series.family != Family::OneSided
+                && series.name != "struct"
         }
         (Library::Rust, _) => false,
         _ => true,
