@@ -16,6 +16,19 @@ pub(crate) struct Cursor<const PACKS: bool> {
     pub(crate) packed: *mut u8,
 }
 
+/// The processor's own prefetching stops at the end of a page, so long loops ask this far ahead.
+const PAGE: usize = 4096;
+
+#[inline(always)]
+fn prefetch(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has SSE, and a prefetch of any address is only a hint.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(_address.cast());
+    }
+}
+
 /// Runs `$body` with `$copy` as the best way to copy `$len` bytes at a cursor.
 macro_rules! with_copy {
     ($len:ident, |$copy:ident| $body:expr) => {
@@ -99,12 +112,23 @@ impl<const PACKS: bool> Cursor<PACKS> {
     /// Copies `count` runs of `len` bytes, `stride` apart in memory and `pitch` apart in the stream.
     #[inline(never)]
     pub(super) unsafe fn strided(mut self, len: usize, count: usize, stride: isize, pitch: usize) {
+        let step = stride.unsigned_abs();
         // SAFETY: the caller's promise.
         unsafe {
-            with_copy!(len, |copy| for _ in 0..count {
-                copy(self);
-                self = self.moved(stride, pitch);
-            })
+            // Runs that are closer than this share a cache line too often to ask for it each time.
+            if step >= 16 && step.saturating_mul(count) > PAGE {
+                let ahead = stride.wrapping_mul((PAGE / step).max(4) as isize);
+                with_copy!(len, |copy| for _ in 0..count {
+                    prefetch(self.memory.wrapping_offset(ahead));
+                    copy(self);
+                    self = self.moved(stride, pitch);
+                })
+            } else {
+                with_copy!(len, |copy| for _ in 0..count {
+                    copy(self);
+                    self = self.moved(stride, pitch);
+                })
+            }
         }
     }
 
