@@ -11,6 +11,8 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use mpi_facade::raw::{Held, Lock};
+
 static CALLS_OVERLAP: AtomicBool = AtomicBool::new(true);
 
 /// # Safety
@@ -30,7 +32,7 @@ pub(crate) fn calls_overlap() -> bool {
 
 /// A value that one call at a time may change.
 pub(crate) struct Guarded<T> {
-    lock: Mutex<()>,
+    lock: Lock,
     in_use: UnsafeCell<bool>,
     value: UnsafeCell<T>,
 }
@@ -42,7 +44,7 @@ unsafe impl<T> Sync for Guarded<T> {}
 impl<T> Guarded<T> {
     pub(crate) const fn new(value: T) -> Self {
         Self {
-            lock: Mutex::new(()),
+            lock: Lock::new(),
             in_use: UnsafeCell::new(false),
             value: UnsafeCell::new(value),
         }
@@ -51,7 +53,7 @@ impl<T> Guarded<T> {
     /// Lends the value to `work`, which must neither wait nor call the program back.
     #[inline(always)]
     pub(crate) fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
-        let held = calls_overlap().then(|| lock(&self.lock));
+        let held = calls_overlap().then(|| hold(&self.lock));
         // SAFETY: no other thread is here, and `in_use` stops this one from coming in twice.
         unsafe {
             assert!(
@@ -68,16 +70,20 @@ impl<T> Guarded<T> {
     }
 }
 
-// Out of line, to keep the code of every call short when there are no threads.
-#[cold]
-#[inline(never)]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+// Out of line, to keep the code of every call short when there are no threads.
 #[cold]
 #[inline(never)]
-fn unlock(held: MutexGuard<'_, ()>) {
+fn hold(lock: &Lock) -> Held<'_> {
+    lock.hold().expect("an MPI object is in use twice")
+}
+
+#[cold]
+#[inline(never)]
+fn unlock(held: Held<'_>) {
     drop(held);
 }
 
@@ -93,6 +99,15 @@ impl<T> Shared<T> {
     fn inner(&self) -> &(AtomicUsize, T) {
         // SAFETY: the allocation lives until the last copy is dropped.
         unsafe { self.0.as_ref() }
+    }
+
+    /// A copy that costs nothing.
+    ///
+    /// # Safety
+    /// A counted copy must outlive it.
+    #[inline(always)]
+    pub(crate) unsafe fn uncounted(&self) -> ManuallyDrop<Self> {
+        ManuallyDrop::new(Self(self.0))
     }
 
     /// Returns the new count.

@@ -32,6 +32,7 @@ fn as_persistent(request: Arg<MPI_Request>) -> Option<Arg<Persistent>> {
 }
 
 /// The ordinary request that `request` is or stands for.
+#[inline(always)]
 pub(crate) fn current(request: Arg<MPI_Request>) -> Result<Arg<MPI_Request>> {
     as_persistent(request).map_or(Ok(request), |handle| {
         PERSISTENT.with(handle, |stored| request.with(stored.current))

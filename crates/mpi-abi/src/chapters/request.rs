@@ -172,6 +172,7 @@ fn constant_status(handle: MPI_Request) -> Option<MPI_Status> {
     }
 }
 
+#[inline(always)]
 pub(crate) fn progress(request: Arg<MPI_Request>) -> Result<Progress> {
     let request = persistent::current(request)?;
     match request.value {
@@ -187,7 +188,7 @@ pub(crate) fn progress(request: Arg<MPI_Request>) -> Result<Progress> {
 /// Waits for a request, sets status `index`, and frees the request unless it is persistent.
 #[inline(always)]
 pub(crate) fn finish(request: Out<MPI_Request>, statuses: Statuses, index: usize) -> Result {
-    if calls_overlap() {
+    if calls_overlap() && request.value.get() != SENT {
         wait_in_place(request.get())?;
     }
     let handle = persistent::take_current(request)?;
@@ -208,6 +209,9 @@ pub(crate) fn finish(request: Out<MPI_Request>, statuses: Statuses, index: usize
 fn wait_in_place(request: Arg<MPI_Request>) -> Result {
     match progress(request)? {
         Progress::Inactive | Progress::Complete => {}
+        Progress::Running(running) => {
+            runtime()?.wait_until(|now| now.is_complete(&running).then_some(()));
+        }
         active => runtime()?.wait_until(|now| active.is_complete(now).then_some(())),
     }
     Ok(())

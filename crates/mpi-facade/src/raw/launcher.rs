@@ -219,11 +219,3 @@ fn wake_for_notices(client: &Client, watcher: &Option<Arc<Sleeper>>) {
         sleeper.wake();
     }
 }
-
-impl super::Runtime {
-    /// Has every thread in [`wait_until`](Self::wait_until) look again, after a change that the
-    /// runtime cannot see.
-    pub fn wake(&self) {
-        self.with(|core| core.posted = true);
-    }
-}

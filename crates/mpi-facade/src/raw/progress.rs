@@ -3,28 +3,26 @@
 //! With threads, at most one sleeps on the transports, and holds no lock while it
 //! does. Other threads leave the polling to it, and wake it if they post work.
 
-use std::cell::Cell;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use eager_rndv::Transport;
 use mpi_transports::Backoff;
 
-use super::{Core, Engine, Runtime};
+use super::{Core, Engine, Held, Lock, Runtime};
 
 /// Listening to the launcher takes a system call, so few fruitless polls do it.
 const POLLS_PER_LISTEN: u32 = 1024;
 
 #[derive(Default)]
 pub(super) struct Gate {
-    /// Whether a thread sleeps on the transports.
-    asleep: Mutex<bool>,
+    lock: Lock,
+    /// Whether a thread sleeps on the transports. It changes only under the lock.
+    asleep: AtomicBool,
+    /// Held from the end of a thread's turn until it waits behind that sleeper.
+    queue: Mutex<()>,
     woken: Condvar,
-}
-
-thread_local! {
-    /// Whether this thread holds a gate, so that coming back is a panic and not a deadlock.
-    static INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
 /// The payload with which a rank that is a thread unwinds once its job has failed.
@@ -44,22 +42,20 @@ impl Drop for HaltOnPanic<'_> {
         }
         self.runtime.halted.store(true, Relaxed);
         self.runtime.sleeper.wake();
-        if self.has_turn {
-            INSIDE.set(false);
-        } else {
+        if !self.has_turn {
             // Another thread may be copying from or to those buffers right now.
-            drop(self.runtime.gate.as_ref().map(Gate::lock));
+            drop(self.runtime.gate.as_ref().map(Gate::enter));
         }
     }
 }
 
 /// A thread's turn at the core.
-struct Turn<'a>(Option<MutexGuard<'a, bool>>);
+struct Turn<'a>(Option<(&'a Gate, Held<'a>)>);
 
 impl Turn<'_> {
     #[inline(always)]
     fn another_sleeps(&self) -> bool {
-        self.0.as_ref().is_some_and(|asleep| **asleep)
+        matches!(self.0, Some((gate, _)) if gate.asleep.load(Relaxed))
     }
 }
 
@@ -112,7 +108,7 @@ impl Runtime {
 
     #[inline(always)]
     fn take_turn(&self) -> Turn<'_> {
-        let turn = Turn(self.gate.as_ref().map(Gate::lock));
+        let turn = Turn(self.gate.as_ref().map(Gate::enter));
         if self.halted.load(Relaxed) {
             unwind();
         }
@@ -126,15 +122,9 @@ impl Runtime {
             has_turn: true,
         };
         let core = &mut *self.core.borrow_mut();
-        if turn.0.is_some() {
-            INSIDE.set(true);
-        }
         let result = f(core);
-        if let Some(asleep) = &turn.0 {
-            INSIDE.set(false);
-            if **asleep && std::mem::take(&mut core.posted) {
-                self.sleeper.wake();
-            }
+        if turn.another_sleeps() && std::mem::take(&mut core.posted) {
+            self.sleeper.wake();
         }
         std::mem::forget(halt);
         result
@@ -143,6 +133,12 @@ impl Runtime {
     #[inline(always)]
     pub(super) fn with<R>(&self, f: impl FnOnce(&mut Core) -> R) -> R {
         self.during(&self.take_turn(), f)
+    }
+
+    /// Has every thread in [`wait_until`](Self::wait_until) look again, after a change that the
+    /// runtime cannot see.
+    pub fn wake(&self) {
+        self.with(|core| core.posted = true);
     }
 
     /// Makes progress once. If that finds nothing and ranks outnumber cores, it
@@ -220,7 +216,9 @@ impl Runtime {
     #[cold]
     fn rest<'a>(&'a self, mut turn: Turn<'a>) {
         if let (Some(gate), true) = (&self.gate, turn.another_sleeps()) {
-            return drop(turn.0.map(|asleep| gate.woken.wait(asleep)));
+            let place = gate.join_queue();
+            drop(turn);
+            return drop(gate.woken.wait(place));
         }
         let deadline = self.during(&turn, |core| {
             core.step_background(true);
@@ -228,12 +226,13 @@ impl Runtime {
             (!core.posted).then(|| transport.arm().then(|| transport.deadline()))
         });
         if let Some(Some(deadline)) = deadline {
-            turn.0.iter_mut().for_each(|asleep| **asleep = true);
+            self.gate
+                .iter()
+                .for_each(|gate| gate.asleep.store(true, Relaxed));
             drop(turn);
             self.sleeper.sleep(deadline);
-            turn = Turn(self.gate.as_ref().map(Gate::lock));
-            turn.0.iter_mut().for_each(|asleep| **asleep = false);
-            self.gate.iter().for_each(|gate| gate.woken.notify_all());
+            turn = Turn(self.gate.as_ref().map(Gate::enter));
+            self.gate.iter().for_each(Gate::end_sleep);
         }
         if deadline.is_some() {
             self.during(&turn, |core| {
@@ -256,11 +255,26 @@ impl Runtime {
 }
 
 impl Gate {
+    // A panic under the lock halts the runtime, which every turn checks.
     #[inline(never)]
-    fn lock(&self) -> MutexGuard<'_, bool> {
-        assert!(!INSIDE.get(), "a reduction's function must not call MPI");
-        // A panic under the lock halts the runtime, which every turn checks.
-        self.asleep.lock().unwrap_or_else(PoisonError::into_inner)
+    fn hold(&self) -> Held<'_> {
+        let held = self.lock.hold();
+        held.expect("a reduction's function must not call MPI")
+    }
+
+    #[inline(always)]
+    fn enter(&self) -> (&Self, Held<'_>) {
+        (self, self.hold())
+    }
+
+    fn join_queue(&self) -> MutexGuard<'_, ()> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn end_sleep(&self) {
+        self.asleep.store(false, Relaxed);
+        drop(self.join_queue());
+        self.woken.notify_all();
     }
 }
 

@@ -1,6 +1,9 @@
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
 use std::time::Duration;
 
+use mpi_facade::raw::Lock;
 use mpi_facade::op::Sum;
 use mpi_facade::{Mpi, Result, Tag};
 
@@ -82,4 +85,30 @@ fn a_reduction_that_calls_mpi_panics_and_does_not_deadlock() {
     Mpi::with_ranks(2).multithreaded().run_in_threads(|world| {
         world.allreduce_one(1, |a: u8, b: u8| world.barrier().map_or(a, |()| b))
     });
+}
+
+#[test]
+fn a_lock_keeps_out_a_thread_that_it_favoured() {
+    let (lock, count, stop) = (Lock::new(), AtomicU64::new(0), AtomicBool::new(false));
+    // Not one atomic step, so that it loses counts if two threads are inside.
+    let step = || {
+        let _held = lock.hold().unwrap();
+        let before = count.load(Relaxed);
+        assert!(lock.hold().is_none());
+        count.store(before + 1, Relaxed);
+    };
+    let intrusions = 100;
+    let steps = thread::scope(|threads| {
+        let busy = threads.spawn(|| (0..).take_while(|_| !stop.load(Relaxed)).map(|_: u64| step()).count());
+        for _ in 0..intrusions {
+            let favoured_by = count.load(Relaxed) + 5000;
+            while count.load(Relaxed) < favoured_by && !busy.is_finished() {
+                thread::sleep(Duration::from_micros(100));
+            }
+            step();
+        }
+        stop.store(true, Relaxed);
+        busy.join().unwrap()
+    });
+    assert_eq!(count.into_inner(), steps as u64 + intrusions);
 }
