@@ -54,7 +54,11 @@ impl Error {
         if code == MPI_SUCCESS {
             return Ok(());
         }
-        let class = codes::look_up(code).map(|(class, _)| class);
+        // A code that the program added stands for itself, as its classes do.
+        let class = codes::look_up(code).map(|(class, _)| match code {
+            ..=MPI_ERR_LASTCODE => class,
+            _ => code,
+        });
         let class = class.filter(|&class| class != MPI_SUCCESS);
         let message = format_args!("{callback} returned {code}");
         Err(Self::new(class.unwrap_or(MPI_ERR_OTHER), message))

@@ -7,7 +7,6 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::codes;
-use super::comm::Comm;
 pub(crate) use super::keyval::Value;
 use super::keyval::{self, Copier, Deleter, Key, Language, Pointer};
 use super::object::{Kind, Object};
@@ -35,7 +34,7 @@ impl Holder for MPI_Datatype {
 }
 
 #[derive(Clone)]
-pub(crate) struct Attribute {
+struct Attribute {
     keyval: c_int,
     /// None if it is predefined.
     key: Option<Shared<Key>>,
@@ -187,26 +186,8 @@ pub(crate) fn create_keyval<H: Holder>(
     keyval::create(copy, delete, keyval, extra_state, Language::C)
 }
 
-/// A handle, or an object that knows its own.
-pub(crate) trait Named {
-    fn name(self) -> impl Holder;
-}
-
-impl<H: Holder> Named for H {
-    fn name(self) -> impl Holder {
-        self
-    }
-}
-
-impl Named for &Comm {
-    fn name(self) -> impl Holder {
-        self.handle()
-    }
-}
-
 /// Deletes the attributes of an object that is being freed, the newest first.
-pub(crate) fn delete_all(object: impl Named) -> Result {
-    let object = object.name();
+pub(crate) fn delete_all(object: impl Holder) -> Result {
     while let Some(attribute) = read(object, |all| all.last().cloned()) {
         remove(object, attribute)?;
     }
@@ -214,8 +195,7 @@ pub(crate) fn delete_all(object: impl Named) -> Result {
 }
 
 /// Gives a duplicate the attributes that their keys' callbacks want it to have.
-pub(crate) fn copy_all<N: Named>(from: N, to: N) -> Result {
-    let (from, to) = (from.name(), to.name());
+pub(crate) fn copy_all<H: Holder>(from: H, to: H) -> Result {
     for attribute in read(from, <[_]>::to_vec) {
         let Some(key) = &attribute.key else { continue };
         if let Some(value) = key.copy(from, &attribute.value)? {

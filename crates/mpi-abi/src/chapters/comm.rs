@@ -113,6 +113,13 @@ impl Communicator {
         COMMS.with(self, |comm| unsafe { Lent::new(comm) })
     }
 
+    /// As `lend`, for a call that never waits: no other thread can know when to free the handle.
+    #[inline(always)]
+    pub(crate) fn glance(self) -> Result<ManuallyDrop<Comm>> {
+        // SAFETY: the handle keeps its copy throughout such a call.
+        COMMS.with(self, |comm| unsafe { comm.uncounted() })
+    }
+
     pub(crate) fn intra(self) -> Result<Comm> {
         let comm = self.get()?;
         match comm.remote_group() {

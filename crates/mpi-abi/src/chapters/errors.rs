@@ -154,7 +154,7 @@ pub(crate) fn raise<H: Handled>(function: &str, argument: H, error: Error) -> c_
     let recipient = recipient
         .or_else(|| Recipient::find(Arg::new("object", argument)).ok())
         .or_else(Recipient::by_default);
-    let name = codes::class_name(class).unwrap_or("a class of the program's");
+    let name = codes::class_name(class).unwrap_or("an error of the program's");
     let message = format!("{function}: {message} ({name})");
     if H::KIND == MPI_File::KIND && class == MPI_ERR_UNSUPPORTED_OPERATION {
         // Errors of files are returned by default, and a program that ignores this one loses data.

@@ -181,7 +181,7 @@ pub(crate) fn isend(
     request: Out<MPI_Request>,
     mode: Mode,
 ) -> Result {
-    let comm = comm.lend()?;
+    let comm = comm.glance()?;
     request.put(Outgoing::new(buffer, count, datatype, dest, tag, &comm)?.start(&comm, mode)?)
 }
 
@@ -209,7 +209,7 @@ pub(crate) fn irecv(
     comm: Communicator,
     request: Out<MPI_Request>,
 ) -> Result {
-    let comm = comm.lend()?;
+    let comm = comm.glance()?;
     request.put(Incoming::new(buffer, count, datatype, source, tag, &comm)?.start(&comm)?)
 }
 

@@ -23,8 +23,10 @@ pub(crate) struct Stored {
 
 struct Start {
     comm: Comm,
-    begin: Box<dyn Fn(&Comm) -> Result<MPI_Request>>,
+    begin: Box<Begin>,
 }
+
+type Begin = dyn Fn(&Comm) -> Result<MPI_Request>;
 
 #[inline(always)]
 fn as_persistent(request: Arg<MPI_Request>) -> Option<Arg<Persistent>> {

@@ -8,7 +8,6 @@ use mpi_facade::raw::{self, Completions};
 use super::comm::Comm;
 use super::environment::runtime;
 use super::generalized::Generalized;
-use super::op::Function;
 use super::persistent;
 pub(crate) use super::task::Task;
 use super::task::{Job, ORPHANS, Then};
@@ -61,7 +60,14 @@ impl Progress {
     pub(super) fn cancel(&self) -> Result {
         match self {
             Self::Inactive | Self::Complete => Ok(()),
-            Self::Running(running) => runtime().map(|runtime| runtime.cancel(running)),
+            Self::Running(running) => runtime().map(|runtime| {
+                runtime.cancel(running);
+                // Withdrawing a send takes a question and an answer. If the send is to this rank,
+                // this handles the question, so that the program's next test finds the answer.
+                if !running.is_receive() {
+                    runtime.poll();
+                }
+            }),
             Self::Special(Special::Job(job)) => job.cancel(),
             Self::Special(Special::Generalized(request)) => request.cancel(),
         }
@@ -79,21 +85,6 @@ impl From<raw::Status> for MPI_Status {
 #[inline(always)]
 pub(crate) fn plain(running: raw::Request, comm: Comm) -> Result<MPI_Request> {
     REQUESTS.insert(Request::Plain(running, comm))
-}
-
-#[inline(always)]
-pub(crate) fn publish(
-    running: raw::Request,
-    comm: Comm,
-    function: Option<Function>,
-) -> Result<MPI_Request> {
-    match function {
-        None => plain(running, comm),
-        Some(function) => then([running], Some(comm), move |result| {
-            drop(function);
-            result
-        }),
-    }
 }
 
 /// A request for several operations, with the status of the receive among them. When all have
@@ -152,8 +143,8 @@ pub(super) fn outcome(result: mpi_facade::Result<raw::Status>) -> (MPI_Status, R
 impl Special {
     /// Waits, sets status `index`, and frees the request if this is the `last` look at it.
     #[inline(never)]
-    fn wait(self: Box<Self>, statuses: Statuses, index: usize, last: bool) -> Result {
-        let (status, result) = match *self {
+    fn wait(&self, statuses: Statuses, index: usize, last: bool) -> Result {
+        let (status, result) = match self {
             Self::Job(job) => job.wait(),
             Self::Generalized(request) => request.wait(last),
         };
@@ -189,8 +180,19 @@ pub(crate) fn progress(request: Arg<MPI_Request>) -> Result<Progress> {
 #[inline(always)]
 pub(crate) fn finish(request: Out<MPI_Request>, statuses: Statuses, index: usize) -> Result {
     if calls_overlap() && request.value.get() != SENT {
-        wait_in_place(request.get())?;
+        return finish_in_place(request, statuses, index);
     }
+    retire(request, statuses, index, None)
+}
+
+/// The same, given the runtime's `result` if that was collected already.
+#[inline(always)]
+fn retire(
+    request: Out<MPI_Request>,
+    statuses: Statuses,
+    index: usize,
+    result: Option<mpi_facade::Result<raw::Status>>,
+) -> Result {
     let handle = persistent::take_current(request)?;
     if let Some(status) = constant_status(handle.value) {
         statuses.set(index, status);
@@ -198,7 +200,11 @@ pub(crate) fn finish(request: Out<MPI_Request>, statuses: Statuses, index: usize
     }
     match REQUESTS.remove(handle)? {
         Request::Plain(running, comm) => {
-            report(runtime()?.wait(running), statuses, index).map_err(|error| error.on(&comm))
+            let result = match result {
+                Some(result) => result,
+                None => runtime()?.wait(running),
+            };
+            report(result, statuses, index).map_err(|error| error.on(&comm))
         }
         Request::Special(special) => special.wait(statuses, index, true),
     }
@@ -206,15 +212,13 @@ pub(crate) fn finish(request: Out<MPI_Request>, statuses: Statuses, index: usize
 
 /// Waits with the handle still live, so that another thread can cancel or complete the request.
 #[inline(never)]
-fn wait_in_place(request: Arg<MPI_Request>) -> Result {
-    match progress(request)? {
-        Progress::Inactive | Progress::Complete => {}
-        Progress::Running(running) => {
-            runtime()?.wait_until(|now| now.is_complete(&running).then_some(()));
-        }
-        active => runtime()?.wait_until(|now| active.is_complete(now).then_some(())),
-    }
-    Ok(())
+fn finish_in_place(request: Out<MPI_Request>, statuses: Statuses, index: usize) -> Result {
+    let result = match progress(request.get())? {
+        Progress::Running(running) => Some(runtime()?.wait(running)),
+        Progress::Inactive | Progress::Complete => None,
+        special => runtime()?.wait_until(|now| special.is_complete(now).then_some(None)),
+    };
+    retire(request, statuses, index, result)
 }
 
 /// As [`finish`] for a request that is complete, but leaves it to be finished again.

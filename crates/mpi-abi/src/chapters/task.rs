@@ -184,7 +184,7 @@ impl<K: 'static> Task for Together<K> {
     }
 
     fn finish(&self, status: &mut MPI_Status) -> Result {
-        let status = Statuses::from(&*Cell::from_mut(status));
+        let status = Statuses::from(Cell::from_mut(status));
         let finish =
             |&(handle, _): &_| request::finish(Arg::new("request", &Cell::new(handle)), status, 0);
         let result = self.parts.iter().map(finish).fold(Ok(()), Result::and);

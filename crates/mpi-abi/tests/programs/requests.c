@@ -103,17 +103,34 @@ static void generalized(void) {
 #endif
 }
 
+#ifdef TENON_MPI
+static void a_send_to_oneself_is_cancelled_by_the_next_test(void) {
+    MPI_Request request;
+    MPI_Status status;
+    int complete, cancelled;
+    MPI_Issend(out, 1, MPI_INT, rank, 30, WORLD, &request);
+    MPI_Probe(rank, 30, WORLD, &status);
+    MPI_Cancel(&request);
+    MPI_Test(&request, &complete, &status);
+    MPI_Test_cancelled(&status, &cancelled);
+    CHECK(complete && cancelled);
+}
+#endif
+
 static void freed_requests_run_on(void) {
     MPI_Request request;
+    MPI_Comm comm;
+    MPI_Comm_dup(WORLD, &comm);
     EACH(i, 20) {
         out[i] = i;
-        MPI_Isendrecv(&out[i], 1, MPI_INT, right, 20, NULL, 0, MPI_INT, MPI_PROC_NULL, 0, WORLD, &request);
+        MPI_Isendrecv(&out[i], 1, MPI_INT, right, 20, NULL, 0, MPI_INT, MPI_PROC_NULL, 0, comm, &request);
         MPI_Request_free(&request);
     }
     EACH(i, 20) {
-        MPI_Recv(in, 1, MPI_INT, left, 20, WORLD, MPI_STATUS_IGNORE);
+        MPI_Recv(in, 1, MPI_INT, left, 20, comm, MPI_STATUS_IGNORE);
         CHECK(in[0] == i);
     }
+    CHECK(MPI_Comm_disconnect(&comm) == MPI_SUCCESS && comm == MPI_COMM_NULL);
 }
 
 int main(void) {
@@ -122,6 +139,9 @@ int main(void) {
     both_ways_at_once();
     looking_frees_nothing();
     generalized();
+#ifdef TENON_MPI
+    a_send_to_oneself_is_cancelled_by_the_next_test();
+#endif
     freed_requests_run_on();
     return MPI_Finalize();
 }

@@ -28,9 +28,24 @@ const STREAK: u32 = 2048;
 static MAY_FAVOUR: LazyLock<bool> =
     LazyLock::new(|| membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok());
 
-unsafe extern "C" {
-    /// Cheaper than a thread-local variable is in a shared library, and never 0.
-    safe fn pthread_self() -> usize;
+/// Tells this thread from the others, and is never 0. A thread-local variable would cost a call in
+/// a shared library.
+#[inline(always)]
+fn this_thread() -> usize {
+    let thread;
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the ABI has every thread's control block start with its own address.
+    unsafe {
+        std::arch::asm!("mov {}, fs:0", out(reg) thread, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    {
+        unsafe extern "C" {
+            safe fn pthread_self() -> usize;
+        }
+        thread = pthread_self();
+    }
+    thread
 }
 
 /// Keeps threads apart. It is not poisoned by a panic.
@@ -114,7 +129,7 @@ impl Lock {
     /// Waits for the lock. Returns `None` if this thread holds it already.
     #[inline(always)]
     pub fn hold(&self) -> Option<Held<'_>> {
-        let me = pthread_self();
+        let me = this_thread();
         if self.holder.load(Relaxed) == me {
             return None;
         }

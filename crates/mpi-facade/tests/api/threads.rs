@@ -3,8 +3,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
 use std::time::Duration;
 
-use mpi_facade::raw::Lock;
 use mpi_facade::op::Sum;
+use mpi_facade::raw::Lock;
 use mpi_facade::{Mpi, Result, Tag};
 
 use crate::{noise, ring};
@@ -99,7 +99,12 @@ fn a_lock_keeps_out_a_thread_that_it_favoured() {
     };
     let intrusions = 100;
     let steps = thread::scope(|threads| {
-        let busy = threads.spawn(|| (0..).take_while(|_| !stop.load(Relaxed)).map(|_: u64| step()).count());
+        let busy = threads.spawn(|| {
+            (0..)
+                .take_while(|_| !stop.load(Relaxed))
+                .map(|_: u64| step())
+                .count()
+        });
         for _ in 0..intrusions {
             let favoured_by = count.load(Relaxed) + 5000;
             while count.load(Relaxed) < favoured_by && !busy.is_finished() {
