@@ -1,6 +1,7 @@
 //! Frames between the processes of one host, through shared memory.
 
 mod cache;
+mod cores;
 mod doorbell;
 mod endpoint;
 mod mapping;

@@ -34,7 +34,7 @@ struct Layout {
     slots: usize,
     lines: usize,
     mailbox_bytes: usize,
-    /// A mailbox holds the sleep flag, the list of senders, and from here on
+    /// A mailbox holds the sleep flag, the core, the list of senders, and from here on
     /// the `freed` word of each incoming ring.
     freed_at: usize,
     rings_at: usize,
@@ -77,6 +77,8 @@ impl Layout {
 #[derive(Clone, Copy)]
 pub(super) struct Mailbox<'a> {
     pub(super) sleep: &'a SleepFlag,
+    /// One more than the core that the member was last seen on; zero if it never said.
+    pub(super) core: &'a AtomicU32,
     sender_count: &'a AtomicU32,
     /// One more than each member that has opened a ring to this one, in that
     /// order; then zeros, of which there is always one.
@@ -144,14 +146,16 @@ impl Segment {
     pub(super) fn mailbox(&self, member: usize) -> Mailbox<'_> {
         let at = self.layout.mailbox(member);
         // SAFETY: this is the layout of a mailbox.
-        let (sleep, senders) = unsafe {
+        let (sleep, core, senders) = unsafe {
             (
                 self.slice(at, 1),
+                self.slice(at + size_of::<SleepFlag>(), 1),
                 self.slice(at + APART, self.layout.members + 1),
             )
         };
         Mailbox {
             sleep: &sleep[0],
+            core: &core[0],
             sender_count: &senders[0],
             senders: &senders[1..],
         }
