@@ -5,7 +5,7 @@ use crate::Error;
 /// Replaces each 0 in `dims` so that the lengths multiply to `size`.
 ///
 /// The chosen lengths do not increase, and the longest and the shortest differ as little as
-/// possible. Among such shapes, the one with the shorter leading axes wins.
+/// possible. Among such shapes, the one with the longer trailing axes wins, as in MPICH.
 pub fn dims_create(size: u32, dims: &mut [u32]) -> Result<(), Error> {
     let fixed = dims
         .iter()
@@ -58,7 +58,11 @@ impl Search<'_> {
         if rest == 1 {
             let shortest = self.lengths.last().filter(|_| open == 0).unwrap_or(&1);
             let spread = self.lengths.first().unwrap_or(&1) - shortest;
-            if spread < self.best_spread {
+            let by_tail = || {
+                let (new, old) = (self.lengths.iter().rev(), self.best.iter().rev());
+                new.len().cmp(&old.len()).then_with(|| new.cmp(old))
+            };
+            if self.best_spread.cmp(&spread).then_with(by_tail).is_gt() {
                 (self.best, self.best_spread) = (self.lengths.clone(), spread);
             }
             return;
@@ -66,13 +70,13 @@ impl Search<'_> {
         let limit = rest.min(self.lengths.last().copied().unwrap_or(rest));
         let power = |length: u32| length.saturating_pow(open.min(32) as u32);
         for &length in self.divisors.iter().take_while(|&&length| length <= limit) {
-            // To do better, the shortest axis must exceed `floor`.
+            // To do as well, the shortest axis must reach `floor`.
             let floor = self
                 .lengths
                 .first()
                 .unwrap_or(&length)
                 .saturating_sub(self.best_spread);
-            if power(floor + 1) > rest {
+            if power(floor) > rest {
                 return;
             }
             if rest.is_multiple_of(length) && power(length) >= rest {

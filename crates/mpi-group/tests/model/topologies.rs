@@ -91,9 +91,10 @@ fn dims_are_the_most_even_shape() {
     for (size, count) in (1..=1500).flat_map(|size| (1..=5).map(move |count| (size, count))) {
         let mut dims = vec![0; count];
         dims_create(size, &mut dims).unwrap();
-        let best = shapes(size, count, size)
-            .into_iter()
-            .min_by_key(|shape| shape[0] - shape[count - 1]);
+        let best = shapes(size, count, size).into_iter().min_by_key(|shape| {
+            let tail_first: Vec<_> = shape.iter().copied().rev().collect();
+            (shape[0] - shape[count - 1], std::cmp::Reverse(tail_first))
+        });
         assert_eq!(Some(dims), best);
     }
 }
