@@ -139,6 +139,18 @@ static void two_sides(void) {
     MPI_Barrier(inter);
     MPI_Intercomm_merge(inter, !odd, &merged);
     CHECK(rank_in(merged) == rank / 2 + (odd ? 0 : remote));
+
+    MPI_Group ours, theirs;
+    MPI_Comm again;
+    MPI_Errhandler handler;
+    MPI_Comm_group(inter, &ours);
+    MPI_Comm_remote_group(inter, &theirs);
+    MPI_Intercomm_create_from_groups(ours, 0, theirs, 0, "sides", MPI_INFO_NULL, MPI_ERRORS_RETURN, &again);
+    MPI_Comm_get_errhandler(again, &handler);
+    CHECK(compare(again, inter) == MPI_CONGRUENT && sum_over(again, 1) == remote && handler == MPI_ERRORS_RETURN);
+    MPI_Comm_create_from_group(ours, "side", MPI_INFO_NULL, MPI_ERRORS_RETURN, &again);
+    CHECK(compare(again, side) == MPI_CONGRUENT && sum_over(again, 1) == size - remote);
+
     MPI_Comm_disconnect(&inter);
     CHECK(inter == MPI_COMM_NULL && sum_over(merged, 1) == size);
 }

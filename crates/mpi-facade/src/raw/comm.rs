@@ -1,6 +1,6 @@
 //! What a communicator is made of.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
 
 use collectives::Hosts;
@@ -10,7 +10,7 @@ use eager_rndv::{Context, Peer};
 use super::channel::Channel;
 use super::leaks::Item;
 use super::{Core, Runtime, Topology};
-use crate::{Error, ErrorKind, Group, Rank, Result, Tag};
+use crate::{Error, ErrorKind, Group, Rank, Result};
 
 /// A context ID leaves its top two bits to us. Point-to-point messages have neither.
 const COLLECTIVE: u64 = 1 << 62;
@@ -18,8 +18,8 @@ const AD_HOC: u64 = 2 << 62;
 const BETWEEN: u64 = 3 << 62;
 
 /// A context in which processes that share no communicator of their own can agree on one.
-pub(super) fn ad_hoc_context(parent: u64, tag: Tag) -> Context {
-    Context(AD_HOC | BuildHasherDefault::<DefaultHasher>::new().hash_one((parent, tag)) >> 2)
+pub(super) fn ad_hoc_context(name: impl Hash) -> Context {
+    Context(AD_HOC | BuildHasherDefault::<DefaultHasher>::new().hash_one(name) >> 2)
 }
 
 pub(super) fn is_ad_hoc(context: Context) -> bool {

@@ -1,5 +1,6 @@
 //! Making communicators. Each call is collective.
 
+use std::hash::Hash;
 use std::ptr::NonNull;
 use std::sync::{Arc, OnceLock};
 
@@ -142,8 +143,7 @@ impl Runtime {
         if !group.contains(self.with(|core| core.me)) {
             return Ok(None);
         }
-        let id = self.agree_among(group.clone(), ad_hoc_context(comm.id.to_u64(), tag))?;
-        Ok(Some(self.assemble(id, group.clone(), None)))
+        self.found(group, None, (comm.id.to_u64(), tag)).map(Some)
     }
 
     /// The inter-communicator between `local`'s group and another. Its `leader`
@@ -173,17 +173,28 @@ impl Runtime {
             .split_first()
             .ok_or_else(|| Error::argument("the leader could not reach the other group"))?;
         let remote = Group::new(others.iter().map(|&process| process as u32))?;
-        if remote.intersection(local.group()).size() > 0 {
-            return Err(Error::argument(
-                "the groups of an inter-communicator must not overlap",
-            ));
-        }
         // Inverted, to differ from a `create_group` on the bridge with the same tag.
-        let id = self.agree_among(
-            both_sides(local.group(), &remote),
-            ad_hoc_context(!bridge, tag),
-        )?;
-        Ok(self.assemble(id, local.group().clone(), Some(remote)))
+        self.found(local.group(), Some(remote), (!bridge, tag))
+    }
+
+    /// The communicator of `local`, which has this process in it, or the inter-communicator between
+    /// it and `remote`. It has no parent: the members call, and `name` tells apart calls that run at once.
+    #[track_caller]
+    pub fn found(&self, local: &Group, remote: Option<Group>, name: impl Hash) -> Result<Comm> {
+        if !local.contains(self.with(|core| core.me)) {
+            return Err(Error::argument("this process is not in the group"));
+        }
+        let members = match &remote {
+            None => local.clone(),
+            Some(remote) if remote.size() == 0 || remote.intersection(local).size() > 0 => {
+                return Err(Error::argument(
+                    "the groups of an inter-communicator must not overlap or be empty",
+                ));
+            }
+            Some(remote) => both_sides(local, remote),
+        };
+        let id = self.agree_among(members, ad_hoc_context(name))?;
+        Ok(self.assemble(id, local.clone(), remote))
     }
 
     /// The communicator of both sides of an inter-communicator. A side that says

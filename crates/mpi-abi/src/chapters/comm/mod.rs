@@ -1,5 +1,7 @@
 //! Communicators.
 
+pub(crate) mod make;
+
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;
@@ -12,7 +14,7 @@ use super::collective::{self, Blocking};
 use super::environment::runtime;
 use super::errors::Handler;
 use super::info::{self, Info};
-use super::{attribute, buffered, group, p2p, request};
+use super::{attribute, buffered, group};
 use crate::abi::*;
 use crate::arg::{Arg, Cells, Int, Out, Slice};
 use crate::error::Result;
@@ -192,160 +194,6 @@ pub(crate) fn compare(first: Communicator, second: Communicator, result: Out<c_i
             (Similarity::Unequal, _) | (_, Similarity::Unequal) => MPI_UNEQUAL,
             _ => MPI_SIMILAR,
         },
-    )
-}
-
-pub(crate) fn dup(comm: Communicator, new: Out<MPI_Comm>) -> Result {
-    let parent = comm.get()?;
-    publish(&parent, Some(runtime()?.duplicate(&parent)?), new)?;
-    copy_attributes(comm, new)
-}
-
-fn copy_attributes(comm: Communicator, new: Out<MPI_Comm>) -> Result {
-    let copied = attribute::copy_all(comm.value, new.value.get());
-    copied.or_else(|error| free(new).and(Err(error)))
-}
-
-/// The handle is good at once for attributes, names and error handlers, as programs expect.
-pub(crate) fn idup(comm: Communicator, new: Out<MPI_Comm>, request: Out<MPI_Request>) -> Result {
-    let parent = comm.get()?;
-    publish(&parent, Some(parent.stand_in()), new)?;
-    let copy = new.get().get()?;
-    let (duplication, running) = runtime()?.start_duplicate(&parent)?;
-    let started = request::then(running, Some(parent.clone()), move |result| {
-        result?;
-        let made = runtime()?.finish_duplicate(&parent, duplication)?;
-        // SAFETY: the program may not use the communicator before its request is complete.
-        drop(unsafe { std::mem::replace(&mut **copy.raw.get(), made) });
-        Ok(())
-    })?;
-    request.put(started)?;
-    // The other ranks need this one's part of the agreement, whatever its callbacks say.
-    copy_attributes(comm, new).or_else(|error| request::free(request).and(Err(error)))
-}
-
-pub(crate) fn idup_with_info(
-    comm: Communicator,
-    hints: Info,
-    new: Out<MPI_Comm>,
-    request: Out<MPI_Request>,
-) -> Result {
-    info::check_hints(hints)?;
-    idup(comm, new, request)
-}
-
-pub(crate) fn dup_with_info(comm: Communicator, hints: Info, new: Out<MPI_Comm>) -> Result {
-    info::check_hints(hints)?;
-    dup(comm, new)
-}
-
-pub(crate) fn split(comm: Communicator, color: Int, key: Int, new: Out<MPI_Comm>) -> Result {
-    let parent = comm.get()?;
-    let color = match color.value {
-        MPI_UNDEFINED => None,
-        _ => Some(color.unsigned(MPI_ERR_ARG)? as u32),
-    };
-    publish(&parent, runtime()?.split(&parent, color, key.value)?, new)
-}
-
-pub(crate) fn split_type(
-    comm: Communicator,
-    kind: Int,
-    key: Int,
-    hints: Info,
-    new: Out<MPI_Comm>,
-) -> Result {
-    let parent = comm.get()?;
-    info::check_hints(hints)?;
-    // The only resource that Tenon tells apart is the host.
-    let by_host = match kind.value {
-        MPI_COMM_TYPE_SHARED | MPI_COMM_TYPE_HW_UNGUIDED => true,
-        MPI_COMM_TYPE_HW_GUIDED | MPI_COMM_TYPE_RESOURCE_GUIDED => {
-            info::hint(hints, RESOURCE)?.is_some_and(|resource| resource == HOST.as_bytes())
-        }
-        MPI_UNDEFINED => false,
-        _ => return Err(kind.but(MPI_ERR_ARG, "that is no MPI_COMM_TYPE_ constant")),
-    };
-    let made = runtime()?.split_by_host(&parent, by_host.then_some(key.value))?;
-    let unguided = kind.value == MPI_COMM_TYPE_HW_UNGUIDED;
-    let is_whole = made
-        .as_ref()
-        .is_some_and(|made| made.group().size() == parent.group().size());
-    let exists = made.is_some();
-    publish(&parent, made, new)?;
-    if unguided && is_whole {
-        // Only a strict subset will do.
-        return free(new);
-    } else if exists && kind.value != MPI_COMM_TYPE_SHARED {
-        new.get()
-            .get()?
-            .local
-            .with(|local| local.resource = Some(HOST));
-    }
-    Ok(())
-}
-
-fn subgroup(parent: &Comm, group: Arg<MPI_Group>) -> Result<Group> {
-    let outside = || {
-        group.error(
-            MPI_ERR_GROUP,
-            "has members that are not in the communicator",
-        )
-    };
-    Some(group.get()?)
-        .filter(|found| found.is_subset(parent.group()))
-        .ok_or_else(outside)
-}
-
-pub(crate) fn create(comm: Communicator, group: Arg<MPI_Group>, new: Out<MPI_Comm>) -> Result {
-    let parent = comm.get()?;
-    publish(
-        &parent,
-        runtime()?.create(&parent, &subgroup(&parent, group)?)?,
-        new,
-    )
-}
-
-pub(crate) fn create_group(
-    comm: Communicator,
-    group: Arg<MPI_Group>,
-    tag: Int,
-    new: Out<MPI_Comm>,
-) -> Result {
-    let parent = comm.intra()?;
-    let made = runtime()?.create_group(&parent, &subgroup(&parent, group)?, p2p::tag(tag)?)?;
-    publish(&parent, made, new)
-}
-
-pub(crate) fn intercomm_create(
-    local: Communicator,
-    leader: Int,
-    bridge: Communicator,
-    remote_leader: Int,
-    tag: Int,
-    new: Out<MPI_Comm>,
-) -> Result {
-    let local = local.intra()?;
-    let leader = local.peer(leader, MPI_ERR_RANK)?;
-    let bridge = (local.rank() == leader).then(|| bridge.get()).transpose()?;
-    let bridge = match &bridge {
-        Some(bridge) => Some((&***bridge, bridge.peer(remote_leader, MPI_ERR_RANK)?)),
-        None => None,
-    };
-    publish(
-        &local,
-        Some(runtime()?.connect(&local, leader, bridge, p2p::tag(tag)?)?),
-        new,
-    )
-}
-
-pub(crate) fn intercomm_merge(comm: Communicator, high: Int, new: Out<MPI_Comm>) -> Result {
-    comm.remote_group()?;
-    let parent = comm.get()?;
-    publish(
-        &parent,
-        Some(runtime()?.merge(&parent, high.value != 0)?),
-        new,
     )
 }
 
