@@ -4,6 +4,8 @@ use std::ptr;
 
 /// glibc copies more than this with `rep movsb`.
 const VECTOR_COPY: usize = 2048;
+/// From here on one `memcpy` is the faster, however the addresses lie.
+const HUGE_COPY: usize = 4 << 20;
 
 /// `ptr::copy_nonoverlapping`, under the same promises.
 ///
@@ -24,8 +26,9 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
 
 #[inline(never)]
 unsafe fn in_pieces(from: *const u8, to: *mut u8, len: usize) {
-    for at in (0..len).step_by(VECTOR_COPY) {
+    let piece = if len < HUGE_COPY { VECTOR_COPY } else { len };
+    for at in (0..len).step_by(piece) {
         // SAFETY: the piece lies within the bytes that the caller vouches for.
-        unsafe { ptr::copy_nonoverlapping(from.add(at), to.add(at), VECTOR_COPY.min(len - at)) };
+        unsafe { ptr::copy_nonoverlapping(from.add(at), to.add(at), piece.min(len - at)) };
     }
 }

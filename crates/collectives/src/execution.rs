@@ -179,7 +179,7 @@ impl<S: Copy, R: Copy> Execution<S, R> {
 
     /// Does all that can be done without waiting. While it is pending, let the network progress
     /// and call again. An error abandons the execution.
-    #[inline]
+    #[inline(always)]
     pub fn step<N: Network<Send = S, Receive = R>>(
         &mut self,
         network: &mut N,
@@ -324,19 +324,21 @@ impl<S: Copy, R: Copy> Execution<S, R> {
         &mut self,
         network: &mut N,
     ) -> Result<(), Error<N::Error>> {
-        self.test_all(network)
-            .and_then(|()| self.check_strays(network))
+        self.test_all(network)?;
+        self.check_strays(network)
             .inspect_err(|_| self.abandon(network))
     }
 
-    fn test_all<N: Network<Send = S, Receive = R>>(
+    /// Tests every request in flight, so that [`awaited`](Self::awaited) is exact. An error
+    /// abandons the execution.
+    pub fn test_all<N: Network<Send = S, Receive = R>>(
         &mut self,
         network: &mut N,
     ) -> Result<(), Error<N::Error>> {
         for index in (0..self.0.in_flight.len()).rev() {
             if let Poll::Ready(outcome) = self.0.test(self.0.in_flight[index], network) {
                 self.0.in_flight.swap_remove(index);
-                outcome?;
+                outcome.inspect_err(|_| self.abandon(network))?;
             }
         }
         Ok(())
@@ -393,6 +395,17 @@ impl<S: Copy, R: Copy> Execution<S, R> {
             "rewound a collective that has messages in flight"
         );
         self.0.next_step = 0;
+    }
+
+    /// Whether the current round receives from every other rank. Then one that is no longer
+    /// [`awaited`](Self::awaited) has reached this round, and can hardly get past it before this one.
+    pub fn hears_from_all(&self) -> bool {
+        let posted = &self.0.schedule.steps()[..self.0.next_step.saturating_sub(1)];
+        let round = posted
+            .iter()
+            .rev()
+            .take_while(|step| !matches!(step, Step::Wait));
+        round.filter_map(Step::expected).count() + 1 >= self.0.group.size() as usize
     }
 
     /// The ranks whose messages, or whose receives, the current round may still be waiting for.

@@ -3,14 +3,14 @@
 //! Contiguous data is used where it lies. Anything else is packed into memory of our own before
 //! the collective, and unpacked from there after it.
 
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ptr::NonNull;
 
 use mpi_facade::raw::{Region, Span};
 use smallvec::SmallVec;
 
 use crate::abi::*;
-use crate::arg::{Buffer, Count, Integer, Open};
+use crate::arg::{Address, Arg, Buffer, Count, Integer, Open};
 use crate::chapters::datatype::Type;
 use crate::error::{Error, Result};
 
@@ -196,7 +196,17 @@ impl Room {
 }
 
 /// The packed copies of one call's buffers. One word, and null when there are none.
-pub(crate) struct Staging(Option<Box<Staged>>);
+pub(crate) struct Staging(ManuallyDrop<Option<Box<Staged>>>);
+
+impl Drop for Staging {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // The test is here, so that only a call that has copies pays for a function call.
+        if let Some(staged) = self.0.take() {
+            drop(staged);
+        }
+    }
+}
 
 #[derive(Default)]
 struct Staged {
@@ -206,7 +216,7 @@ struct Staged {
 }
 
 impl Staging {
-    pub(crate) const NONE: Self = Self(None);
+    pub(crate) const NONE: Self = Self(ManuallyDrop::new(None));
 
     #[inline(always)]
     pub(crate) fn is_none(&self) -> bool {
@@ -232,21 +242,29 @@ impl Staging {
                 block,
             });
         }
-        std::hint::cold_path();
-        // By value, so that the fast path keeps everything in registers.
+        // By value and in parts, so that the fast path keeps everything in registers.
+        let names = [buffer.name, count.name, datatype.name];
+        let values = (buffer.value, count.value, datatype.value);
         let (staging, area) =
-            Self(self.0.take()).typed(Operand::new(buffer, count, datatype), blocks, used)?;
+            Self(ManuallyDrop::new(self.0.take())).typed(names, values, blocks, used)?;
         *self = staging;
         Ok(area)
     }
 
+    #[cold]
     #[inline(never)]
-    fn typed(mut self, operand: Operand, blocks: usize, used: Use) -> Result<(Self, Area)> {
-        let Operand {
-            buffer,
-            count,
-            datatype,
-        } = operand;
+    fn typed(
+        mut self,
+        names: [&'static str; 3],
+        values: (Address, i64, MPI_Datatype),
+        blocks: usize,
+        used: Use,
+    ) -> Result<(Self, Area)> {
+        let (buffer, count, datatype) = (
+            Arg::new(names[0], values.0),
+            Arg::new(names[1], values.1),
+            Arg::new(names[2], values.2),
+        );
         count.unsigned(MPI_ERR_COUNT)?;
         let region = datatype.region(
             buffer,
@@ -325,7 +343,7 @@ impl Staging {
     /// The program's buffers are valid, and the collective is not running.
     #[inline(always)]
     pub(crate) unsafe fn pack(&self) {
-        if let Some(staged) = &self.0 {
+        if let Some(staged) = &*self.0 {
             // SAFETY: the caller's promise.
             unsafe { staged.copy(Use::Read) }
         }
@@ -337,7 +355,7 @@ impl Staging {
     /// The program's buffers are valid, and the collective has succeeded.
     #[inline(always)]
     pub(crate) unsafe fn unpack(&self) {
-        if let Some(staged) = &self.0 {
+        if let Some(staged) = &*self.0 {
             // SAFETY: the caller's promise.
             unsafe { staged.copy(Use::Write) }
         }

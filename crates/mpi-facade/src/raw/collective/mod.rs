@@ -4,6 +4,9 @@ mod background;
 
 use std::task::Poll;
 
+use eager_rndv::Peer;
+use mpi_transports::Backoff;
+
 pub(super) use background::Background;
 pub use background::Prepared;
 
@@ -29,7 +32,7 @@ impl Core {
     }
 
     /// Advances an execution. One that is `stalled` is first searched for the reason.
-    #[inline(always)]
+    #[inline(never)]
     fn step(&mut self, slot: u32, execution: &mut Execution, stalled: bool) -> Option<Result<()>> {
         if stalled && let Err(error) = self.diagnose(slot, execution) {
             return Some(Err(error));
@@ -46,6 +49,38 @@ impl Core {
             Poll::Ready(result) => Some(result.map_err(Into::into)),
             Poll::Pending => None,
         }
+    }
+
+    /// Spins for as long as no other rank could use this one's core, which a yield would hand round
+    /// for nothing. The rank that comes last on its core thus also leaves first, and saves a switch.
+    fn linger(&mut self, slot: u32, execution: &mut Execution) -> Option<Result<()>> {
+        self.engine.transport().shm()?.announce_core();
+        // Polling the engine alone serves nothing else.
+        if !self.background.is_idle() || !self.one_sided.windows.is_idle() {
+            return None;
+        }
+        let mut backoff = Backoff::new(false);
+        while execution.hears_from_all() {
+            if let Err(error) = execution.test_all(&mut self.channel(slot).0) {
+                return Some(Err(error.into()));
+            }
+            let members = &self.comms[slot as usize].members;
+            let is_heard = |Peer(mate)| {
+                members
+                    .rank_of(mate)
+                    .is_some_and(|mate| execution.awaited().all(|rank| rank.0 != mate))
+            };
+            if !self.engine.transport().shm()?.core_mates().all(is_heard) {
+                break;
+            }
+            while !self.engine.progress() {
+                backoff.spin().then_some(())?;
+            }
+            if let Some(result) = self.step(slot, execution, false) {
+                return Some(result);
+            }
+        }
+        None
     }
 
     #[cold]
@@ -118,10 +153,13 @@ impl Runtime {
 
     #[inline(never)]
     fn wait_out(&self, slot: u32, mut execution: Execution) -> Result<()> {
-        let result = self.block_on(
-            #[inline(always)]
-            |core, stalled| core.step(slot, &mut execution, stalled),
-        );
+        let result = self.block_on(|core, stalled| {
+            let result = core.step(slot, &mut execution, stalled);
+            match self.crowded && self.gate.is_none() && !stalled {
+                true => result.or_else(|| core.linger(slot, &mut execution)),
+                false => result,
+            }
+        });
         self.with(|core| core.end(slot, execution));
         result
     }
