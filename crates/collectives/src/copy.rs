@@ -16,11 +16,24 @@ const HUGE_COPY: usize = 4 << 20;
 pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller's promises.
     unsafe {
-        if len > VECTOR_COPY {
-            in_pieces(from, to, len);
-        } else {
-            ptr::copy_nonoverlapping(from, to, len);
+        match len {
+            // The commonest short lengths, which are not worth a call.
+            8..=16 => by_ends::<u64>(from, to, len),
+            0 => {}
+            17..=32 => by_ends::<u128>(from, to, len),
+            4..8 => by_ends::<u32>(from, to, len),
+            _ if len <= VECTOR_COPY => ptr::copy_nonoverlapping(from, to, len),
+            _ => in_pieces(from, to, len),
         }
+    }
+}
+
+/// Copies from one to two `T` of bytes, as two moves that may overlap.
+#[inline(always)]
+unsafe fn by_ends<T>(from: *const u8, to: *mut u8, len: usize) {
+    for at in [0, len - size_of::<T>()] {
+        // SAFETY: both ends lie within the bytes that the caller vouches for.
+        unsafe { ptr::copy_nonoverlapping(from.add(at), to.add(at), size_of::<T>()) };
     }
 }
 
