@@ -155,8 +155,8 @@ impl LogGp {
     /// their caches cold. Choices between hosts stay the same, so each host may decide on it alone.
     pub fn crowded(cores: u32) -> Self {
         let local = Link {
-            latency: 3000.0,
-            per_message: 600.0,
+            latency: 2000.0,
+            per_message: 280.0,
             per_byte: 0.05,
         };
         Self {
