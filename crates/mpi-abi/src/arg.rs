@@ -167,7 +167,7 @@ impl<T> Arg<*const T> {
 }
 
 /// Addresses below this are null, or a sentinel that is out of place.
-const FIRST_PAGE: usize = 4096;
+pub(crate) const FIRST_PAGE: usize = 4096;
 
 impl Arg<*const u8> {
     pub(crate) unsafe fn string<'a>(self) -> Result<Slice<'a, u8>> {
@@ -209,6 +209,8 @@ impl<'a> From<&'a Cell<MPI_Status>> for Statuses<'a> {
 }
 
 impl Statuses<'_> {
+    pub(crate) const IGNORED: Self = Self(&[]);
+
     /// Sets a status but for its error, which the standard has most calls leave alone.
     #[inline(always)]
     pub(crate) fn set(self, index: usize, mut status: MPI_Status) {
@@ -231,7 +233,7 @@ impl Arg<*mut MPI_Status> {
     #[inline(always)]
     pub(crate) unsafe fn statuses<'a>(self, len: Count) -> Result<Statuses<'a>> {
         if self.value as isize == MPI_STATUSES_IGNORE {
-            return Ok(Statuses(&[]));
+            return Ok(Statuses::IGNORED);
         }
         // SAFETY: the caller's promise.
         Ok(Statuses(unsafe { self.cells(len) }?.value))

@@ -19,11 +19,16 @@ pub(crate) fn call(
         Ok(Ok(())) => MPI_SUCCESS,
         Ok(Err(error)) => errors::raise(function, object, error),
         // The library may hold buffers that the caller thinks are free, so it cannot go on.
-        Err(_) => environment::fail(
-            MPI_ERR_INTERN,
-            &format!("{function}: Tenon has a bug; see above"),
-        ),
+        Err(_) => panicked(function),
     }
+}
+
+#[cold]
+fn panicked(function: &str) -> ! {
+    environment::fail(
+        MPI_ERR_INTERN,
+        &format!("{function}: Tenon has a bug; see above"),
+    )
 }
 
 /// The same for the tool interface, which returns its errors and has its own classes for them.

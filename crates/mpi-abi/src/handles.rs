@@ -73,16 +73,23 @@ handles! {
 /// The live objects of one kind.
 pub(crate) struct Handles<H, T>(Guarded<Slots<H, T>>);
 
-struct Slots<H, T> {
-    all: Vec<(H, Option<T>)>,
-    vacant: Vec<u32>,
+pub(crate) struct Slots<H, T> {
+    all: Vec<Slot<H, T>>,
+    /// The first of a chain of vacant slots, which ends past the last slot.
+    vacant: u32,
+}
+
+struct Slot<H, T> {
+    handle: H,
+    next_vacant: u32,
+    object: Option<T>,
 }
 
 impl<H: Handle, T> Handles<H, T> {
     pub(crate) const fn new() -> Self {
         Self(Guarded::new(Slots {
             all: Vec::new(),
-            vacant: Vec::new(),
+            vacant: u32::MAX,
         }))
     }
 
@@ -90,7 +97,8 @@ impl<H: Handle, T> Handles<H, T> {
     pub(crate) fn predefine(&self, handle: H, object: T) {
         self.0.with(|slots| {
             let reserved = slots.reserve();
-            slots.all[..reserved][(handle.bits() & SLOT) as usize] = (handle, Some(object));
+            let slot = &mut slots.all[..reserved][(handle.bits() & SLOT) as usize];
+            (slot.handle, slot.object) = (handle, Some(object));
         });
     }
 
@@ -98,19 +106,17 @@ impl<H: Handle, T> Handles<H, T> {
     pub(crate) fn insert(&self, object: T) -> Result<H> {
         self.0.with(
             #[inline(always)]
-            |slots| {
-                let slot = match slots.vacant.pop() {
-                    Some(slot) => slot,
-                    None => slots.grow()?,
-                };
-                let (handle, place) = &mut slots.all[slot as usize];
-                let generation = handle.bits().wrapping_add(1 << SLOT_BITS) & GENERATION;
-                *handle = H::from_bits(1 << 31 | H::KIND << KIND_SHIFT | generation | slot);
-                // The slot is vacant, so there is nothing to drop.
-                std::mem::forget(place.replace(object));
-                Ok(*handle)
-            },
+            |slots| slots.insert(|| object),
         )
+    }
+
+    /// # Safety
+    /// As for [`Guarded::unlocked`].
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "the caller promises exclusion")]
+    pub(crate) unsafe fn unlocked(&self) -> &mut Slots<H, T> {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.unlocked() }
     }
 
     /// Lends the object to `work`, which must neither wait nor call the program back.
@@ -118,7 +124,7 @@ impl<H: Handle, T> Handles<H, T> {
     pub(crate) fn with<R>(&self, handle: Arg<H>, work: impl FnOnce(&mut T) -> R) -> Result<R> {
         let found = self.0.with(
             #[inline(always)]
-            |slots| slots.find(handle.value)?.as_mut().map(work),
+            |slots| slots.get(handle.value).map(work),
         );
         found.ok_or_else(move || invalid(handle.name, handle.value))
     }
@@ -135,11 +141,7 @@ impl<H: Handle, T> Handles<H, T> {
     pub(crate) fn remove(&self, handle: Arg<H>) -> Result<T> {
         let removed = self.0.with(
             #[inline(always)]
-            |slots| {
-                let object = slots.find(handle.value)?.take()?;
-                slots.vacant.push(handle.value.bits() & SLOT);
-                Some(object)
-            },
+            |slots| slots.remove(handle.value),
         );
         removed.ok_or_else(move || invalid(handle.name, handle.value))
     }
@@ -147,7 +149,7 @@ impl<H: Handle, T> Handles<H, T> {
     /// Drops every object, the newest slots first.
     pub(crate) fn clear(&self) {
         let all = self.0.with(|slots| {
-            slots.vacant.clear();
+            slots.vacant = u32::MAX;
             std::mem::take(&mut slots.all)
         });
         all.into_iter().rev().for_each(drop);
@@ -177,31 +179,68 @@ impl<H: Handle, T: Copy> Handles<H, (usize, T)> {
 
 impl<H: Handle, T> Slots<H, T> {
     #[inline(always)]
-    fn find(&mut self, handle: H) -> Option<&mut Option<T>> {
-        let (current, object) = self.all.get_mut((handle.bits() & SLOT) as usize)?;
-        (*current == handle).then_some(object)
+    pub(crate) fn insert(&mut self, object: impl FnOnce() -> T) -> Result<H> {
+        if self.vacant as usize >= self.all.len() {
+            self.grow()?;
+        }
+        let (index, slot) = (self.vacant, &mut self.all[self.vacant as usize]);
+        self.vacant = slot.next_vacant;
+        let generation = slot.handle.bits().wrapping_add(1 << SLOT_BITS) & GENERATION;
+        slot.handle = H::from_bits(1 << 31 | H::KIND << KIND_SHIFT | generation | index);
+        // The slot is vacant, so there is nothing to drop.
+        std::mem::forget(slot.object.replace(object()));
+        Ok(slot.handle)
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&mut self, handle: H) -> Option<&mut T> {
+        find(&mut self.all, handle)?.object.as_mut()
+    }
+
+    #[inline(always)]
+    pub(crate) fn remove(&mut self, handle: H) -> Option<T> {
+        let slot = find(&mut self.all, handle)?;
+        let object = slot.object.take()?;
+        slot.next_vacant = std::mem::replace(&mut self.vacant, handle.bits() & SLOT);
+        Some(object)
     }
 
     /// Sets aside the slots of predefined objects, which both ABIs number from the null handle on.
     fn reserve(&mut self) -> usize {
         let reserved = (H::NULL.bits() & SLOT) as usize + 4;
         if self.all.is_empty() {
-            self.all.resize_with(reserved, || (H::NULL, None));
+            self.all.resize_with(reserved, Slot::empty);
         }
         reserved
     }
 
     #[cold]
-    fn grow(&mut self) -> Result<u32> {
+    fn grow(&mut self) -> Result {
         self.reserve();
         let slot = self.all.len() as u32;
         if slot > SLOT {
             let message = format_args!("{slot} {} handles are live; is one never freed?", H::NOUN);
             return Err(Error::new(MPI_ERR_NO_MEM, message));
         }
-        self.all.push((H::NULL, None));
-        Ok(slot)
+        self.all.push(Slot::empty());
+        self.vacant = slot;
+        Ok(())
     }
+}
+
+impl<H: Handle, T> Slot<H, T> {
+    fn empty() -> Self {
+        Self {
+            handle: H::NULL,
+            next_vacant: u32::MAX,
+            object: None,
+        }
+    }
+}
+
+#[inline(always)]
+fn find<H: Handle, T>(all: &mut [Slot<H, T>], handle: H) -> Option<&mut Slot<H, T>> {
+    (all.get_mut((handle.bits() & SLOT) as usize)).filter(|slot| slot.handle == handle)
 }
 
 #[cold]

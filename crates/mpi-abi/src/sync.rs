@@ -50,6 +50,15 @@ impl<T> Guarded<T> {
         }
     }
 
+    /// # Safety
+    /// Calls must not overlap, and nothing else may use the value while the result is used.
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "the caller promises exclusion")]
+    pub(crate) unsafe fn unlocked(&self) -> &mut T {
+        // SAFETY: the caller's promise.
+        unsafe { &mut *self.value.get() }
+    }
+
     /// Lends the value to `work`, which must neither wait nor call the program back.
     #[inline(always)]
     pub(crate) fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
@@ -113,8 +122,35 @@ impl<T> Shared<T> {
     /// Returns the new count.
     #[inline(always)]
     fn count(&self, change: isize) -> usize {
+        self.count_with(change, calls_overlap())
+    }
+
+    /// # Safety
+    /// Calls must not overlap.
+    #[inline(always)]
+    pub(crate) unsafe fn clone_alone(&self) -> Self {
+        self.count_with(1, false);
+        Self(self.0)
+    }
+
+    /// Stops counting this copy.
+    ///
+    /// # Safety
+    /// Calls must not overlap, and the copy must not be the last, nor be dropped.
+    #[inline(always)]
+    pub(crate) unsafe fn uncount_alone(&self) {
+        self.count_with(-1, false);
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_last(&self) -> bool {
+        self.inner().0.load(Relaxed) == 1
+    }
+
+    #[inline(always)]
+    fn count_with(&self, change: isize, atomically: bool) -> usize {
         let count = &self.inner().0;
-        if calls_overlap() {
+        if atomically {
             return count
                 .fetch_add(change as usize, AcqRel)
                 .wrapping_add_signed(change);

@@ -104,8 +104,26 @@ fn signature(function: &Function, variadic: bool) -> String {
 }
 
 fn body(function: &Function) -> String {
+    let Some((fast, general)) = function.binding.and_then(|both| both.split_once(" or ")) else {
+        return general_body(function, function.binding);
+    };
+    let (name, object) = (&function.name, handler_owner(function));
+    let (signature, general) = (
+        signature(function, false),
+        general_body(function, Some(general)),
+    );
+    let arguments = comma_separated(function.parameters.iter().map(|p| p.name.into()));
+    format!(
+        "#[inline(never)]\n    unsafe extern \"C\" fn general{signature} {{ {general} }}\n    \
+         match unsafe {{ chapters::{fast}({arguments}) }} {{\n        \
+         Some(work) => entry::call(\"{name}\", {object}, work),\n        \
+         None => unsafe {{ general({arguments}) }},\n    }}"
+    )
+}
+
+fn general_body(function: &Function, binding: Option<&str>) -> String {
     let name = &function.name;
-    let call = match function.binding {
+    let call = match binding {
         Some(binding) => format!("unsafe {{ chapters::{} }}", call(function, binding)),
         None => "entry::missing()".to_owned(),
     };

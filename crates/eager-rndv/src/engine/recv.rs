@@ -1,5 +1,7 @@
 //! Starting, probing for, cancelling and collecting receives.
 
+use std::mem::ManuallyDrop;
+
 use super::link::Chore;
 use super::outbound::Busy;
 use super::{Engine, State};
@@ -266,10 +268,15 @@ impl<S, D: Unpack> State<S, D> {
 impl<S, D> State<S, D> {
     #[inline(always)]
     fn start_recv(&mut self, place: D) -> u32 {
+        // Code to drop it in a panic would keep it in memory, and copying it from there stalls.
+        let place = ManuallyDrop::new(place);
         if self.recvs.is_full() {
             self.add_recvs();
         }
-        self.recvs.start(|| Recv::new(place))
+        self.recvs.start(
+            #[inline(always)]
+            || Recv::new(ManuallyDrop::into_inner(place)),
+        )
     }
 
     #[cold]

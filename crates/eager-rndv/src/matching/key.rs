@@ -7,6 +7,7 @@ pub(super) const CLASSES: usize = 4;
 
 const PEER: u64 = !0 << 32;
 const TAG: u64 = !PEER;
+const MASKS: [u64; CLASSES] = [0, TAG, PEER, PEER | TAG];
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Key {
@@ -22,9 +23,9 @@ impl From<Pattern> for Key {
     fn from(Pattern { peer, context, tag }: Pattern) -> Self {
         Self {
             context: context.0,
-            bits: peer.map_or(0, |peer| u64::from(peer.0) << 32)
-                | tag.map_or(0, |tag| tag.0.into()),
-            mask: peer.map_or(0, |_| PEER) | tag.map_or(0, |_| TAG),
+            bits: u64::from(peer.map_or(0, |peer| peer.0)) << 32
+                | u64::from(tag.map_or(0, |tag| tag.0)),
+            mask: MASKS[usize::from(peer.is_some()) * 2 + usize::from(tag.is_some())],
         }
     }
 }
@@ -61,7 +62,7 @@ impl Key {
     /// The one key of `class` that accepts this exact one.
     #[inline(always)]
     pub(super) fn widened(self, class: usize) -> Self {
-        let mask = [0, TAG, PEER, PEER | TAG][class];
+        let mask = MASKS[class];
         Self {
             bits: self.bits & mask,
             mask,

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::codes;
 use super::environment::runtime;
+use super::express;
 use super::request::{self, Progress};
 use crate::abi::*;
 use crate::arg::{Arg, Cells, Out, Slice, Statuses};
@@ -19,6 +20,10 @@ pub(crate) trait Requests: Copy {
     fn get(self, index: usize) -> Arg<MPI_Request>;
     /// Waits for request `index`, and sets status `position`.
     fn finish(self, index: usize, statuses: Statuses, position: usize) -> Result;
+    /// May finish those from `next` on that have succeeded. Returns where it stopped.
+    fn finish_quickly(self, next: usize, _: Statuses) -> usize {
+        next
+    }
 }
 
 impl Requests for Cells<'_, MPI_Request> {
@@ -35,6 +40,11 @@ impl Requests for Cells<'_, MPI_Request> {
     #[inline(always)]
     fn finish(self, index: usize, statuses: Statuses, position: usize) -> Result {
         request::finish(self.with(&self.value[index]), statuses, position)
+    }
+
+    #[inline(always)]
+    fn finish_quickly(self, next: usize, statuses: Statuses) -> usize {
+        express::finish(self.value, next, statuses)
     }
 }
 
@@ -97,16 +107,15 @@ impl Survey {
     }
 }
 
-/// Finishes the requests at `indices`, with consecutive statuses. If any fails, each status gets
-/// its request's error code.
-#[inline(always)]
+/// Finishes requests, given the position of each one's status and its index. If any fails, each
+/// status gets its request's error code.
 fn finish_each(
     requests: impl Requests,
-    indices: impl Iterator<Item = usize>,
+    indices: impl Iterator<Item = (usize, usize)>,
     statuses: Statuses,
+    mut first_error: Option<Error>,
 ) -> Result {
-    let mut first_error = None;
-    for (position, index) in indices.enumerate() {
+    for (position, index) in indices {
         let result = requests.finish(index, statuses, position);
         if result.is_err() || first_error.is_some() {
             note_result(result, &mut first_error, index, statuses, position);
@@ -138,12 +147,28 @@ fn note_result(
 
 #[inline(always)]
 pub(crate) fn wait(request: Out<MPI_Request>, status: Statuses) -> Result {
-    request::finish(request, status, 0)
+    match express::finish(slice::from_ref(request.value), 0, status) {
+        0 => request::finish(request, status, 0),
+        _ => Ok(()),
+    }
 }
 
 #[inline(always)]
 pub(crate) fn wait_all(requests: impl Requests, statuses: Statuses) -> Result {
-    finish_each(requests, 0..requests.len(), statuses)
+    let mut next = 0;
+    loop {
+        next = requests.finish_quickly(next, statuses);
+        if next == requests.len() {
+            return Ok(());
+        }
+        if let failed @ Err(_) = requests.finish(next, statuses, next) {
+            let mut first_error = None;
+            note_result(failed, &mut first_error, next, statuses, next);
+            let rest = (0..requests.len()).enumerate().skip(next + 1);
+            return finish_each(requests, rest, statuses, first_error);
+        }
+        next += 1;
+    }
 }
 
 fn test_one(only: impl Requests, flag: Out<c_int>, status: Statuses) -> Result {
@@ -219,5 +244,5 @@ pub(crate) fn some(
     let found = found.unwrap_or_default();
     count.put_size(found.len())?;
     indices.fill(found.iter().map(|&index| index as c_int));
-    finish_each(requests, found.into_iter(), statuses)
+    finish_each(requests, found.into_iter().enumerate(), statuses, None)
 }

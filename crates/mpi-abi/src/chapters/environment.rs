@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::thread::{self, ThreadId};
 
 use mpi_facade::raw::{Language, Options, Runtime};
@@ -34,6 +34,7 @@ static RUNTIME: Global = Global(UnsafeCell::new(None));
 /// The thread level, and the thread that asked for it.
 static STARTED: OnceLock<(c_int, ThreadId)> = OnceLock::new();
 static FINALIZED: AtomicBool = AtomicBool::new(false);
+static SOLO: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     static stdout: *mut libc::FILE;
@@ -45,6 +46,14 @@ pub(crate) fn runtime() -> Result<&'static Runtime> {
     unsafe { &*RUNTIME.0.get() }
         .as_ref()
         .ok_or_else(not_running)
+}
+
+/// The runtime, if it is running and allows solo use.
+#[inline(always)]
+pub(crate) fn solo_runtime() -> Option<&'static Runtime> {
+    // SAFETY: see `Global`; and the flag is set only while there is a runtime.
+    SOLO.load(Relaxed)
+        .then(|| unsafe { (*RUNTIME.0.get()).as_ref().unwrap_unchecked() })
 }
 
 pub(crate) fn check_running() -> Result {
@@ -82,7 +91,7 @@ pub(crate) fn init(level: c_int) -> Result {
     let app_number = runtime.app_number();
     // SAFETY: see `Global`; and the thread level is the program's promise about overlap.
     unsafe {
-        *RUNTIME.0.get() = Some(runtime);
+        SOLO.store((*RUNTIME.0.get()).insert(runtime).allows_solo(), Relaxed);
         if !threads {
             sync::promise_one_call_at_a_time();
         }
@@ -110,6 +119,7 @@ pub(crate) fn finalize() -> Result {
         attribute::delete_all(handle)?;
     }
     let swept = buffered::release_all().and(task::ORPHANS.sweep());
+    SOLO.store(false, Relaxed);
     // SAFETY: see `Global`.
     let runtime = unsafe { &mut *RUNTIME.0.get() }
         .take()

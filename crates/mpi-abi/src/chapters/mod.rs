@@ -17,6 +17,7 @@ pub(crate) mod datatype;
 pub(crate) mod environment;
 pub(crate) mod errors;
 pub(crate) mod exchange;
+pub(crate) mod express;
 pub(crate) mod fortran;
 pub(crate) mod generalized;
 pub(crate) mod group;

@@ -177,7 +177,7 @@ pub(crate) fn progress(request: Arg<MPI_Request>) -> Result<Progress> {
 }
 
 /// Waits for a request, sets status `index`, and frees the request unless it is persistent.
-#[inline(always)]
+#[inline(never)]
 pub(crate) fn finish(request: Out<MPI_Request>, statuses: Statuses, index: usize) -> Result {
     if calls_overlap() && request.value.get() != SENT {
         return finish_in_place(request, statuses, index);

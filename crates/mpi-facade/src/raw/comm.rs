@@ -126,18 +126,19 @@ impl Comm {
     }
 
     #[inline(always)]
+    pub(super) fn find_peer(&self, rank: Rank) -> Option<Peer> {
+        self.peers.process(rank.0).map(Peer)
+    }
+
+    #[inline(always)]
     pub(super) fn peer(&self, rank: Rank) -> Result<Peer> {
-        let out_of_range = || {
-            ErrorKind::Rank {
-                rank,
-                size: self.peers.size(),
-            }
-            .into()
-        };
-        self.peers
-            .process(rank.0)
-            .map(Peer)
-            .ok_or_else(out_of_range)
+        self.find_peer(rank).ok_or_else(|| self.no_such(rank))
+    }
+
+    #[cold]
+    pub(super) fn no_such(&self, rank: Rank) -> Error {
+        let size = self.peers.size();
+        ErrorKind::Rank { rank, size }.into()
     }
 }
 

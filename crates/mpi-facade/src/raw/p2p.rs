@@ -1,12 +1,12 @@
 //! Messages between two ranks. A source or tag of `None` matches any.
 
-use eager_rndv::{Envelope, Pattern, Receiving, RecvId, SendId, Sending};
+use eager_rndv::{Pattern, Receiving, RecvId, SendId, Sending};
 use mpi_datatype::Region;
 use mpi_transports::Backoff;
 
 use super::buffer::{Place, Source};
 use super::request::{Kind, engine_error};
-use super::{Comm, Core, Mode, Request, Runtime, Stall};
+use super::{Comm, Core, Mode, Origin, Request, Runtime, Stall};
 use crate::{Rank, Result, Tag};
 
 /// A message that was received or probed.
@@ -54,15 +54,8 @@ impl Message {
 impl Comm {
     #[inline(always)]
     fn pattern(&self, source: Option<Rank>, tag: Option<Tag>) -> Result<Pattern> {
-        let peer = match source {
-            Some(rank) => Some(self.peer(rank)?),
-            None => None,
-        };
-        Ok(Pattern {
-            peer,
-            context: self.context(),
-            tag,
-        })
+        let refused = || self.no_such(source.expect("any source will do"));
+        Ok(self.origin(source, tag).ok_or_else(refused)?.0)
     }
 }
 
@@ -78,12 +71,7 @@ impl Runtime {
         data: impl Into<Region>,
         mode: Mode,
     ) -> Result<Option<SendId>> {
-        let envelope = Envelope {
-            peer: comm.peer(to)?,
-            context: comm.context(),
-            tag,
-            word: comm.rank().0.into(),
-        };
+        let envelope = comm.destination(to, tag).ok_or_else(|| comm.no_such(to))?.0;
         // SAFETY: the caller's promise.
         let source = unsafe { Source::new(data) };
         Ok(self.with(
@@ -99,11 +87,10 @@ impl Runtime {
     /// As for [`start_recv`](Self::start_recv).
     #[inline(always)]
     unsafe fn post_recv(&self, pattern: Pattern, into: impl Into<Region>) -> RecvId {
-        // SAFETY: the caller's promise.
-        let place = unsafe { Place::of(into) };
         self.with(
             #[inline(always)]
-            |core| core.post().recv(pattern, place),
+            // SAFETY: the caller's promise.
+            |core| core.post().recv(pattern, unsafe { Place::of(into) }),
         )
     }
 
@@ -176,7 +163,20 @@ impl Runtime {
         tag: Option<Tag>,
         into: impl Into<Region>,
     ) -> Result<Status> {
-        let pattern = comm.pattern(source, tag)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.recv_from(Origin(comm.pattern(source, tag)?), into) }
+    }
+
+    /// As [`recv`](Self::recv), from an origin that is checked already.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(always)]
+    pub unsafe fn recv_from(
+        &self,
+        Origin(pattern): Origin,
+        into: impl Into<Region>,
+    ) -> Result<Status> {
         // SAFETY: the receive ends before the call does.
         let place = unsafe { Place::of(into) };
         match self.with(

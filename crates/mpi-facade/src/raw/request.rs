@@ -10,7 +10,7 @@ use crate::{Error, ErrorKind, Rank, Result, Tag};
 /// or [`Runtime::detach`] once.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Request(Kind);
+pub struct Request(pub(super) Kind);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Kind {

@@ -100,6 +100,27 @@ impl Predefined {
             .filter(|found| found.handle == handle)
     }
 
+    /// The size of a type whose arrays have no gaps, in fewer steps than [`find`](Self::find).
+    /// It may miss a pair type.
+    #[inline(always)]
+    pub(crate) fn plain_size(handle: MPI_Datatype) -> Option<usize> {
+        static BY_LOW_BYTE: [(MPI_Datatype, u32); 256] = {
+            let mut table = [(MPI_BYTE, 1); 256];
+            let mut slot = DATATYPES.len();
+            while slot > 0 {
+                slot -= 1;
+                if let Some(found) = &DATATYPES[slot]
+                    && found.size == found.extent
+                {
+                    table[found.handle.0 as u8 as usize] = (found.handle, found.size as u32);
+                }
+            }
+            table
+        };
+        let (found, size) = BY_LOW_BYTE[handle.0 as u8 as usize];
+        (found == handle).then_some(size as usize)
+    }
+
     pub(super) fn named(handle: MPI_Datatype) -> &'static Self {
         Self::find(handle).expect("the table has every named datatype")
     }
