@@ -31,6 +31,7 @@ pub(crate) enum Body {
 }
 
 impl Body {
+    #[inline(always)]
     pub(crate) fn copy_of(payload: &[u8]) -> Self {
         let mut inline = [0; INLINE];
         match inline.get_mut(..payload.len()) {
@@ -49,6 +50,17 @@ impl Message {
         self.status
     }
 
+    /// Its bytes, unless they are still with the sender.
+    #[inline(always)]
+    pub(crate) fn payload(&self) -> Option<&[u8]> {
+        match &self.body {
+            Body::Inline(bytes) => Some(&bytes[..self.status.len]),
+            Body::Boxed(bytes) => Some(bytes),
+            Body::Offered { .. } | Body::Exposed { .. } => None,
+        }
+    }
+
+    #[inline(always)]
     pub(crate) fn envelope(&self) -> &Envelope {
         &self.status.envelope
     }

@@ -3,7 +3,8 @@
 use super::{Engine, State};
 use crate::wire::whole_message;
 use crate::{
-    Failure, Flow, Header, Pack, Pattern, Peer, RecvId, Sink, Status, Token, Transport, Unpack,
+    Failure, Flow, Header, Message, Pack, Pattern, Peer, RecvId, Sink, Status, Token, Transport,
+    Unpack,
 };
 
 /// How a receive began.
@@ -16,7 +17,7 @@ pub enum Receiving<D> {
     Pending(RecvId),
 }
 
-/// A receive that is as good as posted, since no other is and no message waits.
+/// A receive that is as good as posted, since no other is and no waiting message matches it.
 struct Direct<'a, S, D> {
     state: &'a mut State<S, D>,
     pattern: Pattern,
@@ -29,7 +30,7 @@ struct Direct<'a, S, D> {
 impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// As [`recv`](Self::recv), but if the engine has nothing else to do, it polls
     /// until something arrives or `keep_polling` says no. A short message that
-    /// comes in that time needs no request.
+    /// has come, or comes in that time, needs no request.
     #[inline(always)]
     pub fn recv_polling(
         &mut self,
@@ -39,8 +40,12 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     ) -> Receiving<D> {
         let state = &mut self.state;
         state.polls = state.polls.wrapping_add(1);
+        if !state.unexpected.is_empty()
+            && let Some(message) = state.unexpected.take(pattern)
+        {
+            return self.recv_waiting(message, place);
+        }
         let idle = state.posted.is_empty()
-            && state.unexpected.is_empty()
             && !state.links.any_backlog()
             && state.links.first_failed.is_none();
         let mut direct = Direct {
@@ -71,6 +76,20 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
                 place: Some(place), ..
             } => Receiving::Pending(self.recv(pattern, place)),
             Direct { posted, .. } => Receiving::Pending(posted.expect("it took the place")),
+        }
+    }
+
+    #[inline(always)]
+    fn recv_waiting(&mut self, message: Message, mut place: D) -> Receiving<D> {
+        let status = message.status;
+        match message.payload() {
+            Some(payload) if place.accept(status.len) >= status.len => {
+                place.unpack(0, payload);
+                self.state.links.free(status.envelope.peer, status.len);
+                self.flush();
+                Receiving::Done(place, status)
+            }
+            _ => Receiving::Pending(self.recv_claimed(message, place)),
         }
     }
 }

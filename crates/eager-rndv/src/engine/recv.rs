@@ -144,6 +144,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     }
 
     /// Receives a message that this engine's [`claim`](Self::claim) returned.
+    #[inline(never)]
     pub fn recv_claimed(&mut self, message: Message, place: D) -> RecvId {
         let id = self.state.start_recv(place);
         self.deliver(message, id);

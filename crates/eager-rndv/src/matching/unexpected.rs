@@ -44,7 +44,7 @@ impl Unexpected {
         self.newest == NONE
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, message: Message) {
         if self.nodes.len() == self.nodes.capacity() {
             assert!(self.nodes.len() < 1 << 31, "too many unexpected messages");
