@@ -67,3 +67,16 @@ pub struct Status {
     /// Its length in bytes, as sent.
     pub len: usize,
 }
+
+impl Status {
+    /// Fills the place of a message that has yet to come.
+    pub(crate) const BLANK: Self = Self {
+        envelope: Envelope {
+            peer: Peer(0),
+            context: Context(0),
+            tag: Tag(0),
+            word: 0,
+        },
+        len: 0,
+    };
+}

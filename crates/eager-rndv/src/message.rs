@@ -13,11 +13,12 @@ pub struct Message {
 }
 
 /// Payloads up to this long need no allocation.
-const INLINE: usize = 23;
+const INLINE: usize = 16;
 
 #[derive(Debug)]
 pub(crate) enum Body {
-    Inline([u8; INLINE]),
+    /// In words, which move faster than bytes that start anywhere.
+    Inline([u64; INLINE / 8]),
     Boxed(Box<[u8]>),
     /// The payload is still with the sender.
     Offered {
@@ -31,20 +32,31 @@ pub(crate) enum Body {
 }
 
 impl Body {
+    pub(crate) const BLANK: Self = Self::Offered { send: 0 };
+
     #[inline(always)]
     pub(crate) fn copy_of(payload: &[u8]) -> Self {
-        let mut inline = [0; INLINE];
-        match inline.get_mut(..payload.len()) {
-            Some(start) => {
-                start.copy_from_slice(payload);
-                Self::Inline(inline)
-            }
-            None => Self::Boxed(payload.into()),
+        if payload.len() > INLINE {
+            return Self::Boxed(payload.into());
         }
+        // Put together in registers, since loading what was just stored in parts stalls.
+        let word = |bytes: &[u8]| match bytes.first_chunk() {
+            Some(&word) => u64::from_ne_bytes(word),
+            None => (bytes
+                .iter()
+                .rfold(0, |word, &byte| word << 8 | u64::from(byte)))
+            .to_le(),
+        };
+        Self::Inline([word(payload), word(payload.get(8..).unwrap_or_default())])
     }
 }
 
 impl Message {
+    pub(crate) const BLANK: Self = Self {
+        status: Status::BLANK,
+        body: Body::BLANK,
+    };
+
     /// Its envelope and length.
     pub fn status(&self) -> Status {
         self.status
@@ -54,7 +66,7 @@ impl Message {
     #[inline(always)]
     pub(crate) fn payload(&self) -> Option<&[u8]> {
         match &self.body {
-            Body::Inline(bytes) => Some(&bytes[..self.status.len]),
+            Body::Inline(words) => Some(&bytemuck::bytes_of(words)[..self.status.len]),
             Body::Boxed(bytes) => Some(bytes),
             Body::Offered { .. } | Body::Exposed { .. } => None,
         }

@@ -1,10 +1,10 @@
 //! Receiving without a request, for a caller that waits for nothing else.
 
 use super::{Engine, State};
+use crate::matching::Key;
 use crate::wire::whole_message;
 use crate::{
-    Failure, Flow, Header, Message, Pack, Pattern, Peer, RecvId, Sink, Status, Token, Transport,
-    Unpack,
+    Failure, Flow, Header, Pack, Pattern, Peer, RecvId, Sink, Status, Token, Transport, Unpack,
 };
 
 /// How a receive began.
@@ -18,11 +18,11 @@ pub enum Receiving<D> {
 }
 
 /// A receive that is as good as posted, since no other is and no waiting message matches it.
-struct Direct<'a, S, D> {
+struct Direct<'a, S, D, P> {
     state: &'a mut State<S, D>,
-    pattern: Pattern,
+    key: Key,
     /// Until it is posted after all.
-    place: Option<D>,
+    place: Option<P>,
     received: Option<Status>,
     posted: Option<RecvId>,
 }
@@ -31,97 +31,110 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// As [`recv`](Self::recv), but if the engine has nothing else to do, it polls
     /// until something arrives or `keep_polling` says no. A short message that
     /// has come, or comes in that time, needs no request.
+    ///
+    /// `place` may be of a lighter type than the engine's, which it becomes only for a request.
     #[inline(always)]
-    pub fn recv_polling(
+    pub fn recv_polling<P: Unpack + Into<D>>(
         &mut self,
         pattern: Pattern,
-        place: D,
+        mut place: P,
         mut keep_polling: impl FnMut() -> bool,
-    ) -> Receiving<D> {
-        let state = &mut self.state;
-        state.polls = state.polls.wrapping_add(1);
-        if !state.unexpected.is_empty()
-            && let Some(message) = state.unexpected.take(pattern)
-        {
-            return self.recv_waiting(message, place);
-        }
-        let idle = state.posted.is_empty()
+    ) -> Receiving<P> {
+        let (state, key) = (&mut self.state, Key::from(pattern));
+        // News that `progress` has yet to report may be for a layer above, which must not starve.
+        let mut idle = !state.advanced
+            && state.posted.is_empty()
             && !state.links.any_backlog()
             && state.links.first_failed.is_none();
+        if !state.unexpected.is_empty()
+            && let Some(found) = state.unexpected.find(key)
+        {
+            let message = state.unexpected.get(found);
+            let status = message.status;
+            if let Some(payload) = message.payload()
+                && place.accept(status.len) >= status.len
+            {
+                place.unpack(0, payload);
+                drop(state.unexpected.remove(found));
+                state.links.free(status.envelope.peer, status.len);
+                self.flush();
+                return Receiving::Done(place, status);
+            }
+            idle = false;
+        }
+        if !idle {
+            return Receiving::Pending(self.recv_out_of_line(key, place));
+        }
+        state.polls = state.polls.wrapping_add(1);
         let mut direct = Direct {
             state,
-            pattern,
+            key,
             place: Some(place),
             received: None,
             posted: None,
         };
-        if idle {
-            loop {
-                self.transport.poll(&mut direct);
-                if direct.received.is_some() || direct.posted.is_some() || !keep_polling() {
-                    break;
-                }
+        loop {
+            self.transport.poll(&mut direct);
+            if direct.received.is_some()
+                || direct.posted.is_some()
+                || direct.state.advanced
+                || !keep_polling()
+            {
+                break;
             }
         }
-        match direct {
-            Direct {
-                place: Some(place),
-                received: Some(status),
-                ..
-            } => {
+        match (direct.place, direct.received) {
+            (Some(place), Some(status)) => {
                 self.flush();
                 Receiving::Done(place, status)
             }
-            Direct {
-                place: Some(place), ..
-            } => Receiving::Pending(self.recv(pattern, place)),
-            Direct { posted, .. } => Receiving::Pending(posted.expect("it took the place")),
+            (Some(place), None) => Receiving::Pending(self.recv_out_of_line(key, place)),
+            (None, _) => Receiving::Pending(direct.posted.expect("it took the place")),
         }
     }
 
-    #[inline(always)]
-    fn recv_waiting(&mut self, message: Message, mut place: D) -> Receiving<D> {
-        let status = message.status;
-        match message.payload() {
-            Some(payload) if place.accept(status.len) >= status.len => {
-                place.unpack(0, payload);
-                self.state.links.free(status.envelope.peer, status.len);
-                self.flush();
-                Receiving::Done(place, status)
-            }
-            _ => Receiving::Pending(self.recv_claimed(message, place)),
-        }
+    #[inline(never)]
+    fn recv_out_of_line(&mut self, key: Key, place: impl Into<D>) -> RecvId {
+        self.recv(key.into(), place.into())
     }
 }
 
-impl<S: Pack, D: Unpack> Direct<'_, S, D> {
+impl<S: Pack, D: Unpack, P: Into<D>> Direct<'_, S, D, P> {
     /// Leaves all that follows to the general path, with the receive posted if it is still open.
     #[inline(always)]
     fn general(&mut self) -> &mut State<S, D> {
         if self.received.is_none()
             && let Some(place) = self.place.take()
         {
-            self.posted = Some(self.state.post(self.pattern, place));
+            self.posted = Some(self.state.post(self.key.into(), place.into()));
         }
         self.state
     }
+
+    #[inline(never)]
+    fn general_frame(&mut self, from: Peer, header: Header, payload: &[u8]) -> Flow {
+        self.general().frame(from, header, payload)
+    }
 }
 
-impl<S: Pack, D: Unpack> Sink for Direct<'_, S, D> {
+impl<S: Pack, D: Unpack, P: Unpack + Into<D>> Sink for Direct<'_, S, D, P> {
     #[inline(always)]
     fn frame(&mut self, from: Peer, header: Header, payload: &[u8]) -> Flow {
         if let (None, Some(place)) = (self.received, &mut self.place)
-            && let Some(Status { envelope, len }) = whole_message(from, header, payload)
-            && self.pattern.matches(&envelope)
-            && place.accept(len) >= len
+            && let Some(status) = whole_message(from, header, payload)
         {
-            place.unpack(0, payload);
-            self.received = Some(Status { envelope, len });
-            self.state.links.free(from, len);
-            return Flow::Pause;
+            if !self.key.accepts(Key::of(&status.envelope)) {
+                self.state.keep(from, header.apart(), payload);
+                return Flow::Continue;
+            }
+            if place.accept(status.len) >= status.len {
+                place.unpack(0, payload);
+                self.received = Some(status);
+                self.state.links.free(from, status.len);
+                return Flow::Pause;
+            }
         }
-        self.general()
-            .frame_out_of_line(from, header.apart(), payload)
+        self.general_frame(from, header.apart(), payload)
     }
 
     fn completed(&mut self, token: Token, result: Result<u64, Failure>) {
@@ -130,12 +143,5 @@ impl<S: Pack, D: Unpack> Sink for Direct<'_, S, D> {
 
     fn failed(&mut self, peer: Peer, failure: Failure) {
         self.general().failed(peer, failure);
-    }
-}
-
-impl<S: Pack, D: Unpack> State<S, D> {
-    #[inline(never)]
-    fn frame_out_of_line(&mut self, from: Peer, header: Header, payload: &[u8]) -> Flow {
-        self.frame(from, header, payload)
     }
 }

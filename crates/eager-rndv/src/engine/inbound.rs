@@ -65,13 +65,17 @@ impl<S: Pack, D: Unpack> State<S, D> {
     }
 
     #[inline(never)]
-    fn keep(&mut self, from: Peer, header: Header, payload: &[u8]) {
+    pub(super) fn keep(&mut self, from: Peer, header: Header, payload: &[u8]) {
         let status = whole_message(from, header, payload).expect("the caller looked");
+        self.advanced = true;
         self.counters.unexpected += 1;
-        self.unexpected.push(Message {
-            status,
-            body: Body::copy_of(payload),
-        });
+        self.unexpected.push(
+            #[inline(always)]
+            || Message {
+                status,
+                body: Body::copy_of(payload),
+            },
+        );
     }
 
     #[inline(never)]
@@ -164,7 +168,7 @@ impl<S: Pack, D: Unpack> State<S, D> {
             Some(recv) => self.deliver(message, recv),
             None => {
                 self.counters.unexpected += 1;
-                self.unexpected.push(message);
+                self.unexpected.push(|| message);
             }
         }
     }

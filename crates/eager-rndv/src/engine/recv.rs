@@ -8,8 +8,8 @@ use super::{Engine, State};
 use crate::message::Body;
 use crate::wire::Control;
 use crate::{
-    Context, Envelope, Error, Exposure, Message, Pack, Pattern, Peer, RemoteAddr, Status, Tag,
-    Transport, Unpack,
+    Context, Error, Exposure, Message, Pack, Pattern, Peer, RemoteAddr, Status, Tag, Transport,
+    Unpack,
 };
 
 /// A receive in flight.
@@ -46,15 +46,9 @@ pub(super) enum Step {
 impl<D> Recv<D> {
     #[inline(always)]
     fn new(place: D) -> Self {
-        let envelope = Envelope {
-            peer: Peer(0),
-            context: Context(0),
-            tag: Tag(0),
-            word: 0,
-        };
         Self {
             place,
-            status: Status { envelope, len: 0 },
+            status: Status::BLANK,
             accepted: 0,
             arrived: 0,
             step: Step::Posted,
@@ -135,7 +129,8 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
 
     /// The message that a receive with `pattern` would get now, if any.
     pub fn probe(&mut self, pattern: Pattern) -> Option<Status> {
-        self.state.unexpected.peek(pattern).map(Message::status)
+        let found = self.state.unexpected.find(pattern.into())?;
+        Some(self.state.unexpected.get(found).status)
     }
 
     /// As [`probe`](Self::probe), and no other receive can get the message.
@@ -144,7 +139,6 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     }
 
     /// Receives a message that this engine's [`claim`](Self::claim) returned.
-    #[inline(never)]
     pub fn recv_claimed(&mut self, message: Message, place: D) -> RecvId {
         let id = self.state.start_recv(place);
         self.deliver(message, id);
@@ -245,7 +239,7 @@ impl<S, D: Unpack> State<S, D> {
         let recv = &mut self.recvs[id];
         recv.matched(status);
         let payload = match &body {
-            Body::Inline(bytes) => &bytes[..status.len],
+            Body::Inline(words) => &bytemuck::bytes_of(words)[..status.len],
             Body::Boxed(bytes) => bytes,
             &Body::Offered { send } => return self.answer_offer(peer, id, send, None),
             &Body::Exposed { send, from } => return self.answer_offer(peer, id, send, Some(from)),

@@ -10,7 +10,7 @@ const TAG: u64 = !PEER;
 const MASKS: [u64; CLASSES] = [0, TAG, PEER, PEER | TAG];
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Key {
+pub(crate) struct Key {
     context: u64,
     /// The peer and the tag, with zero for a wildcard.
     bits: u64,
@@ -31,6 +31,7 @@ impl From<Pattern> for Key {
 }
 
 impl From<Key> for Pattern {
+    #[inline(always)]
     fn from(
         Key {
             context,
@@ -49,7 +50,7 @@ impl From<Key> for Pattern {
 impl Key {
     /// The key without wildcards.
     #[inline(always)]
-    pub(super) fn of(envelope: &Envelope) -> Self {
+    pub(crate) fn of(envelope: &Envelope) -> Self {
         Pattern::from(*envelope).into()
     }
 
@@ -71,7 +72,7 @@ impl Key {
     }
 
     #[inline(always)]
-    pub(super) fn accepts(&self, exact: Self) -> bool {
+    pub(crate) fn accepts(&self, exact: Self) -> bool {
         self.context == exact.context && self.bits == exact.bits & self.mask
     }
 

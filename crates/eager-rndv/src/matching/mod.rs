@@ -10,6 +10,7 @@ mod key;
 mod posted;
 mod unexpected;
 
+pub(crate) use key::Key;
 pub(crate) use posted::Posted;
 pub(crate) use unexpected::Unexpected;
 

@@ -73,6 +73,7 @@ impl Posted {
             Some(first) if self.filed.is_empty() && first.key.accepts(exact) => {
                 Some(std::mem::replace(&mut self.first, first.link as u32))
             }
+            None if self.filed.is_empty() => None,
             _ => self.search(envelope.peer, envelope.context, envelope.tag),
         }
     }
@@ -83,7 +84,10 @@ impl Posted {
         let (peer, tag) = (Some(peer), Some(tag));
         let exact = Key::from(Pattern { peer, context, tag });
         let mut oldest = None::<Spot>;
-        for class in (0..CLASSES).filter(|&class| self.per_class[class] > 0) {
+        for class in 0..CLASSES {
+            if self.per_class[class] == 0 {
+                continue;
+            }
             let spot = self.find(exact.widened(class));
             let order = |spot: Spot| self.nodes[spot.oldest as usize].link;
             if spot.oldest != NONE && oldest.is_none_or(|oldest| order(spot) < order(oldest)) {

@@ -1,16 +1,17 @@
 //! Messages that wait for a receive.
 
-use slab::Slab;
-
 use super::NONE;
-use super::index::Index;
+use super::index::{Index, Spot};
 use super::key::{CLASSES, Key};
+use crate::message::Body;
 use crate::{Envelope, Message, Pattern};
 
 pub(crate) struct Unexpected {
-    /// A list in order of arrival.
-    nodes: Slab<Node>,
+    /// A list in order of arrival, and a chain of vacant nodes. Not a `Slab`, which
+    /// copies each entry in from the stack.
+    nodes: Vec<Node>,
     newest: u32,
+    vacant: u32,
     /// Each class of pattern files only what its own searches have passed over.
     filed: [Index; CLASSES],
     first_unfiled: [u32; CLASSES],
@@ -22,11 +23,20 @@ struct Node {
     newer: u32,
 }
 
+/// A message that a search found. It is good until the queue changes.
+#[derive(Clone, Copy)]
+pub(crate) struct Found {
+    node: u32,
+    /// The class that has it filed, and where, if that is how it was found.
+    filed: Option<(usize, Spot)>,
+}
+
 impl Default for Unexpected {
     fn default() -> Self {
         Self {
-            nodes: Slab::new(),
+            nodes: Vec::new(),
             newest: NONE,
+            vacant: NONE,
             filed: Default::default(),
             first_unfiled: [NONE; CLASSES],
         }
@@ -34,7 +44,7 @@ impl Default for Unexpected {
 }
 
 #[inline(always)]
-fn keys(nodes: &Slab<Node>, class: usize) -> impl Fn(u32) -> Key {
+fn keys(nodes: &[Node], class: usize) -> impl Fn(u32) -> Key {
     move |node| Key::of(nodes[node as usize].message.envelope()).widened(class)
 }
 
@@ -45,34 +55,63 @@ impl Unexpected {
     }
 
     #[inline(always)]
-    pub(crate) fn push(&mut self, message: Message) {
-        if self.nodes.len() == self.nodes.capacity() {
-            assert!(self.nodes.len() < 1 << 31, "too many unexpected messages");
-            // Doubling would break the promise of 128 bytes an envelope.
-            self.nodes.reserve_exact(self.nodes.len() / 16 + 16);
+    pub(crate) fn push(&mut self, message: impl FnOnce() -> Message) {
+        if self.vacant == NONE {
+            self.grow();
         }
-        let new = self.nodes.insert(Node {
-            message,
-            older: self.newest,
-            newer: NONE,
-        }) as u32;
-        if let Some(older) = self.nodes.get_mut(self.newest as usize) {
+        let (new, node) = (self.vacant, &mut self.nodes[self.vacant as usize]);
+        self.vacant = std::mem::replace(&mut node.newer, NONE);
+        node.older = std::mem::replace(&mut self.newest, new);
+        // A vacant node owns nothing.
+        std::mem::forget(std::mem::replace(&mut node.message, message()));
+        let older = node.older;
+        if let Some(older) = self.nodes.get_mut(older as usize) {
             older.newer = new;
         }
-        self.newest = new;
         self.replace_first_unfiled(NONE, new);
     }
 
-    /// The oldest message that `pattern` matches.
-    pub(crate) fn peek(&mut self, pattern: Pattern) -> Option<&Message> {
-        let node = self.find(pattern.into())?;
-        Some(&self.nodes[node as usize].message)
+    #[cold]
+    fn grow(&mut self) {
+        let len = self.nodes.len();
+        assert!(len < NONE as usize, "too many unexpected messages");
+        if len == self.nodes.capacity() {
+            // Doubling would break the promise of 128 bytes an envelope.
+            self.nodes.reserve_exact(len / 16 + 16);
+        }
+        self.vacant = len as u32;
+        self.nodes.push(Node {
+            message: Message::BLANK,
+            older: NONE,
+            newer: NONE,
+        });
+    }
+
+    /// The oldest message that `key` accepts.
+    #[inline(always)]
+    pub(crate) fn find(&mut self, key: Key) -> Option<Found> {
+        let (class, index) = (key.class(), &self.filed[key.class()]);
+        if !index.is_empty() {
+            let spot = index.find(key, keys(&self.nodes, class));
+            if spot.oldest != NONE {
+                let (node, filed) = (spot.oldest, Some((class, spot)));
+                return Some(Found { node, filed });
+            }
+        }
+        self.nodes.get(self.first_unfiled[class] as usize)?;
+        let node = self.file_until(class, |exact| key.accepts(exact))?;
+        Some(Found { node, filed: None })
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self, found: Found) -> &Message {
+        &self.nodes[found.node as usize].message
     }
 
     /// Removes the oldest message that `pattern` matches.
     #[inline]
     pub(crate) fn take(&mut self, pattern: Pattern) -> Option<Message> {
-        self.find(pattern.into()).map(|node| self.remove(node))
+        self.find(pattern.into()).map(|found| self.remove(found))
     }
 
     /// Removes the message sent in `envelope` that is `wanted`.
@@ -86,48 +125,33 @@ impl Unexpected {
         let index = &self.filed[class];
         let node = (index.list(index.find(key, keys(&self.nodes, class))))
             .find(|&node| wanted(&self.nodes[node as usize].message))?;
-        Some(self.remove(node))
-    }
-
-    #[inline(always)]
-    fn find(&mut self, key: Key) -> Option<u32> {
-        let (class, index) = (key.class(), &self.filed[key.class()]);
-        if !index.is_empty() {
-            let spot = index.find(key, keys(&self.nodes, class));
-            if spot.oldest != NONE {
-                return Some(spot.oldest);
-            }
-        }
-        self.file_until(class, |exact| key.accepts(exact))
+        Some(self.remove(Found { node, filed: None }))
     }
 
     /// The first message that `class` has not filed and that is `wanted`. Files those before it.
-    #[inline(always)]
+    #[inline(never)]
     fn file_until(&mut self, class: usize, wanted: impl Fn(Key) -> bool) -> Option<u32> {
+        let (nodes, class) = (&self.nodes[..], class % CLASSES);
         loop {
             let first = self.first_unfiled[class];
-            let node = self.nodes.get(first as usize)?;
+            let node = nodes.get(first as usize)?;
             if wanted(Key::of(node.message.envelope())) {
                 return Some(first);
             }
             self.first_unfiled[class] = node.newer;
-            self.filed[class].push(first, keys(&self.nodes, class));
+            self.filed[class].push(first, keys(nodes, class));
         }
     }
 
     #[inline(always)]
-    fn remove(&mut self, node: u32) -> Message {
-        for (class, index) in self.filed.iter_mut().enumerate() {
-            if index.contains(node) {
-                let key_of = keys(&self.nodes, class);
-                index.remove(index.find(key_of(node), key_of), node);
-            }
+    pub(crate) fn remove(&mut self, Found { node: id, filed }: Found) -> Message {
+        if let Some((class, spot)) = filed {
+            self.filed[class].remove(spot, id);
         }
-        let Node {
-            message,
-            older,
-            newer,
-        } = self.nodes.remove(node as usize);
+        if (self.filed.iter()).any(|index| !index.is_empty() && index.contains(id)) {
+            self.unfile(id);
+        }
+        let Node { older, newer, .. } = self.nodes[id as usize];
         if let Some(older) = self.nodes.get_mut(older as usize) {
             older.newer = newer;
         }
@@ -135,8 +159,23 @@ impl Unexpected {
             Some(newer) => newer.older = older,
             None => self.newest = older,
         }
-        self.replace_first_unfiled(node, newer);
-        message
+        self.replace_first_unfiled(id, newer);
+        let node = &mut self.nodes[id as usize];
+        node.newer = std::mem::replace(&mut self.vacant, id);
+        Message {
+            status: node.message.status,
+            body: std::mem::replace(&mut node.message.body, Body::BLANK),
+        }
+    }
+
+    #[inline(never)]
+    fn unfile(&mut self, node: u32) {
+        for (class, index) in self.filed.iter_mut().enumerate() {
+            if index.contains(node) {
+                let key_of = keys(&self.nodes, class);
+                index.remove(index.find(key_of(node), key_of), node);
+            }
+        }
     }
 
     #[inline(always)]

@@ -45,8 +45,10 @@ impl Message {
         let comm = &*unsafe { COMMS.unlocked() }.get(comm)?;
         let len = count.try_into().ok()? as usize * Predefined::plain_size(datatype)?;
         // Null and `MPI_IN_PLACE` are in the first page, or negative.
-        let address = NonNull::new(buffer.cast_mut().cast());
-        let address = address.filter(|_| buffer as isize >= FIRST_PAGE as isize)?;
+        let address = match NonNull::new(buffer.cast_mut().cast()) {
+            Some(address) if buffer as isize >= FIRST_PAGE as isize => address,
+            _ => (len == 0).then(NonNull::dangling)?,
+        };
         let bytes = NonNull::slice_from_raw_parts(address, len);
         Some(Self {
             runtime,
@@ -212,7 +214,7 @@ pub(super) fn finish(requests: &[Cell<MPI_Request>], mut next: usize, statuses: 
     };
     // SAFETY: calls do not overlap, and nothing below uses the table but through this.
     let table = unsafe { REQUESTS.unlocked() };
-    let finish_all = |mut solo: raw::Solo| {
+    let mut finish_all = |mut solo: raw::Solo| {
         while let Some(request) = requests.get(next) {
             let status = match request.get() {
                 SENT => MPI_Status::EMPTY,
@@ -240,5 +242,10 @@ pub(super) fn finish(requests: &[Cell<MPI_Request>], mut next: usize, statuses: 
         next
     };
     // SAFETY: the runtime allows it.
-    unsafe { runtime.solo(finish_all) }
+    unsafe {
+        runtime.solo(
+            #[inline(always)]
+            |solo| finish_all(solo),
+        )
+    }
 }

@@ -97,3 +97,36 @@ impl Unpack for Place {
         }
     }
 }
+
+/// A [`Place`] of plain bytes, which is light enough to stay in registers.
+#[derive(Clone, Copy)]
+pub(super) struct Bytes(NonNull<[u8]>);
+
+impl Bytes {
+    /// # Safety
+    /// As for [`Place::new`].
+    #[inline(always)]
+    pub(super) unsafe fn new(bytes: NonNull<[u8]>) -> Self {
+        Self(bytes)
+    }
+}
+
+impl From<Bytes> for Place {
+    #[inline(always)]
+    fn from(bytes: Bytes) -> Self {
+        Self::Landing(Landing::plain(bytes.0))
+    }
+}
+
+impl Unpack for Bytes {
+    #[inline(always)]
+    fn accept(&mut self, len: usize) -> usize {
+        len.min(self.0.len())
+    }
+
+    #[inline(always)]
+    fn unpack(&mut self, offset: usize, from: &[u8]) {
+        // SAFETY: as for a `Place`.
+        unsafe { Landing::plain(self.0).deliver(offset, from) }
+    }
+}

@@ -1,10 +1,10 @@
 //! Messages between two ranks. A source or tag of `None` matches any.
 
-use eager_rndv::{Pattern, Receiving, RecvId, SendId, Sending};
+use eager_rndv::{Pattern, Receiving, RecvId, SendId, Sending, Unpack};
 use mpi_datatype::Region;
 use mpi_transports::Backoff;
 
-use super::buffer::{Place, Source};
+use super::buffer::{Bytes, Place, Source};
 use super::request::{Kind, engine_error};
 use super::{Comm, Core, Mode, Origin, Request, Runtime, Stall};
 use crate::{Rank, Result, Tag};
@@ -178,16 +178,30 @@ impl Runtime {
         into: impl Into<Region>,
     ) -> Result<Status> {
         // SAFETY: the receive ends before the call does.
-        let place = unsafe { Place::of(into) };
+        unsafe {
+            match into.into() {
+                Region::Bytes(bytes) => self.recv_into(pattern, Bytes::new(bytes)),
+                typed => self.recv_typed(pattern, Place::of(typed)),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn recv_typed(&self, pattern: Pattern, place: Place) -> Result<Status> {
+        self.recv_into(pattern, place)
+    }
+
+    #[inline(always)]
+    fn recv_into(&self, pattern: Pattern, place: impl Unpack + Into<Place>) -> Result<Status> {
         match self.with(
             #[inline(always)]
-            |core| {
-                // Polling here serves no other thread or collective, and holds the lock.
+            move |core| {
+                // Polling here serves nobody else, and holds the lock.
                 let alone = self.gate.is_none() && core.background.is_idle();
                 let mut backoff = Backoff::new(self.crowded);
                 match alone {
                     true => core.post().recv_polling(pattern, place, || backoff.spin()),
-                    false => Receiving::Pending(core.post().recv(pattern, place)),
+                    false => Receiving::Pending(core.post().recv(pattern, place.into())),
                 }
             },
         ) {

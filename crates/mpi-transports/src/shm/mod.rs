@@ -57,6 +57,8 @@ pub struct Shm {
     /// Peers whose rings could not be reserved, to be told to the next poll.
     failures: Vec<(Peer, io::Error)>,
     heap: Heap,
+    /// Where pieces are put together before they are streamed.
+    stage: Vec<u8>,
     counters: Counters,
     segment: Arc<Segment>,
 }
@@ -187,6 +189,7 @@ impl Shm {
             me,
             failures: Vec::new(),
             heap: Heap::new(segment.clone()),
+            stage: Vec::new(),
             counters: Counters::default(),
             segment,
         }
@@ -254,6 +257,16 @@ impl Shm {
         Some(len)
     }
 
+    /// Whether to send a piece past the caches, and if so, how long a one.
+    #[inline(always)]
+    fn streamed_piece(&mut self, to: Peer, unsent: &Range<usize>) -> Option<usize> {
+        // They are larger than others, as each ends in a wait for memory.
+        let piece = (unsent.end / 4)
+            .clamp(16 << 10, 64 << 10)
+            .next_multiple_of(GRAIN);
+        (unsent.len() >= STREAM_FROM && self.is_far(to)).then(|| piece.min(unsent.len()))
+    }
+
     /// Sends the next piece of a payload that does not fit a slot.
     #[inline(never)]
     fn send_long(
@@ -264,19 +277,36 @@ impl Shm {
         sent: usize,
     ) -> Option<usize> {
         let unsent = &payload[sent..];
-        if unsent.len() < STREAM_FROM || !self.is_far(to) {
-            let copy = |into: &mut [u8]| into.copy_from_slice(&unsent[..into.len()]);
-            return self.try_send(to, header, sent..payload.len(), copy);
-        }
-        // Pieces that go past the caches are larger, as each ends in a wait for memory.
-        let piece = (payload.len() / 4)
-            .clamp(16 << 10, 64 << 10)
-            .next_multiple_of(GRAIN);
-        let sent = self.push(to, header, unsent.len().min(piece), |into| {
+        let Some(piece) = self.streamed_piece(to, &(sent..payload.len())) else {
+            let piece = unsent.len().min(piece_size(payload.len()));
+            return self.push(to, header, piece, |into| {
+                into.copy_from_slice(&unsent[..into.len()])
+            });
+        };
+        let sent = self.push(to, header, piece, |into| {
             cache::copy_streaming(into, &unsent[..into.len()])
         })?;
         self.counters.streamed_bytes += sent as u64;
         Some(sent)
+    }
+
+    /// Has `fill` write a piece to local memory, and sends that past the caches.
+    #[inline(never)]
+    fn stream_filled(
+        &mut self,
+        to: Peer,
+        header: Header,
+        piece: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Option<usize> {
+        let mut stage = std::mem::take(&mut self.stage);
+        stage.resize(stage.len().max(piece), 0);
+        let sent = self.push(to, header, piece, |into| {
+            fill(&mut stage[..into.len()]);
+            cache::copy_streaming(into, &stage[..into.len()]);
+        });
+        self.stage = stage;
+        sent.inspect(|&sent| self.counters.streamed_bytes += sent as u64)
     }
 
     #[inline(always)]
@@ -328,7 +358,10 @@ impl Transport for Shm {
         unsent: Range<usize>,
         fill: impl FnOnce(&mut [u8]),
     ) -> Option<usize> {
-        self.push(to, header, unsent.len().min(piece_size(unsent.end)), fill)
+        match self.streamed_piece(to, &unsent) {
+            Some(piece) => self.stream_filled(to, header.apart(), piece, fill),
+            None => self.push(to, header, unsent.len().min(piece_size(unsent.end)), fill),
+        }
     }
 
     #[inline(always)]
