@@ -39,7 +39,7 @@ static long halo(size_t bytes, long repeats) {
         serial += 2 * ranks;
         for (int way = 0; way < 2; way++) fill(outgoing + way * slot, bytes, serial + 2 * rank + way);
         if (ring_chunk) {
-            for (int way = 0; way < 2; way++) ring_exchange(outgoing + way * slot, bytes, incoming + way * slot, bytes);
+            ring_exchange(outgoing, slot + bytes, incoming, slot + bytes); /* both faces, with no wait between */
         } else {
             for (int way = 0; way < 2; way++)
                 MPI_Irecv(incoming + way * slot, bytes, MPI_BYTE, neighbours[!way], way, WORLD, &requests[way]);

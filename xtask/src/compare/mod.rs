@@ -11,6 +11,8 @@ mod report;
 mod ring;
 mod samples;
 mod score;
+#[cfg(test)]
+mod tests;
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;

@@ -53,7 +53,7 @@ fn panel(
     chart
         .configure_mesh()
         .label_style(("sans-serif", 14))
-        .x_labels(8)
+        .x_labels(7)
         .x_label_formatter(&|size| byte_size(size.round() as u64))
         .y_label_formatter(&|micros| format!("{}", *micros as f32))
         .y_desc("µs")

@@ -53,6 +53,22 @@ impl<'a> Report<'a> {
                 );
             }
         }
+        let in_mean = |row: &&Row| row.series().family.mean().is_some();
+        let is_rated = |row: &Row| {
+            self.lines
+                .iter()
+                .any(|line| line.row == *row && line.ratio().is_some())
+        };
+        let unrated = self
+            .samples
+            .0
+            .keys()
+            .filter(in_mean)
+            .filter(|row| !is_rated(row))
+            .count();
+        if unrated > 0 {
+            text += &format!("\nRows that have no ratio, and so are in neither mean: {unrated}.\n");
+        }
         for placement in [Placement::Near, Placement::Far] {
             let lines = self.lines.iter().filter(|line| line.placement == placement);
             if let Some(crossing) = score::median(lines.map(|line| line.crossing * 1e9)) {
