@@ -9,6 +9,7 @@ mod nonblocking;
 pub mod op;
 pub mod raw;
 mod settings;
+mod window;
 
 pub use bytemuck;
 pub use collectives::Rank;
@@ -21,3 +22,4 @@ pub use mpi_group::{Axis, Group, RankRange, Similarity, dims_create};
 pub use nonblocking::{Buffer, BufferMut, Nonblocking, Outcome, Received, Request, Requests};
 pub use raw::Root;
 pub use raw::Status;
+pub use window::{Atomics, Exclusive, Window};

@@ -14,7 +14,16 @@ pub trait Op<T>: sealed::Op<T> {}
 
 impl<T, O: sealed::Op<T>> Op<T> for O {}
 
+/// A built-in operation that is defined on `T`, which is all that a window's target can apply.
+pub trait Builtin<T>: sealed::Builtin<T> {}
+
+impl<T, O: sealed::Builtin<T>> Builtin<T> for O {}
+
 mod sealed {
+    pub trait Builtin<T> {
+        const OP: mpi_window::Op;
+    }
+
     pub trait Op<T> {
         type Function: Fn(T, T) -> T + Send + Sync;
 
@@ -52,6 +61,10 @@ macro_rules! operations {
         operations!(@impl $name: i8, i16, i32, i64, isize, u8, u16, u32, u64, usize $(, $more)*);
     };
     (@impl $name:ident: $($type:ty),+) => {$(
+        impl sealed::Builtin<$type> for $name {
+            const OP: mpi_window::Op = mpi_window::Op::Builtin(<$type>::ELEMENT, Operation::$name);
+        }
+
         impl sealed::Op<$type> for $name {
             type Function = fn($type, $type) -> $type;
 

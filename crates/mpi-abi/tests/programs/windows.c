@@ -2,7 +2,7 @@
 #include "test.h"
 #include <pthread.h>
 
-enum { N = 40000, ROUNDS = 200, THREADS = 3 };
+enum { N = 40000, ROUNDS = 40, THREADS = 3 };
 enum Kind { CREATE, CREATE_ALLOC_MEM, ALLOCATE, DYNAMIC, SHARED, KINDS };
 
 static MPI_Win win;

@@ -103,7 +103,7 @@ impl RemoteMemory for Heap {
     }
 
     fn allocate(&mut self, len: usize) -> io::Result<Memory> {
-        // The kernel refuses an absurd size to the allocator, but would try to reserve it in a file.
+        // The kernel refuses an absurd size to the allocator, but not to a sparse file.
         let mut probe = Vec::<u8>::new();
         probe.try_reserve_exact(len)?;
         drop(std::hint::black_box(probe));

@@ -200,6 +200,9 @@ impl Segment {
         // SAFETY: the segment begins with the top of its heap.
         let top: &[AtomicU64] = unsafe { self.slice(0, 1) };
         let offset = self.layout.heap() + top[0].fetch_add(len as u64, Relaxed) as usize;
-        reserve(&self.file, offset, len).map(|()| offset as u64)
+        // A large block gets its pages as they are touched, near the rank that does so. Its last
+        // one makes the file long enough.
+        let lazy = if len > 1 << 20 { len - page_size() } else { 0 };
+        reserve(&self.file, offset + lazy, len - lazy).map(|()| offset as u64)
     }
 }

@@ -1,0 +1,271 @@
+//! Memory that other ranks read and write without its owner's taking part.
+
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+use std::slice;
+
+use bytemuck::Pod;
+
+use crate::op::Builtin;
+use crate::raw::window::{Access, Action, Backing, Lock, Memory, Op, Shape};
+use crate::raw::{self, Runtime};
+use crate::{Comm, Error, ErrorKind, Multi, Rank, Result, Single};
+
+/// An array of `E` on each rank, which every rank can reach.
+///
+/// No use of it can race: plain reads and writes need a part's exclusive lock, and under a shared
+/// lock every access is atomic. A window that is dropped and not [freed](Self::free) keeps its
+/// memory until the job ends.
+///
+/// ```
+/// use mpi_facade::{Mpi, Rank, op::Sum};
+///
+/// let mut tickets = Mpi::with_ranks(3).run_in_threads(|world| {
+///     let mut counter = world.window::<u64>(1)?;
+///     let ticket = counter.share(|atomics| atomics.fetch(Rank(0), 0, 1, Sum))?;
+///     counter.free()?;
+///     Ok(ticket)
+/// });
+/// tickets.sort();
+/// assert_eq!(tickets, [0, 1, 2]);
+/// ```
+#[must_use]
+pub struct Window<'mpi, E, T = Single> {
+    parts: Parts<'mpi, E>,
+    threads: PhantomData<T>,
+}
+
+// SAFETY: only a runtime that was made for threads has `Multi` windows.
+unsafe impl<E: Send> Send for Window<'_, E, Multi> {}
+
+struct Parts<'mpi, E> {
+    runtime: &'mpi Runtime,
+    raw: raw::Window,
+    element: PhantomData<E>,
+}
+
+/// One rank's part of a window, while no other rank can touch it.
+pub struct Exclusive<'a, E> {
+    parts: &'a Parts<'a, E>,
+    rank: Rank,
+}
+
+/// Every part of a window, for accesses that are atomic on each element. Those from one rank to
+/// another take effect in the order in which they were made.
+pub struct Atomics<'a, E>(&'a Parts<'a, E>);
+
+impl<'mpi, T> Comm<'mpi, T> {
+    /// A window in which this rank has `len` elements, all zero. Collective. The size of `E`
+    /// must divide 960, as every power of two up to 64 does.
+    #[track_caller]
+    pub fn window<E: Pod>(&self, len: usize) -> Result<Window<'mpi, E, T>> {
+        // Long accesses are cut at multiples of 960 bytes, which must not split an element.
+        const {
+            assert!(
+                960usize.is_multiple_of(size_of::<E>()),
+                "the size must divide 960"
+            )
+        };
+        let memory = Memory::Own(Backing::Allocated {
+            len: len.saturating_mul(size_of::<E>()),
+            align: align_of::<E>(),
+        });
+        // SAFETY: no memory is given.
+        let raw = unsafe { self.runtime.make_window(&self.raw, memory, size_of::<E>()) }?;
+        let parts = Parts {
+            runtime: self.runtime,
+            raw,
+            element: PhantomData,
+        };
+        Ok(Window {
+            parts,
+            threads: PhantomData,
+        })
+    }
+}
+
+impl<E: Pod, T> Window<'_, E, T> {
+    /// How many elements `rank` has.
+    pub fn len(&self, rank: Rank) -> Result<usize> {
+        let part = self.parts.raw.part(rank.0).map_err(ErrorKind::Window)?;
+        Ok(part.len / size_of::<E>())
+    }
+
+    /// Runs `work` under the exclusive lock of `rank`'s part. Locks are granted in turn.
+    pub fn lock<R>(
+        &mut self,
+        rank: Rank,
+        work: impl FnOnce(Exclusive<'_, E>) -> Result<R>,
+    ) -> Result<R> {
+        let parts = &self.parts;
+        parts
+            .runtime
+            .lock(&parts.raw, rank, Lock::Exclusive, true)?;
+        let result = work(Exclusive { parts, rank });
+        parts.unlock(Some(rank), result)
+    }
+
+    /// Runs `work` on this rank's own elements, under their exclusive lock.
+    pub fn with_own<R>(&mut self, work: impl FnOnce(&mut [E]) -> R) -> Result<R> {
+        let rank = Rank(self.parts.raw.rank());
+        let len = self.len(rank)?;
+        let base = self.parts.raw.part(rank.0).ok().and_then(|part| part.base);
+        let base = base
+            .filter(|_| len > 0)
+            .map_or(NonNull::dangling(), NonNull::cast);
+        // SAFETY: the part is aligned plain data, and a rank's own lock is held once `lock` runs
+        // its work. Every access to the window takes a lock.
+        self.lock(rank, |_| {
+            Ok(work(unsafe {
+                slice::from_raw_parts_mut(base.as_ptr(), len)
+            }))
+        })
+    }
+
+    /// Runs `work` under a shared lock of every part. Its accesses are complete when this returns.
+    pub fn share<R>(&mut self, work: impl FnOnce(Atomics<'_, E>) -> Result<R>) -> Result<R> {
+        let parts = &self.parts;
+        parts.runtime.lock_all(&parts.raw, true)?;
+        parts.unlock(None, work(Atomics(parts)))
+    }
+
+    /// Frees the window, once every rank has called this.
+    pub fn free(self) -> Result<()> {
+        let Parts { runtime, raw, .. } = self.parts;
+        runtime.settle(&raw)?;
+        // SAFETY: it has settled.
+        unsafe { runtime.free_window(raw) };
+        Ok(())
+    }
+}
+
+impl<E: Pod> Parts<'_, E> {
+    fn unlock<R>(&self, rank: Option<Rank>, result: Result<R>) -> Result<R> {
+        let unlocked = self.runtime.unlock(&self.raw, rank);
+        result.and_then(|value| unlocked.map(|()| value))
+    }
+
+    /// Makes an access under a lock that allows it, and waits until the buffers are free.
+    #[inline(always)]
+    fn access(
+        &self,
+        action: Action,
+        rank: Rank,
+        index: usize,
+        data: &[E],
+        result: &mut [E],
+    ) -> Result<()> {
+        let len = size_of_val(result)
+            .max(size_of_val(data) / (1 + usize::from(action == Action::CompareSwap)));
+        let (data, result) = (bytemuck::cast_slice(data), bytemuck::cast_slice_mut(result));
+        let (data, result) = (NonNull::<[u8]>::from(data), NonNull::<[u8]>::from(result));
+        let index =
+            isize::try_from(index).map_err(|_| Error::argument("the index is out of range"))?;
+        let (from, into) = (data.cast::<u8>().as_ptr(), result.cast());
+        // SAFETY: each buffer that the action uses has `len` bytes, and the lock rules out conflicts.
+        let done = (self.raw.direct(rank.0, index, len)).is_some_and(|bytes| unsafe {
+            match action {
+                Action::Put => bytes.put(from),
+                Action::Get => bytes.get(NonNull::as_ptr(into)),
+                Action::Accumulate(op) => return bytes.accumulate(op, from, None),
+                Action::Fetch(op) => return bytes.accumulate(op, from, Some(into)),
+                Action::CompareSwap => {
+                    return bytes.compare_swap(from, from.add(len), into.as_ptr());
+                }
+            }
+            true
+        });
+        if done {
+            self.runtime.tick(&self.raw);
+            return Ok(());
+        }
+        self.issue(action, (rank.0, index, Shape::Bytes(len)), data, result)
+    }
+
+    fn issue(
+        &self,
+        action: Action,
+        target: (u32, isize, Shape<'_>),
+        data: NonNull<[u8]>,
+        result: NonNull<[u8]>,
+    ) -> Result<()> {
+        let access = Access::new(action, target, Some(data.into()), Some(result.into()));
+        // SAFETY: the buffers are free again before the call returns, and the lock rules out conflicts.
+        unsafe {
+            self.runtime
+                .access(&self.raw, access.map_err(ErrorKind::Window)?)
+        }?;
+        match action {
+            // Its data was copied, and later atomics come after it.
+            Action::Accumulate(_) => Ok(()),
+            _ => self.runtime.flush(&self.raw, Some(Rank(target.0))),
+        }
+    }
+}
+
+impl<E: Pod> Exclusive<'_, E> {
+    /// Writes the elements from `index` on.
+    #[inline]
+    pub fn put(&self, index: usize, data: &[E]) -> Result<()> {
+        self.parts
+            .access(Action::Put, self.rank, index, data, &mut [])
+    }
+
+    /// Reads the elements from `index` on.
+    #[inline]
+    pub fn get(&self, index: usize, into: &mut [E]) -> Result<()> {
+        self.parts.access(Action::Get, self.rank, index, &[], into)
+    }
+}
+
+impl<E: Pod> Atomics<'_, E> {
+    /// Reads `rank`'s elements from `index` on.
+    #[inline]
+    pub fn load(&self, rank: Rank, index: usize, into: &mut [E]) -> Result<()> {
+        (self.0).access(Action::Fetch(Op::Keep), rank, index, &[], into)
+    }
+
+    /// Writes them. It may take effect as late as the next [`flush`](Self::flush).
+    #[inline]
+    pub fn store(&self, rank: Rank, index: usize, data: &[E]) -> Result<()> {
+        (self.0).access(Action::Accumulate(Op::Replace), rank, index, data, &mut [])
+    }
+
+    /// Combines `data` with them. It may take effect as late as the next [`flush`](Self::flush).
+    #[inline]
+    pub fn accumulate<O: Builtin<E>>(
+        &self,
+        rank: Rank,
+        index: usize,
+        data: &[E],
+        _: O,
+    ) -> Result<()> {
+        (self.0).access(Action::Accumulate(O::OP), rank, index, data, &mut [])
+    }
+
+    /// Combines `value` with one element, and returns what that was before.
+    #[inline]
+    pub fn fetch<O: Builtin<E>>(&self, rank: Rank, index: usize, value: E, _: O) -> Result<E> {
+        self.exchange(Action::Fetch(O::OP), rank, index, &[value])
+    }
+
+    /// Replaces one element with `new` if its bytes are those of `expected`, and returns what it
+    /// was before.
+    #[inline]
+    pub fn compare_swap(&self, rank: Rank, index: usize, expected: E, new: E) -> Result<E> {
+        self.exchange(Action::CompareSwap, rank, index, &[new, expected])
+    }
+
+    #[inline(always)]
+    fn exchange(&self, action: Action, rank: Rank, index: usize, operands: &[E]) -> Result<E> {
+        let mut old = [E::zeroed()];
+        self.0.access(action, rank, index, operands, &mut old)?;
+        Ok(old[0])
+    }
+
+    /// Waits until this rank's accesses have taken effect.
+    #[inline]
+    pub fn flush(&self) -> Result<()> {
+        self.0.runtime.flush(&self.0.raw, None)
+    }
+}
