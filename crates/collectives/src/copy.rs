@@ -7,13 +7,16 @@ const VECTOR_COPY: usize = 2048;
 /// From here on one `memcpy` is the faster, however the addresses lie.
 const HUGE_COPY: usize = 4 << 20;
 
-/// `ptr::copy_nonoverlapping`, under the same promises.
+/// `ptr::copy_nonoverlapping`, at an even speed whatever the addresses.
 ///
 /// On AMD processors `rep movsb` is a third slower than a vector loop into memory that is not
 /// cached, and several times slower when the destination lies a few bytes further into its page than
 /// the source, as a large `malloc` does. So copies go in pieces too short for that instruction.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
 #[inline(always)]
-pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller's promises.
     unsafe {
         match len {

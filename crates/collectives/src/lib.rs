@@ -24,6 +24,7 @@ mod tree;
 pub use algorithms::{Algorithm, Family};
 pub use collective::{Buffers, Collective, Edge, Span};
 pub use communicator::Communicator;
+pub use copy::copy;
 pub use cost::{Candidate, CostModel, Link, LogGp, Work};
 pub use error::{Error, InvalidCall, Mismatch};
 pub use execution::Execution;

@@ -150,6 +150,11 @@ impl Carrier {
     }
 }
 
+#[inline]
+pub(crate) fn notice_header(layer: Layer) -> Header {
+    header(NOTICE, 0, layer.0, [0; 2])
+}
+
 impl Control {
     pub(crate) fn encode(&self) -> (Header, Short) {
         let mut payload = Short::new();
@@ -193,7 +198,7 @@ impl Control {
             Self::Revoked { send } => header(REVOKED, 0, send, [0; 2]),
             Self::Credit { bytes } => header(CREDIT, 0, 0, [bytes as u64, 0]),
             Self::Notice { layer, ref bytes } => {
-                return (header(NOTICE, 0, layer.0, [0; 2]), bytes.clone());
+                return (notice_header(layer), bytes.clone());
             }
         };
         (header, payload)

@@ -69,6 +69,7 @@ impl Action {
     }
 
     /// Whether it is defined on `len` bytes.
+    #[inline]
     pub(crate) fn accepts(self, len: usize) -> bool {
         match self {
             Self::Accumulate(Op::Builtin(element, operation))
@@ -154,6 +155,7 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
         match len {
             8 => ptr::copy(from, to, 8),
             4 => ptr::copy(from, to, 4),
+            _ if from.addr().abs_diff(to.addr()) >= len => collectives::copy(from, to, len),
             _ => ptr::copy(from, to, len),
         }
     }

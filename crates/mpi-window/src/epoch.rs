@@ -96,7 +96,8 @@ impl State {
         matches!(self.epochs.access, Epoch::Locked(_) | Epoch::AllLocked)
     }
 
-    fn holds(&self, rank: u32) -> bool {
+    #[inline(always)]
+    pub(crate) fn holds(&self, rank: u32) -> bool {
         !matches!(
             self.epochs.holds[rank as usize],
             Hold::None | Hold::Queued(_)
@@ -108,16 +109,17 @@ impl State {
         Ok((self.holds(rank).then_some(())).ok_or(Misuse::NoAccess(rank))?)
     }
 
+    #[inline(always)]
     pub(crate) fn link_for_access(&mut self, shared: &mut Shared, rank: u32) -> &mut Link {
         if let Hold::Deferred = self.epochs.holds[rank as usize] {
             self.ask(shared, rank, Lock::Shared);
         }
-        self.link(shared, rank)
+        self.link(rank)
     }
 
     fn ask(&mut self, shared: &mut Shared, rank: u32, lock: Lock) {
         self.hold(rank, Hold::Asked);
-        self.link(shared, rank).push_lock(shared, lock);
+        self.link(rank).push_lock(shared, lock);
     }
 
     /// Fails if an access epoch is open.
@@ -149,6 +151,7 @@ impl State {
         Ok(())
     }
 
+    #[inline(always)]
     fn check_locked(&self, rank: Option<u32>) -> Result {
         match rank {
             Some(rank)
@@ -216,6 +219,7 @@ impl Windows {
     }
 
     /// Completes the accesses to `rank`, which is locked, or for `None` to all ranks.
+    #[inline]
     pub fn flush(&mut self, window: &Window, rank: Option<u32>) -> Result<Wait> {
         self.state(window).0.check_locked(rank)?;
         Ok(Wait::ending(rank, Ending::Flush))
@@ -258,7 +262,7 @@ impl Windows {
             state.check_closed()?;
         }
         for rank in state.ranks(origins)?.into_iter().filter(|_| checked) {
-            let link = state.link(shared, rank);
+            let link = state.link(rank);
             link.push(shared, Request::Post, &[]);
             link.send_last(network, shared);
         }

@@ -16,7 +16,7 @@ mod window;
 mod windows;
 mod wire;
 
-pub use access::{Access, Shape};
+pub use access::{Access, Plain, Shape};
 pub use action::{Action, Foreign, Op};
 pub use control::Lock;
 pub use error::{Error, Misuse, Result};

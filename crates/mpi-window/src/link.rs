@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::mem;
 use std::ptr::NonNull;
 
-use eager_rndv::{Peer, RecvId, Refused, RemoteMemory, SendId, Token};
+use eager_rndv::{Peer, RecvId, Refused, RemoteMemory, SendId, Status, Token};
 use mpi_datatype::Region;
+use smallvec::SmallVec;
 
 use crate::network::Transfer;
 use crate::windows::{Member, Shared, State, room};
-use crate::wire::{Address, BATCH, Lane, REFUSED, Request, Run};
+use crate::wire::{Address, BATCH, BRIEF, Lane, Notice, REFUSED, Request, Run};
 use crate::{Action, Error, Lock, Network, Result, Window, Windows};
 
 /// A batch goes once it and its reply have this many bytes.
@@ -34,7 +35,10 @@ pub(crate) struct Link {
     awaits_lock: bool,
     /// The number of the latest write that a device has not been told to flush.
     unflushed: Option<u64>,
-    error: Option<Error>,
+    /// The number of the flight whose landing shows that the target has carried out every batch
+    /// that went as a message. Until then a notice could overtake one.
+    last_message: Option<u64>,
+    error: Option<Box<Error>>,
     is_busy: bool,
 }
 
@@ -42,7 +46,7 @@ pub(crate) struct Link {
 struct Expectation {
     len: usize,
     /// Where each read goes: so many bytes of a region, from an offset.
-    landings: Vec<(Region, usize, usize)>,
+    landings: SmallVec<[(Region, usize, usize); 1]>,
     grants_lock: bool,
 }
 
@@ -53,6 +57,8 @@ struct Flight {
 
 enum Cargo {
     Reply(RecvId, Vec<u8>, Expectation),
+    /// The reply to a notice, until it has come.
+    Notice(Option<Expectation>),
     /// A batch that wants no reply.
     Batch(SendId, Vec<u8>),
     Payload(Transfer),
@@ -77,9 +83,19 @@ pub struct Mark {
 }
 
 impl State {
-    /// The link to `rank`, which is noted as one to watch.
-    pub(crate) fn link(&mut self, shared: &mut Shared, rank: u32) -> &mut Link {
-        let link = self.links.entry(rank).or_insert_with(|| Link {
+    /// The link to `rank`, which is made if there is none.
+    #[inline(always)]
+    pub(crate) fn link(&mut self, rank: u32) -> &mut Link {
+        if self.links[rank as usize].is_none() {
+            self.add_link(rank);
+        }
+        self.linked(rank).expect("it was made")
+    }
+
+    #[cold]
+    fn add_link(&mut self, rank: u32) {
+        self.linked.push(rank);
+        self.links[rank as usize] = Some(Box::new(Link {
             rank,
             peer: self.view.peer(rank),
             slot: self.slot,
@@ -89,19 +105,24 @@ impl State {
             flights: VecDeque::new(),
             awaits_lock: false,
             unflushed: None,
+            last_message: None,
             error: None,
             is_busy: false,
-        });
-        link.watch(shared);
-        link
+        }));
+    }
+
+    #[inline(always)]
+    pub(crate) fn linked(&mut self, rank: u32) -> Option<&mut Link> {
+        self.links.get_mut(rank as usize)?.as_deref_mut()
     }
 
     /// Calls `visit` with the link to `rank`, if there is one; for `None`, with every link.
-    #[inline]
-    pub(crate) fn visit_links(&mut self, rank: Option<u32>, visit: impl FnMut(&mut Link)) {
-        match rank {
-            Some(rank) => self.links.get_mut(&rank).into_iter().for_each(visit),
-            None => self.links.values_mut().for_each(visit),
+    #[inline(always)]
+    pub(crate) fn visit_links(&mut self, rank: Option<u32>, mut visit: impl FnMut(&mut Link)) {
+        for &rank in rank.as_ref().map_or(&self.linked[..], std::slice::from_ref) {
+            if let Some(link) = &mut self.links[rank as usize] {
+                visit(link);
+            }
         }
     }
 }
@@ -111,18 +132,21 @@ impl Link {
         self.peer
     }
 
-    fn watch(&mut self, shared: &mut Shared) {
-        if !mem::replace(&mut self.is_busy, true) {
-            shared.busy_links.push((self.slot, self.rank));
-        }
+    /// Whether a device could take a put or get.
+    #[inline]
+    pub(crate) fn has_device(&self) -> bool {
+        self.member.exposed.is_some()
     }
 
+    #[inline(always)]
     fn launch(&mut self, shared: &mut Shared, cargo: Cargo) {
         shared.sequence += 1;
         shared.flights += 1;
         let number = shared.sequence;
         self.flights.push_back(Flight { number, cargo });
-        self.watch(shared);
+        if !mem::replace(&mut self.is_busy, true) {
+            shared.busy_links.push((self.slot, self.rank));
+        }
     }
 
     pub(crate) fn has_room(&self, shared: &Shared) -> bool {
@@ -131,21 +155,31 @@ impl Link {
     }
 
     /// Whether any of `which` up to `number` is still in flight.
+    #[inline(always)]
     pub(crate) fn has(&self, which: Flights, number: u64) -> bool {
+        !self.flights.is_empty() && self.search(which, number)
+    }
+
+    fn search(&self, which: Flights, number: u64) -> bool {
         let mut due = (self.flights.iter()).take_while(|flight| flight.number <= number);
         due.any(|flight| match (which, &flight.cargo) {
             (Flights::All, _) | (_, Cargo::Offloaded(_)) => true,
             (Flights::Borrowing, Cargo::Payload(_)) => true,
-            (Flights::Borrowing, Cargo::Reply(_, _, expectation)) => expectation.len > 0,
+            (
+                Flights::Borrowing,
+                Cargo::Reply(_, _, expectation) | Cargo::Notice(Some(expectation)),
+            ) => expectation.len > 0,
             _ => false,
         })
     }
 
-    pub(crate) fn take_error(&mut self) -> Option<Error> {
+    #[inline]
+    pub(crate) fn take_error(&mut self) -> Option<Box<Error>> {
         self.error.take()
     }
 
     /// Adds a record to the batch, and returns the batch for its operands.
+    #[inline(always)]
     pub(crate) fn push(
         &mut self,
         shared: &mut Shared,
@@ -170,28 +204,58 @@ impl Link {
         self.expectation.landings.push((region, offset, len));
     }
 
+    #[inline]
     pub(crate) fn send_if_full(&mut self, network: &mut dyn Network, shared: &mut Shared) {
         if self.batch.len() + self.expectation.len >= FULL {
             self.send(network, shared);
         }
     }
 
+    #[inline]
     pub(crate) fn send_if_any(&mut self, network: &mut dyn Network, shared: &mut Shared) {
         if !self.batch.is_empty() {
             self.send(network, shared);
         }
     }
 
-    fn envelope(&self, wants_reply: bool) -> (Peer, eager_rndv::Tag, u64) {
-        let address = Address {
+    fn address(&self, wants_reply: bool) -> Address {
+        Address {
             to: self.member.slot,
             from: self.slot,
             wants_reply,
-        };
-        (self.peer, BATCH, address.encode())
+        }
+    }
+
+    fn envelope(&self, wants_reply: bool) -> (Peer, eager_rndv::Tag, u64) {
+        (self.peer, BATCH, self.address(wants_reply).encode())
+    }
+
+    /// Sends the batch as a notice, if it may go as one.
+    #[inline(always)]
+    fn try_notice(&mut self, network: &mut dyn Network, shared: &mut Shared) -> bool {
+        let fits =
+            self.batch.len().max(self.expectation.len) <= BRIEF && self.last_message.is_none();
+        if fits {
+            Notice::Batch.send(
+                network,
+                self.peer,
+                self.rank,
+                self.address(true),
+                &self.batch,
+            );
+            shared.counters.messages += 1;
+            self.batch.clear();
+            let expectation = mem::take(&mut self.expectation);
+            self.launch(shared, Cargo::Notice(Some(expectation)));
+            
+        }
+        fits
     }
 
     pub(crate) fn send(&mut self, network: &mut dyn Network, shared: &mut Shared) {
+        if self.try_notice(network, shared) {
+            return;
+        }
         let batch = mem::take(&mut self.batch);
         shared.send(network, self.envelope(true), batch);
         let expectation = mem::take(&mut self.expectation);
@@ -203,6 +267,7 @@ impl Link {
         // SAFETY: the flight keeps the vector until the receive has ended.
         let id = unsafe { network.recv(pattern, room(&mut bytes, expectation.len)) };
         self.launch(shared, Cargo::Reply(id, bytes, expectation));
+        self.last_message = Some(shared.sequence);
     }
 
     /// Sends a batch that nobody will flush, so that it needs a reply only if it reads.
@@ -210,6 +275,8 @@ impl Link {
         if self.expectation.len > 0 || self.expectation.grants_lock {
             return self.send(network, shared);
         }
+        // Only a message tells its sender when it has gone. The next reply vouches for it.
+        self.last_message = Some(u64::MAX);
         let batch = mem::take(&mut self.batch);
         // SAFETY: the flight keeps the vector until the send has ended.
         match unsafe { shared.lend(network, self.envelope(false), batch[..].into()) } {
@@ -296,6 +363,7 @@ impl Link {
     }
 
     /// Asks the device to complete its writes at the target.
+    #[inline]
     pub(crate) fn flush_device(&mut self, network: &mut dyn Network, shared: &mut Shared) {
         let peer = self.peer;
         if self.unflushed.is_some()
@@ -306,6 +374,7 @@ impl Link {
     }
 
     /// Does that by a round trip, for writes up to `number`, which have completed here.
+    #[inline]
     pub(crate) fn flush_by_message(
         &mut self,
         network: &mut dyn Network,
@@ -318,67 +387,96 @@ impl Link {
         }
     }
 
-    /// Takes in the flights that have ended, in order.
-    pub(crate) fn land(&mut self, network: &mut dyn Network, shared: &mut Shared) {
-        while let Some(result) = self.poll_first(network, shared) {
-            shared.flights -= 1;
-            if let Some(Cargo::Reply(_, bytes, _) | Cargo::Batch(_, bytes)) =
-                self.flights.pop_front().map(|flight| flight.cargo)
-            {
-                shared.recycle(bytes);
-            }
-            if let Err(error) = result {
-                self.error.get_or_insert(error);
-            }
+    /// Takes the answer to the oldest notice that has none: its reply, or `None` for a refusal.
+    #[inline(always)]
+    pub(crate) fn take_notice(&mut self, network: &dyn Network, from: Peer, reply: Option<&[u8]>) {
+        let oldest = self
+            .flights
+            .iter_mut()
+            .find_map(|flight| match &mut flight.cargo {
+                Cargo::Notice(expectation) if from == self.peer => expectation.take(),
+                _ => None,
+            });
+        if let Some(expectation) = oldest {
+            self.deliver(network, &expectation, reply);
         }
     }
 
-    fn poll_first(&mut self, network: &mut dyn Network, shared: &mut Shared) -> Option<Result> {
-        let result = match &mut self.flights.front_mut()?.cargo {
-            Cargo::Batch(id, _) => network.poll_send(*id)?,
-            Cargo::Payload(transfer) => transfer.poll(network)?,
-            &mut Cargo::Offloaded(token) => {
-                let (peer, result) = (self.peer, shared.offloaded[token].take()?);
-                shared.offloaded.remove(token);
-                (result.map(drop))
-                    .map_err(|failure| eager_rndv::Error::PeerFailed { peer, failure })
-            }
-            Cargo::Reply(id, bytes, expectation) => match network.poll_recv(*id)? {
-                Ok(reply) if reply.envelope.word == REFUSED || reply.len != expectation.len => {
-                    // A target also refuses what waits for a lock that a lost peer may hold.
-                    let lost = network.check(None).err();
-                    return Some(Err(lost.map_or(Error::Refused(self.rank), Error::from)));
-                }
-                Ok(reply) => {
-                    self.awaits_lock &= !expectation.grants_lock;
-                    // SAFETY: the receive has filled that many bytes.
-                    unsafe { bytes.set_len(reply.len) };
-                    expectation.deliver(bytes);
-                    Ok(())
-                }
-                Err(error) => Err(error),
-            },
+    #[inline(always)]
+    fn deliver(&mut self, network: &dyn Network, expectation: &Expectation, reply: Option<&[u8]>) {
+        let Some(mut reply) = reply.filter(|reply| reply.len() == expectation.len) else {
+            // A target also refuses what waits for a lock that a lost peer may hold.
+            let lost = network.check(None).err();
+            return self.fail(lost.map_or(Error::Refused(self.rank), Error::from));
         };
-        Some(result.map_err(Error::from))
-    }
-}
-
-impl Expectation {
-    fn deliver(&self, mut reply: &[u8]) {
-        for &(ref region, offset, len) in &self.landings {
+        self.awaits_lock &= !expectation.grants_lock;
+        for &(ref region, offset, len) in &expectation.landings {
             let read;
             (read, reply) = reply.split_at(len);
             // SAFETY: an access's buffers are valid until it is complete, which this makes it.
             unsafe { region.unpack(offset, read) };
         }
     }
+
+    #[cold]
+    fn fail(&mut self, error: Error) {
+        self.error.get_or_insert_with(|| error.into());
+    }
+
+    /// Takes in the flights that have ended, in order.
+    pub(crate) fn land(&mut self, network: &mut dyn Network, shared: &mut Shared) {
+        while let Some(result) = self.poll_first(network, shared) {
+            shared.flights -= 1;
+            let Flight { number, cargo } = self.flights.pop_front().expect("it has ended");
+            match (result, cargo) {
+                (Err(error), _) => self.fail(error.into()),
+                (Ok(Some(reply)), Cargo::Reply(_, mut bytes, expectation)) => {
+                    // SAFETY: the receive has filled that many bytes.
+                    unsafe { bytes.set_len(reply.len) };
+                    let accepted = reply.envelope.word != REFUSED;
+                    self.deliver(network, &expectation, accepted.then_some(&bytes));
+                    self.last_message.take_if(|last| *last == number);
+                    shared.recycle(bytes);
+                }
+                (_, Cargo::Batch(_, bytes)) => shared.recycle(bytes),
+                _ => {}
+            }
+        }
+    }
+
+    /// The result of the first flight, with the status of its reply, once it has ended.
+    #[inline(always)]
+    fn poll_first(
+        &mut self,
+        network: &mut dyn Network,
+        shared: &mut Shared,
+    ) -> Option<Result<Option<Status>, eager_rndv::Error>> {
+        let result = match self.flights.front()?.cargo {
+            Cargo::Notice(None) => Ok(()),
+            Cargo::Notice(Some(_)) => Err(network.check(Some(self.peer)).err()?),
+            Cargo::Reply(id, ..) => return Some(network.poll_recv(id)?.map(Some)),
+            Cargo::Batch(id, _) => network.poll_send(id)?,
+            Cargo::Payload(transfer) => transfer.poll(network)?,
+            Cargo::Offloaded(token) => {
+                let (peer, result) = (self.peer, shared.offloaded[token].take()?);
+                shared.offloaded.remove(token);
+                (result.map(drop))
+                    .map_err(|failure| eager_rndv::Error::PeerFailed { peer, failure })
+            }
+        };
+        Some(result.map(|()| None))
+    }
 }
 
 impl Windows {
+    #[inline(always)]
     pub(crate) fn land(&mut self, network: &mut dyn Network) {
+        if self.shared.busy_links.is_empty() {
+            return;
+        }
         let mut busy = mem::take(&mut self.shared.busy_links);
         busy.retain(|(slot, rank)| {
-            let link = self.states[*slot as usize].links.get_mut(rank);
+            let link = self.states[*slot as usize].linked(*rank);
             let link = link.expect("links are kept");
             link.land(network, &mut self.shared);
             link.is_busy = !link.flights.is_empty();
@@ -391,7 +489,7 @@ impl Windows {
     /// `rank` are free, without waiting. `None` means that they are already.
     pub fn mark(&mut self, network: &mut dyn Network, window: &Window, rank: u32) -> Option<Mark> {
         let (state, shared) = self.state(window);
-        let link = state.links.get_mut(&rank)?;
+        let link = state.linked(rank)?;
         if link.expectation.len > 0 {
             link.send(network, shared);
             link.land(network, shared);
@@ -407,14 +505,15 @@ impl Windows {
     /// Whether the buffers of the accesses before `mark` are free.
     pub fn has_reached(&self, Mark { slot, rank, number }: Mark) -> bool {
         // Numbers only grow, so a later window in the same slot has no such flights.
-        let link = (self.states.get(slot as usize)).and_then(|state| state.links.get(&rank));
+        let link = (self.states.get(slot as usize))
+            .and_then(|state| state.links.get(rank as usize)?.as_ref());
         link.is_none_or(|link| !link.has(Flights::Borrowing, number))
     }
 
     /// Takes the first error of the accesses to the target of `mark`, if no other call has.
     pub fn result(&mut self, Mark { slot, rank, .. }: Mark) -> Result {
-        let link =
-            (self.states.get_mut(slot as usize)).and_then(|state| state.links.get_mut(&rank));
-        link.and_then(Link::take_error).map_or(Ok(()), Err)
+        let link = (self.states.get_mut(slot as usize)).and_then(|state| state.linked(rank));
+        link.and_then(Link::take_error)
+            .map_or(Ok(()), |error| Err(*error))
     }
 }

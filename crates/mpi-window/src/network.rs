@@ -52,8 +52,8 @@ pub trait Messages {
     fn poll_event(&mut self) -> Option<Event>;
     fn check(&self, peer: Option<Peer>) -> Result<(), Error>;
     fn remote_memory(&mut self, peer: Peer) -> Option<&mut dyn RemoteMemory>;
-    /// Makes `peer`'s engine report progress, which ends its sleep.
-    fn wake(&mut self, peer: Peer);
+    /// Whoever waits for a peer that is lost learns that from `check`.
+    fn notify(&mut self, peer: Peer, layer: Layer, bytes: &[u8]);
 }
 
 impl<T: Transport, S: Pack + Lend, D: Unpack + Lend> Messages for Engine<T, S, D> {
@@ -105,9 +105,8 @@ impl<T: Transport, S: Pack + Lend, D: Unpack + Lend> Messages for Engine<T, S, D
         self.transport_mut().remote_memory(peer)
     }
 
-    fn wake(&mut self, peer: Peer) {
-        // A peer that is lost needs no waking.
-        let _ = self.notify(peer, Layer(0), &[]);
+    fn notify(&mut self, peer: Peer, layer: Layer, bytes: &[u8]) {
+        let _ = self.notify(peer, layer, bytes);
     }
 }
 

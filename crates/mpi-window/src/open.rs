@@ -10,9 +10,9 @@ use mpi_group::Group;
 use crate::control::Control;
 use crate::epoch::{Epochs, Hold};
 use crate::heap::{LINE, allocate};
+use crate::link::Flights;
 use crate::network::NOTHING;
 use crate::regions::Regions;
-use crate::serve::Stream;
 use crate::window::{Target, View};
 use crate::windows::{Member, State};
 use crate::{Error, Part, Result, Window, Windows};
@@ -215,8 +215,9 @@ impl Windows {
             ),
             members: Box::new([]),
             epochs: Epochs::default(),
-            links: Default::default(),
-            streams: Default::default(),
+            links: group.iter().map(|_| None).collect(),
+            streams: group.iter().map(|_| None).collect(),
+            linked: Vec::new(),
             regions: match is_dynamic {
                 true => Regions::Attached(Default::default()),
                 false => Regions::Fixed {
@@ -299,8 +300,14 @@ impl Windows {
 
     fn remove(&mut self, slot: u32) {
         let state = &self.states[slot as usize];
-        let in_flight = |link: &crate::link::Link| link.has(crate::link::Flights::All, u64::MAX);
-        if state.streams.values().all(Stream::is_idle) && !state.links.values().any(in_flight) {
+        let mut links = state.links.iter().flatten();
+        if state
+            .streams
+            .iter()
+            .flatten()
+            .all(|stream| stream.is_idle())
+            && !links.any(|link| link.has(Flights::All, u64::MAX))
+        {
             self.shared.busy_links.retain(|&(busy, _)| busy != slot);
             self.states.remove(slot as usize);
         }

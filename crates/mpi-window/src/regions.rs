@@ -61,6 +61,14 @@ impl Attached {
 }
 
 impl Regions {
+    fn covers_each(&self, run: Run) -> bool {
+        let reach = u64::from(run.count - 1) * u64::from(run.stride.unsigned_abs());
+        let lowest = run.at.checked_sub(if run.stride < 0 { reach } else { 0 });
+        lowest.is_some_and(|lowest| self.covers(lowest, reach.saturating_add(run.len)))
+            || (0..run.count).all(|index| self.covers(run.block(index), run.len))
+    }
+
+    #[inline(always)]
     fn covers(&self, start: u64, len: u64) -> bool {
         start.checked_add(len).is_some_and(|end| match self {
             &Self::Fixed { len, .. } => end <= len as u64,
@@ -69,12 +77,11 @@ impl Regions {
     }
 
     /// The place of `runs`, none of which is empty, if they are all in bounds.
+    #[inline(always)]
     pub(crate) fn find<'a>(&self, runs: &'a [Run]) -> Option<Runs<'a>> {
-        let inside = |run: &Run| {
-            let reach = u64::from(run.count - 1) * u64::from(run.stride.unsigned_abs());
-            let lowest = run.at.checked_sub(if run.stride < 0 { reach } else { 0 });
-            lowest.is_some_and(|lowest| self.covers(lowest, reach.saturating_add(run.len)))
-                || (0..run.count).all(|index| self.covers(run.block(index), run.len))
+        let inside = |run: &Run| match run.count {
+            1 => self.covers(run.at, run.len),
+            _ => self.covers_each(*run),
         };
         let base = match *self {
             Self::Fixed { base, .. } => base,

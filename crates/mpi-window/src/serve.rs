@@ -13,7 +13,7 @@ use crate::network::{NOTHING, Transfer};
 use crate::regions::Regions;
 use crate::window::View;
 use crate::windows::{Shared, State, room};
-use crate::wire::{Address, BATCH, LONGEST, Lane, REFUSED, Record, Request};
+use crate::wire::{Address, BATCH, BRIEF, LONGEST, Lane, Notice, REFUSED, Record, Request};
 use crate::{Action, Network, Windows};
 
 /// What one origin has asked of one window.
@@ -24,15 +24,23 @@ pub(crate) struct Stream {
     done: usize,
     reply: Reply,
     /// Replies that wait for their batches' long payloads.
-    replies: VecDeque<(Address, Reply)>,
+    replies: VecDeque<(Return, Reply)>,
     lock: Option<Ticket>,
     /// Its lock may never be granted, since a member is lost, so all that it asks is refused.
     is_stranded: bool,
     is_busy: bool,
 }
 
+/// Where the reply to a batch goes.
+#[derive(Clone, Copy)]
+pub(crate) struct Return {
+    pub(crate) address: Address,
+    /// If the batch came as a notice, the rank that it gave us.
+    pub(crate) rank: Option<u32>,
+}
+
 struct Batch {
-    address: Address,
+    sender: Return,
     bytes: Vec<u8>,
     /// The receive and the length, until all of it is here.
     arriving: Option<(RecvId, usize)>,
@@ -67,24 +75,11 @@ impl Windows {
             self.admit(network, message);
         }
         self.busy_streams.retain(|&(slot, origin)| {
-            let State {
-                view,
-                streams,
-                regions,
-                epochs,
-                control,
-                ..
-            } = &mut self.states[slot as usize];
-            let stream = streams.get_mut(&origin).expect("streams are kept");
-            stream.advance(&mut Server {
-                network,
-                shared: &mut self.shared,
-                view,
-                regions,
-                epochs,
-                control: *control,
-                origin,
-            });
+            let state = &mut self.states[slot as usize];
+            let (stream, mut server) = state
+                .server(network, &mut self.shared, origin)
+                .expect("it is a member");
+            stream.advance(&mut server);
             stream.is_busy = !stream.batches.is_empty() || !stream.replies.is_empty();
             stream.is_busy
         });
@@ -93,28 +88,97 @@ impl Windows {
     fn admit(&mut self, network: &mut dyn Network, message: Message) {
         let (origin, len) = (message.status().envelope.peer, message.status().len);
         let address = Address::decode(message.status().envelope.word);
-        let state = (self.states.get_mut(address.to as usize))
-            .filter(|state| state.view.group.contains(origin.0) && len <= LONGEST);
-        let Some(state) = state else {
-            network.discard(message);
-            let reply = Reply {
-                refused: true,
-                ..Reply::default()
-            };
-            return reply.send(network, &mut self.shared, origin, address);
-        };
-        let mut bytes = self.shared.buffer();
-        // SAFETY: the batch keeps the vector until the receive has ended.
-        let id = unsafe { network.recv_claimed(message, room(&mut bytes, len)) };
-        let stream = state.streams.entry(origin).or_default();
-        stream.batches.push_back(Batch {
+        let sender = Return {
             address,
+            rank: None,
+        };
+        let state = self
+            .states
+            .get_mut(address.to as usize)
+            .filter(|_| len <= LONGEST);
+        let Some((stream, server)) =
+            state.and_then(|state| state.server(network, &mut self.shared, origin))
+        else {
+            network.discard(message);
+            return self.refuse(network, origin, sender);
+        };
+        let mut bytes = server.shared.buffer();
+        // SAFETY: the batch keeps the vector until the receive has ended.
+        let id = unsafe { server.network.recv_claimed(message, room(&mut bytes, len)) };
+        let arriving = Some((id, len));
+        if stream.enqueue(Batch {
+            sender,
             bytes,
-            arriving: Some((id, len)),
-        });
-        if !mem::replace(&mut stream.is_busy, true) {
+            arriving,
+        }) {
             self.busy_streams.push((address.to, origin));
         }
+    }
+
+    /// Carries out a batch that came as a notice, at once if nothing is ahead of it.
+    #[inline(always)]
+    pub(crate) fn serve_notice(
+        &mut self,
+        network: &mut dyn Network,
+        origin: Peer,
+        sender: Return,
+        bytes: &[u8],
+    ) {
+        let state = self.states.get_mut(sender.address.to as usize);
+        let Some((stream, mut server)) =
+            state.and_then(|state| state.server(network, &mut self.shared, origin))
+        else {
+            return self.refuse(network, origin, sender);
+        };
+        if !stream.is_busy
+            && stream.run(&mut server, sender.address, bytes)
+            && stream.reply.transfers.is_empty()
+        {
+            stream.done = 0;
+            return stream
+                .reply
+                .send(server.network, server.shared, origin, sender);
+        }
+        let (bytes, arriving) = (bytes.to_vec(), None);
+        if stream.enqueue(Batch {
+            sender,
+            bytes,
+            arriving,
+        }) {
+            self.busy_streams.push((sender.address.to, origin));
+        }
+    }
+
+    #[cold]
+    fn refuse(&mut self, network: &mut dyn Network, origin: Peer, sender: Return) {
+        let mut reply = Reply {
+            refused: true,
+            ..Reply::default()
+        };
+        reply.send(network, &mut self.shared, origin, sender);
+    }
+}
+
+impl State {
+    /// The stream of `origin`, if that is a member, and what it works on.
+    #[inline(always)]
+    fn server<'a>(
+        &'a mut self,
+        network: &'a mut dyn Network,
+        shared: &'a mut Shared,
+        origin: Peer,
+    ) -> Option<(&'a mut Stream, Server<'a>)> {
+        let rank = self.view.group.rank_of(origin.0)?;
+        let server = Server {
+            network,
+            shared,
+            view: &self.view,
+            regions: &self.regions,
+            epochs: &mut self.epochs,
+            control: self.control,
+            origin,
+        };
+        Some((self.streams[rank as usize].get_or_insert_default(), server))
     }
 }
 
@@ -125,12 +189,45 @@ impl Reply {
         self.transfers.is_empty()
     }
 
-    fn send(self, network: &mut dyn Network, shared: &mut Shared, origin: Peer, address: Address) {
-        if address.wants_reply {
-            let word = if self.refused { REFUSED } else { 0 };
-            let to = (origin, Lane::Reply.tag(address.from), word);
-            shared.send(network, to, self.bytes);
+    /// Sends it, if that is wanted, and leaves it empty.
+    #[inline(always)]
+    fn send(
+        &mut self,
+        network: &mut dyn Network,
+        shared: &mut Shared,
+        origin: Peer,
+        Return { address, rank }: Return,
+    ) {
+        let refused = mem::take(&mut self.refused);
+        shared.counters.messages += u64::from(address.wants_reply && rank.is_some());
+        match rank {
+            _ if !address.wants_reply => {}
+            Some(rank) if refused || self.bytes.len() > BRIEF => {
+                Notice::Refusal.send(network, origin, rank, address, &[])
+            }
+            Some(rank) => Notice::Reply.send(network, origin, rank, address, &self.bytes),
+            None => {
+                let word = if refused { REFUSED } else { 0 };
+                let to = (origin, Lane::Reply.tag(address.from), word);
+                shared.send(network, to, mem::take(&mut self.bytes));
+            }
         }
+        self.bytes.clear();
+    }
+}
+
+impl Batch {
+    fn has_arrived(&mut self, network: &mut dyn Network) -> bool {
+        if let Some((id, len)) = self.arriving {
+            match network.poll_recv(id) {
+                None => return false,
+                // SAFETY: the receive has filled that many bytes.
+                Some(Ok(_)) => unsafe { self.bytes.set_len(len) },
+                Some(Err(_)) => {}
+            }
+            self.arriving = None;
+        }
+        true
     }
 }
 
@@ -140,14 +237,22 @@ impl Stream {
         !self.is_busy
     }
 
+    /// Returns whether the stream was idle.
+    fn enqueue(&mut self, batch: Batch) -> bool {
+        self.batches.push_back(batch);
+        !mem::replace(&mut self.is_busy, true)
+    }
+
     fn advance(&mut self, server: &mut Server<'_>) {
         while let Some(mut batch) = self.batches.pop_front() {
-            if !self.run(server, &mut batch) {
+            if !(batch.has_arrived(server.network)
+                && self.run(server, batch.sender.address, &batch.bytes))
+            {
                 self.batches.push_front(batch);
                 break;
             }
             self.done = 0;
-            (self.replies).push_back((batch.address, mem::take(&mut self.reply)));
+            (self.replies).push_back((batch.sender, mem::take(&mut self.reply)));
             server.shared.recycle(batch.bytes);
         }
         self.send_replies(server);
@@ -155,40 +260,32 @@ impl Stream {
 
     /// Returns whether all have gone.
     fn send_replies(&mut self, server: &mut Server<'_>) -> bool {
-        while let Some((address, reply)) =
+        while let Some((sender, mut reply)) =
             (self.replies).pop_front_if(|(_, reply)| reply.has_moved(server.network))
         {
-            reply.send(server.network, server.shared, server.origin, address);
+            reply.send(server.network, server.shared, server.origin, sender);
         }
         self.replies.is_empty()
     }
 
-    /// Returns whether the batch is done.
-    fn run(&mut self, server: &mut Server<'_>, batch: &mut Batch) -> bool {
-        if let Some((id, len)) = batch.arriving {
-            match server.network.poll_recv(id) {
-                None => return false,
-                // SAFETY: the receive has filled that many bytes.
-                Some(Ok(_)) => unsafe { batch.bytes.set_len(len) },
-                Some(Err(_)) => {}
-            }
-            batch.arriving = None;
-        }
-        while self.done < batch.bytes.len() {
-            let record = Record::decode(&batch.bytes[self.done..]);
+    /// Goes on with the first batch, and returns whether it is done.
+    fn run(&mut self, server: &mut Server<'_>, address: Address, batch: &[u8]) -> bool {
+        while self.done < batch.len() {
+            let record = Record::decode(&batch[self.done..]);
             let Some((record, rest)) = record.filter(|_| !self.is_stranded) else {
                 self.reply.refused = true;
                 break;
             };
-            if !self.carry_out(server, &record, batch.address) {
+            if !self.carry_out(server, &record, address) {
                 return false;
             }
-            self.done = batch.bytes.len() - rest.len();
+            self.done = batch.len() - rest.len();
         }
         true
     }
 
     /// Returns `false` if the record must wait.
+    #[inline(always)]
     fn carry_out(
         &mut self,
         server: &mut Server<'_>,
@@ -225,11 +322,12 @@ impl Stream {
         true
     }
 
+    #[inline(always)]
     fn access(&mut self, server: &mut Server<'_>, action: Action, record: &Record<'_>) -> bool {
         let reply = &mut self.reply;
         let before = reply.bytes.len();
         let after = before + if action.reads() { record.len } else { 0 };
-        let Some(place) = (server.regions.find(record.runs)).filter(|_| after <= LONGEST) else {
+        let Some(place) = (server.regions.find(record.runs())).filter(|_| after <= LONGEST) else {
             reply.refused = true;
             return true;
         };
@@ -241,7 +339,7 @@ impl Stream {
             }
             updating => updating,
         };
-        if before == 0 && after > 0 {
+        if after > reply.bytes.capacity() && before == 0 {
             reply.bytes = server.shared.buffer();
         }
         reply.bytes.resize(after, 0);
@@ -252,7 +350,7 @@ impl Stream {
     }
 
     fn transfer(&mut self, server: &mut Server<'_>, record: &Record<'_>, address: Address) {
-        let start = (server.regions.find(record.runs)).and_then(|place| place.contiguous());
+        let start = (server.regions.find(record.runs())).and_then(|place| place.contiguous());
         self.reply.refused |= start.is_none();
         // Even a refusal takes its turn in the lane.
         let bytes = start.map_or(NOTHING, |at| NonNull::slice_from_raw_parts(at, record.len));

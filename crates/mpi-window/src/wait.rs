@@ -63,6 +63,7 @@ impl Wait {
 impl Windows {
     /// Takes a call on `window` as far as it goes. If the result is an error, the epoch has ended
     /// all the same, and its buffers are free.
+    #[inline(always)]
     pub fn poll(
         &mut self,
         network: &mut dyn Network,
@@ -230,7 +231,7 @@ impl End {
         state.visit_links(rank, |link| {
             first_error = first_error.take().or(link.take_error());
         });
-        Poll::Ready(first_error.map_or(Ok(()), Err))
+        Poll::Ready(first_error.map_or(Ok(()), |error| Err(*error)))
     }
 
     fn send_ends(
@@ -245,7 +246,7 @@ impl End {
             let needs_reply = state.view.is_dynamic;
             for rank in state.epochs.take_started() {
                 state.hold(rank, Hold::None);
-                let link = state.link(shared, rank);
+                let link = state.link(rank);
                 link.push(shared, Request::Complete, &[]);
                 match needs_reply {
                     true => link.send(network, shared),
@@ -257,7 +258,7 @@ impl End {
         if self.ending == Ending::Unlock {
             for rank in self.ranks(state) {
                 if let Hold::Asked = state.epochs.holds[rank as usize] {
-                    state.link(shared, rank).push(shared, Request::Unlock, &[]);
+                    state.link(rank).push(shared, Request::Unlock, &[]);
                 }
             }
         }
@@ -282,6 +283,7 @@ impl End {
 }
 
 /// Ready once the links to `rank` have none of `which` up to `number` in flight.
+#[inline(always)]
 fn landed(
     network: &mut dyn Network,
     shared: &mut Shared,

@@ -91,9 +91,15 @@ impl View {
         })
     }
 
+    #[inline(always)]
     pub(crate) fn target(&self, rank: u32) -> Result<&Target> {
-        let size = self.group.size();
-        (self.targets.get(rank as usize)).ok_or(Error::Rank { rank, size })
+        match self.targets.get(rank as usize) {
+            Some(target) => Ok(target),
+            None => Err(Error::Rank {
+                rank,
+                size: self.group.size(),
+            }),
+        }
     }
 
     /// Completes the loads and stores of this thread.
@@ -231,7 +237,7 @@ impl<'a> Direct<'a> {
     #[inline(always)]
     #[must_use]
     pub unsafe fn accumulate(self, op: Op, data: *const u8, old: Option<NonNull<u8>>) -> bool {
-        use Element::{I32, I64, U32, U64};
+        use Element::{F64, I32, I64, U32, U64};
         // SAFETY: the caller's promise.
         unsafe {
             match (op, self.len) {
@@ -240,6 +246,9 @@ impl<'a> Direct<'a> {
                 }
                 (Op::Builtin(I32 | U32, Operation::Sum), 4) => {
                     self.add(data, old, u32::wrapping_add)
+                }
+                (Op::Builtin(F64, Operation::Sum), 8) => {
+                    self.add(data, old, <f64 as std::ops::Add>::add)
                 }
                 _ => self.combine(op, data, old),
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use eager_rndv::{
     Context, Envelope, Event, Exposure, Memory, Pattern, Peer, RemoteAddr, SendId, Tag,
 };
-use rustc_hash::FxHashMap;
+
 use slab::Slab;
 
 use crate::action::Workshop;
@@ -14,8 +14,9 @@ use crate::control::{Control, Ticket};
 use crate::epoch::Epochs;
 use crate::link::Link;
 use crate::regions::{Attached, Regions};
-use crate::serve::Stream;
+use crate::serve::{Return, Stream};
 use crate::window::View;
+use crate::wire::Notice;
 use crate::{Error, Foreign, Network, Result, Window};
 
 /// The settings of a process's windows.
@@ -94,8 +95,11 @@ pub(crate) struct State {
     /// By rank, once the window is open.
     pub(crate) members: Box<[Member]>,
     pub(crate) epochs: Epochs,
-    pub(crate) links: FxHashMap<u32, Link>,
-    pub(crate) streams: FxHashMap<Peer, Stream>,
+    /// By rank, from their first use on.
+    pub(crate) links: Box<[Option<Box<Link>>]>,
+    pub(crate) streams: Box<[Option<Box<Stream>>]>,
+    /// The ranks that have a link.
+    pub(crate) linked: Vec<u32>,
     pub(crate) regions: Regions,
     pub(crate) control: Control,
     // Dropped before the memory that they expose.
@@ -183,7 +187,7 @@ impl Shared {
     ) {
         control.release(ticket, view.group.size(), |rank| {
             self.counters.wakes += 1;
-            network.wake(view.peer(rank));
+            Notice::wake(network, view.peer(rank));
         });
     }
 
@@ -191,7 +195,7 @@ impl Shared {
     pub(crate) fn stall(&mut self, network: &mut dyn Network) -> Result {
         self.counters.stalls += 1;
         network.check(None)?;
-        network.wake(self.me);
+        Notice::wake(network, self.me);
         Ok(())
     }
 }
@@ -240,15 +244,40 @@ impl Windows {
     }
 
     /// What the windows have done so far.
+    #[inline(always)]
     pub fn counters(&self) -> Counters {
         self.shared.counters
     }
 
     /// Serves the requests that the engine has received, and takes in its results.
     pub fn progress(&mut self, network: &mut dyn Network) {
+        // A notice may be older than a message, and is never younger than one that is unanswered.
         while let Some(event) = network.poll_event() {
-            if let Event::Completed { token, result } = event {
-                self.shared.offloaded[token.0 as usize] = Some(result);
+            match event {
+                Event::Completed { token, result } => {
+                    self.shared.offloaded[token.0 as usize] = Some(result)
+                }
+                Event::Notice {
+                    from,
+                    layer,
+                    ref bytes,
+                } => match Notice::decode(layer, bytes) {
+                    None | Some((Notice::Wake, ..)) => {}
+                    Some((Notice::Batch, rank, address, batch)) => {
+                        let rank = Some(rank);
+                        self.serve_notice(network, from, Return { address, rank }, batch);
+                    }
+                    Some((kind, rank, address, reply)) => {
+                        let state = self.states.get_mut(address.from as usize);
+                        if let Some(link) = state.and_then(|state| state.linked(rank)) {
+                            link.take_notice(
+                                network,
+                                from,
+                                (kind == Notice::Reply).then_some(reply),
+                            );
+                        }
+                    }
+                },
             }
         }
         self.serve(network);
@@ -256,6 +285,7 @@ impl Windows {
         self.shared.collect_sends(network);
     }
 
+    #[inline(always)]
     pub(crate) fn state(&mut self, window: &Window) -> (&mut State, &mut Shared) {
         let state = (self.states.get_mut(window.slot as usize))
             .filter(|state| Arc::ptr_eq(&state.view, &window.view))

@@ -5,13 +5,16 @@
 //! and a lock, a few accesses and the unlock are one round trip. A long payload travels beside its
 //! record, straight between the two memories.
 //!
-//! A record is a [`Head`], that many [`Run`]s, and the operands of its action.
+//! A record is a [`Head`], its [`Run`]s, and the operands of its action. A batch that is short and
+//! has a short reply goes as a [`Notice`], past the engine's matching, and so does its reply.
 
 use bytemuck::{Pod, Zeroable};
 use collectives::{Element, Operation};
-use eager_rndv::Tag;
+use eager_rndv::{GRAIN, Layer, Tag};
 
-use crate::{Action, Lock, Op};
+use eager_rndv::Peer;
+
+use crate::{Action, Lock, Network, Op};
 
 /// The tag of every batch.
 pub(crate) const BATCH: Tag = Tag(0);
@@ -21,6 +24,58 @@ pub(crate) const LONGEST: usize = 1 << 20;
 
 /// The word of a reply to a batch of which some access was out of bounds.
 pub(crate) const REFUSED: u64 = 1;
+
+/// The most bytes of a batch or reply that fit in a notice, after its address.
+pub(crate) const BRIEF: usize = GRAIN - size_of::<u64>();
+
+/// What a notice is. Its layer also has the target's rank.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Notice {
+    /// Only makes the receiver's engine report progress, which ends its sleep.
+    Wake,
+    Batch,
+    Reply,
+    Refusal,
+}
+
+impl Notice {
+    #[inline]
+    pub(crate) fn send(
+        self,
+        network: &mut dyn Network,
+        to: Peer,
+        rank: u32,
+        address: Address,
+        bytes: &[u8],
+    ) {
+        let mut notice = [0; GRAIN];
+        let (word, rest) = notice.split_at_mut(GRAIN - BRIEF);
+        word.copy_from_slice(&address.encode().to_ne_bytes());
+        rest[..bytes.len()].copy_from_slice(bytes);
+        network.notify(
+            to,
+            Layer(rank << 2 | self as u32),
+            &notice[..GRAIN - BRIEF + bytes.len()],
+        );
+    }
+
+    pub(crate) fn wake(network: &mut dyn Network, peer: Peer) {
+        network.notify(peer, Layer(Self::Wake as u32), &[]);
+    }
+
+    /// Its kind, the target's rank, the batch's address, and the batch or reply.
+    #[inline]
+    pub(crate) fn decode(Layer(layer): Layer, bytes: &[u8]) -> Option<(Self, u32, Address, &[u8])> {
+        let kind = [Self::Wake, Self::Batch, Self::Reply, Self::Refusal][layer as usize % 4];
+        let (word, rest) = bytes.split_first_chunk()?;
+        Some((
+            kind,
+            layer >> 2,
+            Address::decode(u64::from_ne_bytes(*word)),
+            rest,
+        ))
+    }
+}
 
 /// The word of a batch.
 #[derive(Clone, Copy)]
@@ -120,12 +175,17 @@ pub(crate) enum Request {
 struct Head {
     request: u8,
     op: [u8; 3],
+    /// How many runs follow; with [`SINGLE`], the length of the one block whose start follows.
     runs: u32,
 }
 
+/// Marks a request whose place is written briefly, so that one element fits a cache line.
+const SINGLE: u8 = 0x80;
+
 pub(crate) struct Record<'a> {
     pub(crate) request: Request,
-    pub(crate) runs: &'a [Run],
+    single: [Run; 1],
+    many: Option<&'a [Run]>,
     /// How many bytes the runs have.
     pub(crate) len: usize,
     pub(crate) operands: &'a [u8],
@@ -155,6 +215,7 @@ fn decode_op(bytes: [u8; 3]) -> Option<Op> {
 
 impl Request {
     /// Appends all of a record but its operands.
+    #[inline(always)]
     pub(crate) fn encode(self, runs: &[Run], batch: &mut Vec<u8>) {
         let (request, op) = match self {
             Self::Access(Action::Put) => (0, Op::Keep),
@@ -170,9 +231,24 @@ impl Request {
             Self::Post => (10, Op::Keep),
             Self::Complete => (11, Op::Keep),
         };
+        let op = encode_op(op);
+        if let &[
+            Run {
+                at, len, count: 1, ..
+            },
+        ] = runs
+            && let Ok(runs) = len.try_into()
+        {
+            let head = Head {
+                request: request | SINGLE,
+                op,
+                runs,
+            };
+            return batch.extend_from_slice(bytemuck::bytes_of(&[bytemuck::cast(head), at]));
+        }
         let head = Head {
             request,
-            op: encode_op(op),
+            op,
             runs: runs.len() as u32,
         };
         batch.extend_from_slice(bytemuck::bytes_of(&head));
@@ -181,17 +257,35 @@ impl Request {
 }
 
 impl<'a> Record<'a> {
+    #[inline(always)]
+    pub(crate) fn runs(&self) -> &[Run] {
+        self.many.unwrap_or(&self.single)
+    }
+
     /// The first record of `bytes` and what follows it, if it is well formed.
+    #[inline(always)]
     pub(crate) fn decode(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
         let (head, rest) = bytes.split_at_checked(size_of::<Head>())?;
         let head: Head = bytemuck::pod_read_unaligned(head);
-        let (runs, rest) = rest.split_at_checked(head.runs as usize * size_of::<Run>())?;
-        let runs: &[Run] = bytemuck::cast_slice(runs);
-        let len = runs.iter().try_fold(0usize, |sum, run| {
-            let len = (run.len as usize).checked_mul(run.count as usize)?;
-            sum.checked_add(len).filter(|_| len > 0)
-        })?;
-        let request = match head.request {
+        let (single, many, len, rest) = if head.request & SINGLE != 0 {
+            let (len, (at, rest)) = (head.runs as usize, rest.split_first_chunk()?);
+            (
+                Run::single(u64::from_ne_bytes(*at), len),
+                None,
+                (len > 0).then_some(len)?,
+                rest,
+            )
+        } else {
+            let (runs, rest) = rest.split_at_checked(head.runs as usize * size_of::<Run>())?;
+            let runs: &[Run] = bytemuck::cast_slice(runs);
+            let len = runs.iter().try_fold(0usize, |sum, run| {
+                let len = (run.len as usize).checked_mul(run.count as usize)?;
+                sum.checked_add(len).filter(|_| len > 0)
+            })?;
+            (Run::zeroed(), Some(runs), len, rest)
+        };
+        let single = [single];
+        let request = match head.request & !SINGLE {
             0 => Request::Access(Action::Put),
             1 => Request::Access(Action::Get),
             2 => Request::Access(Action::Accumulate(decode_op(head.op)?)),
@@ -206,7 +300,7 @@ impl<'a> Record<'a> {
             11 => Request::Complete,
             _ => return None,
         };
-        let operands = match (request, runs) {
+        let operands = match (request, many.unwrap_or(&single)) {
             (Request::Access(action), [_, ..]) if len <= LONGEST && action.accepts(len) => {
                 action.operands() * len
             }
@@ -217,7 +311,8 @@ impl<'a> Record<'a> {
         let (operands, rest) = rest.split_at_checked(operands)?;
         let record = Self {
             request,
-            runs,
+            single,
+            many,
             len,
             operands,
         };

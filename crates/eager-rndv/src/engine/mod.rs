@@ -168,12 +168,22 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     }
 
     /// Sends a few `bytes` to `layer` on a peer, past matching and flow control.
-    /// Notices to one peer keep their order.
+    /// Notices to one peer keep their order, and no later message overtakes one.
     ///
     /// # Panics
     /// If there are more than [`GRAIN`] bytes.
     pub fn notify(&mut self, to: Peer, layer: Layer, bytes: &[u8]) -> Result<(), Error> {
-        let bytes = bytes.try_into().expect("a notice has at most GRAIN bytes");
+        assert!(bytes.len() <= GRAIN, "a notice has at most GRAIN bytes");
+        let header = crate::wire::notice_header(layer);
+        if !self.state.links[to].blocked
+            && self
+                .transport
+                .try_send_bytes(to, header, bytes, 0)
+                .is_some()
+        {
+            return Ok(());
+        }
+        let bytes = bytes.try_into().expect("it fits");
         self.state.links.check(to)?;
         self.state
             .links

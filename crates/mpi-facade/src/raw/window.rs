@@ -9,7 +9,7 @@ use ctxid::ContextId;
 use eager_rndv::{Context, Peer, Transport};
 use mpi_transports::shm;
 pub use mpi_window::{
-    Access, Action, Backing, Direct, Error, Foreign, Lock, Misuse, Op, Part, Shape,
+    Access, Action, Backing, Direct, Error, Foreign, Lock, Misuse, Op, Part, Plain, Shape,
 };
 use mpi_window::{Heap, Lend, Mark, Wait, Windows};
 use slab::Slab;
@@ -337,6 +337,25 @@ impl Runtime {
         self.on_windows(|windows, _| windows.detach(window, start))
     }
 
+    /// A quicker [`access`](Self::access) that may decline. See [`Windows::try_batch`].
+    ///
+    /// # Safety
+    /// As for [`Windows::access`].
+    #[inline]
+    #[must_use]
+    pub unsafe fn try_batch(&self, window: &Window, plain: Plain) -> bool {
+        // SAFETY: the caller's promise.
+        self.with(
+            #[inline(always)]
+            |core| {
+                core.on_windows(
+                    #[inline(always)]
+                    |windows, engine| unsafe { windows.try_batch(engine, window, plain) },
+                )
+            },
+        )
+    }
+
     /// Issues an access, which completes with the next flush or the end of its epoch.
     ///
     /// # Safety
@@ -404,7 +423,7 @@ impl Runtime {
     #[inline(always)]
     pub fn flush(&self, window: &Window, rank: Option<Rank>) -> Result<()> {
         if !window.flush_directly(rank.map(|rank| rank.0)) {
-            self.flush_links(window, rank, Windows::flush)?;
+            return self.flush_links(window, rank, Windows::flush);
         }
         self.tick(window);
         Ok(())
@@ -414,7 +433,7 @@ impl Runtime {
     #[inline(always)]
     pub fn flush_local(&self, window: &Window, rank: Option<Rank>) -> Result<()> {
         if !window.can_flush_directly(rank.map(|rank| rank.0)) {
-            self.flush_links(window, rank, Windows::flush_local)?;
+            return self.flush_links(window, rank, Windows::flush_local);
         }
         self.tick(window);
         Ok(())
@@ -425,11 +444,13 @@ impl Runtime {
         &self,
         window: &Window,
         rank: Option<Rank>,
-        flush: fn(&mut Windows, &mpi_window::Window, Option<u32>) -> mpi_window::Result<Wait>,
+        flush: impl FnOnce(&mut Windows, &mpi_window::Window, Option<u32>) -> mpi_window::Result<Wait>,
     ) -> Result<()> {
         self.synchronise(window, |windows| {
             flush(windows, window, rank.map(|rank| rank.0))
-        })
+        })?;
+        self.tick(window);
+        Ok(())
     }
 
     /// Orders this thread's own loads and stores of the window with those of accesses.

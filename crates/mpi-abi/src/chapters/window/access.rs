@@ -1,14 +1,14 @@
 //! Puts, gets and accumulates.
 //!
-//! Each first tries loads and stores, for one plain datatype on all sides. Whatever that cannot do,
-//! and every error, is left to [`issue`].
+//! With one plain datatype on all sides, each first tries loads and stores, and then a place in a
+//! batch. Whatever those cannot do, and every error, is left to [`issue`].
 
 use std::ptr::NonNull;
 
-use mpi_facade::raw::window::{Access, Action, Direct, Op as Combine, Shape};
+use mpi_facade::raw::window::{Access, Action, Direct, Op as Combine, Plain, Shape};
 use mpi_facade::raw::{self, Region};
 
-use super::{Win, member, operation};
+use super::{Win, anew, member, operation};
 use crate::abi::*;
 use crate::arg::{Arg, Buffer, Count, Int, Out};
 use crate::chapters::datatype::{Predefined, Type};
@@ -38,45 +38,72 @@ impl Local {
     fn region(self) -> Result<Region> {
         self.2.region(self.0, self.1)
     }
+
+    #[inline(always)]
+    fn anew(self) -> Self {
+        Self(anew(self.0), anew(self.1), anew(self.2))
+    }
 }
 
 impl Remote {
     #[inline(always)]
-    fn direct(self, window: &raw::Window) -> Option<(Direct<'_>, &'static Predefined)> {
-        let Self(rank, displacement, count, datatype) = self;
-        let element = datatype.plain()?;
-        let len = (count.value as usize).checked_mul(element.size())?;
-        let bytes = window.direct(rank.value as u32, displacement.value as isize, len)?;
-        Some((bytes, element))
+    fn anew(self) -> Self {
+        Self(anew(self.0), anew(self.1), anew(self.2), anew(self.3))
     }
 
-    /// Accumulates by loads and stores, if that is possible.
+    /// The access, if every side has equally many of one plain datatype.
     #[inline(always)]
-    fn combine(self, window: &raw::Window, op: Op, data: Local, old: Option<Local>) -> Option<()> {
-        let (bytes, element) = self.direct(window)?;
-        let op = operation::native(op.value, element)?;
-        let data = match op {
-            Combine::Keep => NonNull::dangling(),
-            _ => data.like(self)?,
+    fn plain(
+        self,
+        action: impl FnOnce(&Predefined) -> Option<Action>,
+        data: Option<Local>,
+        result: Option<Local>,
+    ) -> Option<Plain> {
+        let Self(rank, displacement, count, datatype) = self;
+        let element = datatype.plain()?;
+        let action = action(element)?;
+        let address = |local: Option<Local>| {
+            local.map_or(Some(NonNull::dangling()), |local| local.like(self))
         };
-        let old = match old {
-            Some(old) => Some(old.like(self)?),
-            None => None,
-        };
-        // SAFETY: the standard asks for buffers of that size, and for no conflicts.
-        unsafe { bytes.accumulate(op, data.as_ptr(), old) }.then_some(())
+        Some(Plain {
+            action,
+            rank: rank.value as u32,
+            displacement: displacement.value as isize,
+            len: (count.value as usize).checked_mul(element.size())?,
+            data: address(data.filter(|_| action != Action::Fetch(Combine::Keep)))?,
+            result: address(result)?,
+        })
     }
+}
+
+#[inline(always)]
+fn direct<'a>(win: Win, plain: Plain) -> Option<(&'a raw::Window, Direct<'a>)> {
+    let window = &win.quickly()?.raw;
+    Some((
+        window,
+        window.direct(plain.rank, plain.displacement, plain.len)?,
+    ))
+}
+
+/// The second try at a plain access, for a target that is not mapped.
+#[inline(always)]
+fn try_batch(window: &raw::Window, plain: Option<Plain>) -> Result<bool> {
+    let runtime = runtime()?;
+    // SAFETY: as in `issue`.
+    Ok(plain.is_some_and(|plain| unsafe { runtime.try_batch(window, plain) }))
 }
 
 /// Ends a call that a program may spin on.
 #[inline(always)]
 pub(super) fn tick(window: &raw::Window) -> Result {
-    if window.tick() {
-        runtime()?.poll();
+    #[cold]
+    fn poll() -> Result {
+        runtime().map(raw::Runtime::poll)
     }
-    Ok(())
+    if window.tick() { poll() } else { Ok(()) }
 }
 
+#[inline(never)]
 fn issue(
     window: &raw::Window,
     action: Action,
@@ -110,30 +137,74 @@ fn issue(
 }
 
 #[inline(never)]
-fn issue_put(window: &raw::Window, data: Local, to: Remote) -> Result {
+fn issue_put(win: Win, data: Local, to: Remote) -> Result {
+    let window = win.get()?;
+    if try_batch(window, to.plain(|_| Some(Action::Put), Some(data), None))? {
+        return Ok(());
+    }
     issue(window, Action::Put, to, Some(data.region()?), None)
 }
 
 #[inline(never)]
-fn issue_get(window: &raw::Window, result: Local, from: Remote) -> Result {
+fn issue_get(win: Win, result: Local, from: Remote) -> Result {
+    let window = win.get()?;
+    if try_batch(
+        window,
+        from.plain(|_| Some(Action::Get), None, Some(result)),
+    )? {
+        return Ok(());
+    }
     issue(window, Action::Get, from, None, Some(result.region()?))
 }
 
+#[inline(always)]
+fn accumulation(combine: Combine, fetches: bool) -> Option<Action> {
+    match fetches {
+        true => Some(Action::Fetch(combine)),
+        false => (combine != Combine::Keep).then_some(Action::Accumulate(combine)),
+    }
+}
+
+#[inline(always)]
+fn plain_accumulate(op: Op, data: Local, old: Option<Local>, at: Remote) -> Option<Plain> {
+    let action = |element: &_| accumulation(operation::native(op.value, element)?, old.is_some());
+    at.plain(action, Some(data), old)
+}
+
+#[inline(always)]
+fn combine(win: Win, op: Op, data: Local, old: Option<Local>, at: Remote) -> Result {
+    if let Some(plain) = plain_accumulate(op, data, old, at)
+        && let Action::Accumulate(op) | Action::Fetch(op) = plain.action
+        && let Some((window, bytes)) = direct(win, plain)
+        // SAFETY: the standard asks for buffers of that size, and for no conflicts.
+        && unsafe { bytes.accumulate(op, plain.data.as_ptr(), old.map(|_| plain.result)) }
+    {
+        return if old.is_some() { tick(window) } else { Ok(()) };
+    }
+    issue_accumulate(
+        anew(win),
+        anew(op),
+        data.anew(),
+        old.map(Local::anew),
+        at.anew(),
+    )
+}
+
 #[inline(never)]
-fn issue_accumulate(
-    window: &raw::Window,
-    op: Op,
-    data: Local,
-    old: Option<Local>,
-    at: Remote,
-) -> Result {
+fn issue_accumulate(win: Win, op: Op, data: Local, old: Option<Local>, at: Remote) -> Result {
+    let window = win.get()?;
+    if try_batch(window, plain_accumulate(op, data, old, at))? {
+        return Ok(());
+    }
     let combine = operation::find(op, at.3)?;
+    let action = accumulation(combine, old.is_some())
+        .ok_or_else(|| op.error(MPI_ERR_OP, "is MPI_NO_OP, which only calls that fetch take"))?;
     let data = Some(data).filter(|_| combine != Combine::Keep);
     for Local(_, count, datatype) in data.into_iter().chain(old) {
         if datatype.value != at.3.value
             && let (Some(ours), Some(theirs)) = (datatype.element()?, at.3.element()?)
             && ours.size() != theirs.size()
-            && count.value > 0
+            && datatype.packed_len(count)? > 0
         {
             let problem = format_args!(
                 "is made of {}, but the target's of {}",
@@ -142,9 +213,10 @@ fn issue_accumulate(
             return Err(datatype.error(MPI_ERR_TYPE, problem));
         }
     }
-    let action = old.map_or(Action::Accumulate(combine), |_| Action::Fetch(combine));
+
     let [data, old] = [data, old].map(|local| local.map(Local::region).transpose());
-    issue(window, action, at, data?, old?)
+    issue(window, action, at, data?, old?)?;
+    tick(window)
 }
 
 #[inline(always)]
@@ -158,16 +230,16 @@ pub(crate) fn put(
     target_type: Type,
     win: Win,
 ) -> Result {
-    let (window, data) = (win.get()?, Local(buffer, count, datatype));
+    let data = Local(buffer, count, datatype);
     let to = Remote(rank, displacement, target_count, target_type);
-    if let Some(from) = data.like(to)
-        && let Some((bytes, _)) = to.direct(window)
+    if let Some(plain) = to.plain(|_| Some(Action::Put), Some(data), None)
+        && let Some((_, bytes)) = direct(win, plain)
     {
         // SAFETY: the standard asks for a buffer of that size, and for no conflicts.
-        unsafe { bytes.put(from.as_ptr()) };
+        unsafe { bytes.put(plain.data.as_ptr()) };
         return Ok(());
     }
-    issue_put(window, data, to)
+    issue_put(anew(win), data.anew(), to.anew())
 }
 
 #[inline(always)]
@@ -181,16 +253,16 @@ pub(crate) fn get(
     target_type: Type,
     win: Win,
 ) -> Result {
-    let (window, result) = (win.get()?, Local(buffer, count, datatype));
+    let result = Local(buffer, count, datatype);
     let from = Remote(rank, displacement, target_count, target_type);
-    if let Some(into) = result.like(from)
-        && let Some((bytes, _)) = from.direct(window)
+    if let Some(plain) = from.plain(|_| Some(Action::Get), None, Some(result))
+        && let Some((_, bytes)) = direct(win, plain)
     {
         // SAFETY: as in `put`.
-        unsafe { bytes.get(into.as_ptr()) };
+        unsafe { bytes.get(plain.result.as_ptr()) };
         return Ok(());
     }
-    issue_get(window, result, from)
+    issue_get(anew(win), result.anew(), from.anew())
 }
 
 #[inline(always)]
@@ -205,15 +277,8 @@ pub(crate) fn accumulate(
     op: Op,
     win: Win,
 ) -> Result {
-    let (window, data) = (win.get()?, Local(buffer, count, datatype));
     let at = Remote(rank, displacement, target_count, target_type);
-    if op.value == MPI_NO_OP {
-        return Err(op.error(MPI_ERR_OP, "is MPI_NO_OP, which only calls that fetch take"));
-    }
-    match at.combine(window, op, data, None) {
-        Some(()) => Ok(()),
-        None => issue_accumulate(window, op, data, None, at),
-    }
+    combine(win, op, Local(buffer, count, datatype), None, at)
 }
 
 #[inline(always)]
@@ -231,13 +296,9 @@ pub(crate) fn get_accumulate(
     op: Op,
     win: Win,
 ) -> Result {
-    let (window, data) = (win.get()?, Local(buffer, count, datatype));
     let old = Some(Local(result, result_count, result_type));
     let at = Remote(rank, displacement, target_count, target_type);
-    if at.combine(window, op, data, old).is_none() {
-        issue_accumulate(window, op, data, old, at)?;
-    }
-    tick(window)
+    combine(win, op, Local(buffer, count, datatype), old, at)
 }
 
 #[inline(always)]
@@ -277,24 +338,30 @@ pub(crate) fn compare_and_swap(
     displacement: Displacement,
     win: Win,
 ) -> Result {
-    let (window, one) = (win.get()?, datatype.with(1));
-    let at = Remote(rank, displacement, one, datatype);
-    let address = |buffer| Local(buffer, one, datatype).like(at);
-    let direct = || {
-        let (new, expected, old) = (address(new)?, address(expected)?, address(result)?);
-        let bytes = at.direct(window)?.0;
-        // SAFETY: the standard asks for an element in each buffer, and for no conflicts.
-        unsafe { bytes.compare_swap(new.as_ptr(), expected.as_ptr(), old.as_ptr()) }.then_some(())
-    };
-    if direct().is_none() {
-        issue_swap(window, [new, expected], result, at)?;
+    let one = datatype.with(1);
+    let (at, local) = (Remote(rank, displacement, one, datatype), |buffer| {
+        Local(buffer, one, datatype)
+    });
+    if let Some(plain) = at.plain(|_| Some(Action::CompareSwap), Some(local(new)), Some(local(result)))
+    && let Some(expected) = local(expected).like(at)
+    && let Some((window, bytes)) = direct(win, plain)
+    // SAFETY: the standard asks for an element in each buffer, and for no conflicts.
+    && unsafe { bytes.compare_swap(plain.data.as_ptr(), expected.as_ptr(), plain.result.as_ptr()) }
+    {
+        return tick(window);
     }
-    tick(window)
+    issue_swap(
+        anew(win),
+        [anew(new), anew(expected)],
+        anew(result),
+        at.anew(),
+    )
 }
 
 #[inline(never)]
-fn issue_swap(window: &raw::Window, operands: [Buffer; 2], result: Buffer, at: Remote) -> Result {
-    let Remote(.., one, datatype) = at;
+fn issue_swap(win: Win, operands: [Buffer; 2], result: Buffer, at: Remote) -> Result {
+    let (window, Remote(.., one, datatype)) = (win.get()?, at);
+    tick(window)?;
     let len = datatype.packed_len(one)?;
     let mut both = [0; 2 * 32];
     if datatype.plain().is_none() {

@@ -7,6 +7,8 @@ mod operation;
 
 use std::ffi::{c_int, c_void};
 use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
 
 use mpi_facade::raw::window::{self as rma, Backing, Memory};
 use mpi_facade::{Rank, raw};
@@ -21,7 +23,7 @@ use super::info::Info;
 use crate::abi::*;
 use crate::arg::{Arg, Buffer, Cells, Int, Integer, Out, Slice};
 use crate::error::{Error, Result};
-use crate::handles::Handles;
+use crate::handles::{Handle, Handles};
 use crate::sync::Guarded;
 
 pub(crate) type Win = Arg<MPI_Win>;
@@ -41,11 +43,64 @@ struct Local {
 
 static WINDOWS: Handles<MPI_Win, Box<Object>> = Handles::new();
 
+/// Windows by the low bits of their handles, as far as those differ, to be found with no lock.
+static SHORTCUTS: [Shortcut; 64] = [const {
+    Shortcut {
+        handle: AtomicU32::new(0),
+        object: AtomicPtr::new(ptr::null_mut()),
+    }
+}; _];
+
+struct Shortcut {
+    handle: AtomicU32,
+    object: AtomicPtr<Object>,
+}
+
+impl Shortcut {
+    #[inline(always)]
+    fn of(win: MPI_Win) -> &'static Self {
+        &SHORTCUTS[win.bits() as usize % SHORTCUTS.len()]
+    }
+
+    fn take(win: MPI_Win, object: &Object) {
+        let (this, object) = (Self::of(win), ptr::from_ref(object).cast_mut());
+        if (this
+            .object
+            .compare_exchange(ptr::null_mut(), object, AcqRel, Relaxed))
+        .is_ok()
+        {
+            this.handle.store(win.bits(), Release);
+        }
+    }
+
+    fn vacate(&self) {
+        self.handle.store(0, Relaxed);
+        self.object.store(ptr::null_mut(), Release);
+    }
+}
+
 impl Win {
+    /// The window, if it has a shortcut.
+    #[inline(always)]
+    fn quickly<'a>(self) -> Option<&'a Object> {
+        let shortcut = Shortcut::of(self.value);
+        let is_ours = MPI_Win::from_bits(shortcut.handle.load(Acquire)) == self.value;
+        // SAFETY: a box stays put, and a program may not free a window that a call is using.
+        is_ours.then(|| unsafe { shortcut.object.load(Relaxed).as_ref() })?
+    }
+
     #[inline(always)]
     fn object<'a>(self) -> Result<&'a Object> {
+        match self.quickly() {
+            Some(object) => Ok(object),
+            None => anew(self).search(),
+        }
+    }
+
+    #[cold]
+    fn search<'a>(self) -> Result<&'a Object> {
         let object = WINDOWS.with(self, |object| &raw const **object)?;
-        // SAFETY: a box stays put, and a program may not free a window that a call is using.
+        // SAFETY: as in `quickly`.
         Ok(unsafe { &*object })
     }
 
@@ -57,6 +112,12 @@ impl Win {
     fn local<R>(self, work: impl FnOnce(&mut Local) -> R) -> Result<R> {
         Ok(self.object()?.local.with(work))
     }
+}
+
+/// A copy for a call that is seldom made, so that only its branch stores the argument's name.
+#[inline(always)]
+fn anew<T>(arg: Arg<T>) -> Arg<T> {
+    Arg::new(arg.name, arg.value)
 }
 
 impl Holder for MPI_Win {
@@ -83,7 +144,7 @@ fn member(window: &raw::Window, rank: Int) -> Result<Option<Rank>> {
     match rank.value {
         value if (value as u32) < size => Ok(Some(Rank(value as u32))),
         MPI_PROC_NULL => Ok(None),
-        _ => Err(refuse(rank, size)),
+        _ => Err(refuse(anew(rank), size)),
     }
 }
 
@@ -134,6 +195,7 @@ fn make(
         hints,
     });
     let handle = WINDOWS.insert(Box::new(Object { raw, local }))?;
+    Shortcut::take(handle, win.with(handle).object()?);
     let flavor = match memory {
         Memory::Own(Backing::Given(_)) => MPI_WIN_FLAVOR_CREATE,
         Memory::Own(Backing::Dynamic) => MPI_WIN_FLAVOR_DYNAMIC,
@@ -223,6 +285,9 @@ pub(crate) fn free(win: Out<MPI_Win>) -> Result {
         attribute::delete_all(handle.value)
     };
     settle().map_err(|error| error.at(handle.value))?;
+    if handle.quickly().is_some() {
+        Shortcut::of(handle.value).vacate();
+    }
     // SAFETY: it has settled.
     unsafe { runtime.free_window(WINDOWS.remove(handle)?.raw) };
     win.put(MPI_WIN_NULL)
@@ -296,5 +361,6 @@ pub(crate) fn free_mem(base: Arg<*mut c_void>) -> Result {
 
 /// Drops the windows that the program never freed.
 pub(crate) fn clear() {
+    SHORTCUTS.iter().for_each(Shortcut::vacate);
     WINDOWS.clear();
 }
