@@ -45,9 +45,16 @@ impl Osu {
         words.iter().any(|word| self.name.contains(word))
     }
 
-    /// The word that ends each row whose data was right, if the program checks its data.
+    /// The word that ends each row whose data was right, if the program has a sound check.
     fn verdict(&self) -> Option<&str> {
-        if self.is(&["osu_acc", "osu_cas", "osu_fop"]) {
+        let with = |way| self.options.ends_with(way);
+        if self.is(&["osu_acc"]) {
+            // Its check takes MPI_Win_flush_local to complete the operation at the target.
+            (!with("flush_local")).then_some("passed")
+        } else if self.is(&["osu_fop"]) {
+            // A passive target checks one result while the origin goes on to the next.
+            (with("fence") || with("pscw")).then_some("passed")
+        } else if self.is(&["osu_cas"]) {
             Some("passed")
         } else {
             (!self.is(&["one-sided", "startup", "barrier"])).then_some("Pass")
@@ -62,13 +69,7 @@ impl Benchmark for Osu {
 
     fn arguments(&self) -> Vec<String> {
         let (smallest, largest) = (self.sizes.start(), self.sizes.end());
-        // osu_fop_latency's target checks the first result while its origin starts on the second.
-        let repeats = if self.is(&["osu_fop"]) {
-            "-i 1 -x 0"
-        } else {
-            "-i 2 -x 1"
-        };
-        let mut line = format!("-m {smallest}:{largest} {repeats} {}", self.options);
+        let mut line = format!("-m {smallest}:{largest} -i 2 -x 1 {}", self.options);
         if self.verdict().is_some() {
             line += if self.is(&["one-sided"]) {
                 " -c"

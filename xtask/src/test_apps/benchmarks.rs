@@ -25,7 +25,7 @@ const QUICK: [&str; 4] = [
     "osu_bw_persistent",
     "osu_iallreduce",
     "osu_neighbor_alltoallw",
-    "osu_fop_latency",
+    "osu_acc_latency",
 ];
 
 /// This program never calls `MPI_Finalize`, which Tenon's `mpiexec` reports as a failure.
@@ -76,26 +76,41 @@ fn run<B: Benchmark + Send>(
 fn osu_jobs(full: bool) -> Result<Vec<Job<Osu>>> {
     let mut jobs = Vec::new();
     for (directory, ranks) in OSU {
-        let mut variants = vec![String::new()];
-        if full && directory == "one-sided" {
-            let each = |window| SYNCHRONISATIONS.map(|way| format!(" -w {window} -s {way}"));
-            variants = WINDOWS.map(each).concat();
-        }
         for name in Osu::list(directory)? {
             let wanted = full || QUICK.iter().any(|quick| name.ends_with(quick));
             if !wanted || name == UNFINALIZED {
                 continue;
             }
-            for options in &variants {
-                for (ranks, transport) in ranks.into_iter().zip(TRANSPORTS) {
+            for (ranks, transport) in ranks.into_iter().zip(TRANSPORTS) {
+                for options in variants(full && directory == "one-sided", transport) {
                     let mut osu = Osu::new(&name, 4..=128 << 10);
-                    osu.options.clone_from(options);
+                    osu.options = options;
                     jobs.push((osu, ranks, transport));
                 }
             }
         }
     }
     Ok(jobs)
+}
+
+/// The options for each run of an OSU program.
+fn variants(every_epoch: bool, transport: &str) -> Vec<String> {
+    if !every_epoch {
+        return vec![String::new()];
+    }
+    let options = |(window, way): (&str, &str)| format!(" -w {window} -s {way}");
+    // Over TCP all windows work by messages, so they take turns.
+    if transport == "tcp" {
+        return WINDOWS
+            .into_iter()
+            .cycle()
+            .zip(SYNCHRONISATIONS)
+            .map(options)
+            .collect();
+    }
+    WINDOWS
+        .map(|window| SYNCHRONISATIONS.map(|way| options((window, way))))
+        .concat()
 }
 
 fn without_finalizing(tenon: &Installation) -> Result<()> {
