@@ -18,7 +18,8 @@ const OSU: [(&str, [usize; 2]); 5] = [
 ];
 const TRANSPORTS: [&str; 2] = ["shm", "tcp"];
 const WINDOWS: [&str; 3] = ["create", "allocate", "dynamic"];
-const SYNCHRONISATIONS: [&str; 6] = ["pscw", "fence", "lock", "flush", "flush_local", "lock_all"];
+const ACTIVE: [&str; 2] = ["pscw", "fence"];
+const PASSIVE: [&str; 4] = ["lock", "flush", "flush_local", "lock_all"];
 
 /// The OSU programs in the quick part.
 const QUICK: [&str; 4] = [
@@ -82,7 +83,7 @@ fn osu_jobs(full: bool) -> Result<Vec<Job<Osu>>> {
                 continue;
             }
             for (ranks, transport) in ranks.into_iter().zip(TRANSPORTS) {
-                for options in variants(full && directory == "one-sided", transport) {
+                for options in variants(&name, full, transport) {
                     let mut osu = Osu::new(&name, 4..=128 << 10);
                     osu.options = options;
                     jobs.push((osu, ranks, transport));
@@ -94,23 +95,28 @@ fn osu_jobs(full: bool) -> Result<Vec<Job<Osu>>> {
 }
 
 /// The options for each run of an OSU program.
-fn variants(every_epoch: bool, transport: &str) -> Vec<String> {
-    if !every_epoch {
+fn variants(program: &str, full: bool, transport: &str) -> Vec<String> {
+    if !full || !program.starts_with("one-sided") {
         return vec![String::new()];
     }
-    let options = |(window, way): (&str, &str)| format!(" -w {window} -s {way}");
-    // Over TCP all windows work by messages, so they take turns.
-    if transport == "tcp" {
-        return WINDOWS
-            .into_iter()
-            .cycle()
-            .zip(SYNCHRONISATIONS)
-            .map(options)
-            .collect();
+    let ways = match program.ends_with("bibw") {
+        true => ACTIVE.to_vec(),
+        false => [&ACTIVE[..], &PASSIVE].concat(),
+    };
+    let mut variants = Vec::new();
+    for (turn, way) in ways.into_iter().enumerate() {
+        // Over TCP all windows work by messages, so they take turns.
+        let windows = match transport {
+            "tcp" => &WINDOWS[turn % WINDOWS.len()..][..1],
+            _ => &WINDOWS,
+        };
+        variants.extend(
+            windows
+                .iter()
+                .map(|window| format!(" -w {window} -s {way}")),
+        );
     }
-    WINDOWS
-        .map(|window| SYNCHRONISATIONS.map(|way| options((window, way))))
-        .concat()
+    variants
 }
 
 fn without_finalizing(tenon: &Installation) -> Result<()> {
