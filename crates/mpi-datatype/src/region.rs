@@ -71,7 +71,7 @@ impl Region {
     pub fn len(&self) -> usize {
         match self {
             Self::Bytes(bytes) => bytes.len(),
-            Self::Typed(typed) => typed.count * typed.datatype.size(),
+            Self::Typed(typed) => typed.len(),
         }
     }
 
@@ -145,39 +145,40 @@ impl Region {
 
     /// # Safety
     /// The data and the `len` bytes at `packed` must be apart, and valid for a copy in that direction.
+    #[inline(always)]
     unsafe fn transfer<const PACKS: bool>(&self, offset: usize, packed: *mut u8, len: usize) {
-        if let Err(error) = check_piece(offset, len, self.len()) {
-            panic!("{error}");
-        }
         // SAFETY: the caller's promise, and the piece lies within the stream.
         unsafe {
             match self {
                 Self::Bytes(bytes) => {
+                    assert_piece(offset, len, bytes.len());
                     let memory = bytes.cast::<u8>().as_ptr().add(offset);
                     Cursor::<PACKS> { memory, packed }.copy(len);
                 }
-                Self::Typed(typed) => typed
-                    .datatype
-                    .transfer::<PACKS>(typed.base, offset, packed, len),
+                Self::Typed(typed) => typed.transfer::<PACKS>(offset, packed, len),
             }
         }
     }
 }
 
 impl Typed {
-    /// The address that displacements count from.
-    pub fn base(&self) -> *mut u8 {
-        self.base
+    #[inline(always)]
+    fn len(&self) -> usize {
+        self.count * self.datatype.size()
     }
 
-    /// The number of items.
-    pub fn count(&self) -> usize {
-        self.count
-    }
-
-    /// Their type.
-    pub fn datatype(&self) -> &Datatype {
-        &self.datatype
+    /// Out of line, and apart from [`Region`], so that a region of bytes can stay in registers.
+    ///
+    /// # Safety
+    /// As for [`Region::transfer`].
+    #[inline(never)]
+    unsafe fn transfer<const PACKS: bool>(&self, offset: usize, packed: *mut u8, len: usize) {
+        assert_piece(offset, len, self.len());
+        // SAFETY: the caller's promise, and the piece lies within the stream.
+        unsafe {
+            self.datatype
+                .transfer::<PACKS>(self.base, offset, packed, len)
+        }
     }
 }
 
@@ -196,18 +197,22 @@ impl Datatype {
     ) {
         let data = &self.0.data;
         let memory = base.wrapping_offset(data.offset);
-        if len > 0 {
-            // SAFETY: the caller's promise.
-            unsafe {
-                Cursor::<PACKS> { memory, packed }.part_of_loop(
-                    &data.layout,
-                    self.extent(),
-                    offset,
-                    len,
-                )
+        let (cursor, item) = (Cursor::<PACKS> { memory, packed }, &data.layout);
+        cursor.prefetch_packed(len);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (offset, len) {
+                (_, 0) => {}
+                (0, _) if len == item.size() => cursor.all(item),
+                _ => cursor.part_of_loop(item, self.extent(), offset, len),
             }
         }
     }
+}
+
+#[inline]
+fn assert_piece(offset: usize, len: usize, total: usize) {
+    check_piece(offset, len, total).unwrap_or_else(|error| panic!("{error}"));
 }
 
 #[inline]

@@ -18,14 +18,22 @@ pub(crate) struct Cursor<const PACKS: bool> {
 
 /// The processor's own prefetching stops at the end of a page, so long loops ask this far ahead.
 const PAGE: usize = 4096;
+const LINE: usize = 64;
 
 #[inline(always)]
-fn prefetch(_address: *const u8) {
+fn prefetch<const TO_WRITE: bool>(_address: *const u8) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 has SSE, and a prefetch of any address is only a hint.
+    // SAFETY: a prefetch of any address is only a hint, and does nothing where it is not supported.
     unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(_address.cast());
+        use std::arch::asm;
+        match TO_WRITE {
+            true => {
+                asm!("prefetchw [{}]", in(reg) _address, options(nostack, readonly, preserves_flags))
+            }
+            false => {
+                asm!("prefetcht0 [{}]", in(reg) _address, options(nostack, readonly, preserves_flags))
+            }
+        }
     }
 }
 
@@ -76,6 +84,15 @@ impl<const PACKS: bool> Cursor<PACKS> {
         unsafe { ptr::copy_nonoverlapping(from, to, len) }
     }
 
+    /// Asks for the first of `len` packed bytes all at once. They are often in another core's cache,
+    /// and short moves would wait for a few lines at a time.
+    #[inline(always)]
+    pub(crate) fn prefetch_packed(self, len: usize) {
+        for offset in (LINE..len.min(PAGE / 2)).step_by(LINE) {
+            prefetch::<PACKS>(self.packed.wrapping_add(offset));
+        }
+    }
+
     /// Copies from `N` to `2 * N` bytes as their first and last `N`.
     #[inline(always)]
     unsafe fn copy_ends<const N: usize>(self, len: usize) {
@@ -119,7 +136,7 @@ impl<const PACKS: bool> Cursor<PACKS> {
             if step >= 16 && step.saturating_mul(count) > PAGE {
                 let ahead = stride.wrapping_mul((PAGE / step).max(4) as isize);
                 with_copy!(len, |copy| for _ in 0..count {
-                    prefetch(self.memory.wrapping_offset(ahead));
+                    prefetch::<false>(self.memory.wrapping_offset(ahead));
                     copy(self);
                     self = self.moved(stride, pitch);
                 })

@@ -118,7 +118,7 @@ impl<const PACKS: bool> Cursor<PACKS> {
         }
     }
 
-    unsafe fn all(self, layout: &Layout) {
+    pub(crate) unsafe fn all(self, layout: &Layout) {
         // SAFETY: the caller's promise.
         unsafe {
             match layout.node().map(|node| &node.shape) {

@@ -80,13 +80,16 @@ impl Type {
     pub(crate) fn region(self, buffer: Buffer, count: Arg<impl Integer>) -> Result<Region> {
         /// Keeps every product with a predefined size far from overflow.
         const MAX: usize = 1 << 56;
-        match (self.plain(), count.unsigned(MPI_ERR_COUNT)?) {
-            (Some(plain), count @ ..=MAX) => {
-                let len = count * plain.size();
-                Ok(NonNull::slice_from_raw_parts(buffer.holding(len)?, len).into())
-            }
-            _ => self.typed_region(buffer, count.with(count.value.wide())),
+        let items = count.value.wide();
+        if let Some(plain) = self.plain()
+            && let items @ ..=MAX = items as usize
+        {
+            let len = items * plain.size();
+            return Ok(NonNull::slice_from_raw_parts(buffer.holding(len)?, len).into());
         }
+        // Fresh copies, so that only this branch has to store the arguments.
+        self.with(self.value)
+            .typed_region(buffer.with(buffer.value), count.with(items))
     }
 
     #[cold]
@@ -94,10 +97,9 @@ impl Type {
     fn typed_region(self, buffer: Buffer, count: Arg<i64>) -> Result<Region> {
         /// No data lies below this address.
         const FIRST_PAGE: isize = 4096;
-        let base = buffer.address();
+        let (base, items) = (buffer.address(), count.unsigned(MPI_ERR_COUNT)?);
         self.committed(|layout| {
-            let region =
-                Region::new(base, count.value as usize, layout).map_err(|_| too_many(count))?;
+            let region = Region::new(base, items, layout).map_err(|_| too_many(count))?;
             // With `MPI_BOTTOM`, which is null, the displacements must be addresses.
             if !base.is_null() || layout.true_lower_bound() < FIRST_PAGE {
                 buffer.holding(region.len())?;
