@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use super::datatype::{Layout, Type};
+use super::datatype::Type;
 use crate::abi::*;
 use crate::arg::{Arg, Int, Integer, Out};
 use crate::error::Result;
@@ -11,7 +11,7 @@ use crate::error::Result;
 const UNDEFINED: usize = usize::MAX;
 
 pub(crate) fn get_count(status: MPI_Status, datatype: Type, count: Out<impl Integer>) -> Result {
-    let (bytes, size) = (status.bytes(), datatype.inspect(Layout::size)?);
+    let (bytes, size) = (status.bytes(), datatype.size()?);
     count.put_size(if bytes.is_multiple_of(size) {
         bytes / size.max(1)
     } else {

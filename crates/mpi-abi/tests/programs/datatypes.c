@@ -51,6 +51,8 @@ static void bounds(void) {
     MPI_Type_create_struct(3, (int[]){1, 1, 1}, (MPI_Aint[]){-3, 0, 6}, marked, &several);
     CHECK(has_shape(several, 4, -3, 9));
     MPI_Type_free(&several);
+    /* MPICH's two 16-bit floats, as a binary that was built against it has them. */
+    CHECK(has_shape((MPI_Datatype)0x4c000246, 2, 0, 2) && has_shape((MPI_Datatype)0x4c00024c, 2, 0, 2));
 #endif
     MPI_Type_free(&wide);
     MPI_Type_free(&type);

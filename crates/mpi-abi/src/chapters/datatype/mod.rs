@@ -108,6 +108,15 @@ impl Type {
         })?
     }
 
+    /// The bytes of data in one item. Programs ask this in their inner loops.
+    #[inline(always)]
+    pub(crate) fn size(self) -> Result<usize> {
+        match self.predefined() {
+            Some(predefined) => Ok(predefined.size()),
+            None => self.inspect(Layout::size),
+        }
+    }
+
     /// The bytes that `count` items take in a message.
     pub(crate) fn packed_len(self, count: Arg<impl Integer>) -> Result<usize> {
         let items = count.unsigned(MPI_ERR_COUNT)?;

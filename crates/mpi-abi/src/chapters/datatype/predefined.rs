@@ -31,18 +31,18 @@ pub(crate) enum Arithmetic {
 }
 
 macro_rules! datatypes {
-    ($($($handle:ident)+ = $size:literal $(in $extent:literal)?, $arithmetic:expr;)+) => {{
+    ($($(#[$condition:meta])? $($handle:ident)+ = $size:literal $(in $extent:literal)?, $arithmetic:expr;)+) => {{
         use Arithmetic::*;
         use Element::*;
         let mut table = [const { Option::None }; MPI_Datatype::SLOTS];
-        $(
+        $($(#[$condition])? {
             let (size, extent, arithmetic) = ($size, *[$($extent,)? $size].first().unwrap(), $arithmetic);
             $(
                 assert!(table[$handle.slot()].is_none());
                 let name = stringify!($handle);
                 table[$handle.slot()] = Some(Predefined { handle: $handle, size, extent, arithmetic, name });
             )+
-        )+
+        })+
         table
     }};
 }
@@ -52,6 +52,12 @@ const CHAR: Element = if std::ffi::c_char::MIN == 0 {
 } else {
     Element::I8
 };
+
+// MPICH's own, which `mpi.h` does not offer, but binaries that were built against MPICH hold.
+#[cfg(not(feature = "standard-abi"))]
+const MPIX_C_FLOAT16: MPI_Datatype = MPI_Datatype(0x4c00_0246);
+#[cfg(not(feature = "standard-abi"))]
+const MPIX_BFLOAT16: MPI_Datatype = MPI_Datatype(0x4c00_024c);
 
 static DATATYPES: [Option<Predefined>; MPI_Datatype::SLOTS] = datatypes! {
     MPI_LB MPI_UB = 0, None;
@@ -90,6 +96,8 @@ static DATATYPES: [Option<Predefined>; MPI_Datatype::SLOTS] = datatypes! {
     MPI_COMPLEX4 = 4, None;
     MPI_REAL16 MPI_INTEGER16 MPI_LOGICAL16 = 16, None;
     MPI_COMPLEX32 = 32, None;
+    #[cfg(not(feature = "standard-abi"))]
+    MPIX_C_FLOAT16 MPIX_BFLOAT16 = 2, None;
 };
 
 impl Predefined {

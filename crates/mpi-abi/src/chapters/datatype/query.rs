@@ -12,8 +12,9 @@ fn put_distance<T: Integer + TryFrom<isize>>(out: Out<T>, distance: isize) -> Re
     out.put(T::try_from(distance).unwrap_or(T::from(MPI_UNDEFINED as i16)))
 }
 
+#[inline(always)]
 pub(crate) fn size(datatype: Type, size: Out<impl Integer>) -> Result {
-    size.put_size(datatype.find()?.layout().size())
+    size.put_size(datatype.size()?)
 }
 
 pub(crate) fn extent(datatype: Type, extent: Out<MPI_Aint>) -> Result {
