@@ -7,15 +7,21 @@ use crate::builder::Builder;
 use crate::tree::Tree;
 use crate::{Region, Work};
 
+/// This much of a vector is still in the cache from being sent, and is reduced at half the cost.
+const CACHED: f64 = 100e3;
+
 pub(super) const ALLREDUCE: Method = Method {
     algorithm: Algorithm::RecursiveDoubling,
-    work: |p, n| exchange(n) * floor_lg(p) + seating(p, n, n),
+    work: |p, n| {
+        (Work::round(2.0, n) + Work::local(n - n.min(CACHED) / 2.0)) * floor_lg(p)
+            + seating(p, n, n)
+    },
     build: allreduce,
 };
 
 pub(super) const SCAN: Method = Method {
     algorithm: Algorithm::RecursiveDoubling,
-    work: |p, n| (exchange(n) + Work::local(n)) * ceil_lg(p),
+    work: |p, n| (Work::round(2.0, n) + Work::local(2.0 * n)) * ceil_lg(p),
     build: |b, job| scan(b, job, Some(job.input)),
 };
 
@@ -23,10 +29,6 @@ pub(super) const EXSCAN: Method = Method {
     build: |b, job| scan(b, job, None),
     ..SCAN
 };
-
-fn exchange(n: f64) -> Work {
-    Work::round(2.0, n) + Work::local(n)
-}
 
 /// What it costs that ranks share seats: `n` bytes to a seat's agent, and `returned` bytes back.
 pub(super) fn seating(p: f64, n: f64, returned: f64) -> Work {
