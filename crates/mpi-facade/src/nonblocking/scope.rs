@@ -1,6 +1,6 @@
 //! Requests that borrow. The scope ends them all, so forgetting one is harmless.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use slab::Slab;
 
@@ -8,8 +8,29 @@ use crate::raw::{self, Runtime};
 use crate::{ErrorKind, Result};
 
 /// The requests of a scope that have not been waited for.
-#[derive(Default)]
 pub(super) struct Scope(RefCell<Slab<Entry>>);
+
+thread_local! {
+    /// The last scope's empty table, so that a loop of scopes allocates nothing.
+    static SPARE: Cell<Slab<Entry>> = const { Cell::new(Slab::new()) };
+}
+
+impl Default for Scope {
+    #[inline]
+    fn default() -> Self {
+        Self(SPARE.try_with(Cell::take).unwrap_or_default().into())
+    }
+}
+
+impl Drop for Scope {
+    #[inline]
+    fn drop(&mut self) {
+        let mut entries = self.0.take();
+        entries.clear();
+        // It fails only while the thread ends.
+        _ = SPARE.try_with(|spare| spare.set(entries));
+    }
+}
 
 struct Entry {
     request: raw::Request,
