@@ -59,16 +59,22 @@ pub(crate) fn predefined(op: MPI_Op) -> Option<Operation> {
     })
 }
 
+/// The kernel of a predefined operation on a plain type that Rust has.
+#[inline(always)]
+pub(crate) fn native(op: MPI_Op, datatype: MPI_Datatype) -> Option<Reduction<'static>> {
+    let Arithmetic::Native(element) = Type::new("datatype", datatype).plain()?.arithmetic else {
+        return None;
+    };
+    Reduction::builtin(element, predefined(op)?).ok()
+}
+
 impl Operator {
     #[inline(always)]
     pub(crate) fn new(op: Op, datatype: Type) -> Result<Self> {
-        if let (Some(operation), Some(plain)) = (predefined(op.value), datatype.plain())
-            && let Arithmetic::Native(element) = plain.arithmetic
-            && let Ok(reduction) = Reduction::builtin(element, operation)
-        {
-            return Ok(Self::Native(reduction));
+        match native(op.value, datatype.value) {
+            Some(reduction) => Ok(Self::Native(reduction)),
+            None => Self::uncommon(op, datatype),
         }
-        Self::uncommon(op, datatype)
     }
 
     fn uncommon(op: Op, datatype: Type) -> Result<Self> {

@@ -4,6 +4,7 @@
 //! its buffers to a [`Staging`], and gets back plain bytes for the runtime.
 
 mod all;
+pub(crate) mod express;
 mod form;
 mod rooted;
 mod staging;

@@ -1,0 +1,123 @@
+//! The usual case of the barrier and the allreduce, whose time is mostly the call's own.
+//!
+//! The functions follow the rules of [`express`](crate::chapters::express), those for safety too.
+
+use std::ffi::c_void;
+
+use mpi_facade::raw::{Buffers, Collective, Runtime};
+
+use crate::abi::*;
+use crate::arg::FIRST_PAGE;
+use crate::chapters::comm::{COMMS, Comm};
+use crate::chapters::environment::solo_runtime;
+use crate::chapters::{op, request};
+use crate::error::Result;
+
+#[derive(Clone, Copy)]
+struct Call {
+    runtime: &'static Runtime,
+    comm: &'static Comm,
+    collective: Collective<'static>,
+    buffers: Buffers,
+}
+
+impl Call {
+    #[inline(always)]
+    fn barrier(comm: MPI_Comm) -> Option<Self> {
+        Some(Self {
+            runtime: solo_runtime()?,
+            // SAFETY: calls do not overlap, and this one makes or frees no communicator.
+            comm: unsafe { COMMS.unlocked() }.get(comm)?,
+            collective: Collective::Barrier,
+            buffers: Buffers::NONE,
+        })
+    }
+
+    #[inline(always)]
+    fn allreduce(
+        input: *const c_void,
+        output: *mut c_void,
+        count: impl TryInto<u32>,
+        datatype: MPI_Datatype,
+        op: MPI_Op,
+        comm: MPI_Comm,
+    ) -> Option<Self> {
+        let is_address = |buffer: *const c_void| buffer as isize >= FIRST_PAGE as isize;
+        let buffers = match input as isize {
+            _ if !is_address(output) => return None,
+            MPI_IN_PLACE => Buffers::in_place(output.cast()),
+            _ if is_address(input) && input != output => Buffers::new(input.cast(), output.cast()),
+            _ => return None,
+        };
+        let reduction = op::native(op, datatype)?;
+        let len = count.try_into().ok()? as usize * reduction.element_size();
+        Some(Self {
+            collective: Collective::Allreduce { len, reduction },
+            buffers,
+            ..Self::barrier(comm)?
+        })
+    }
+
+    #[inline(always)]
+    fn run(self) -> impl FnOnce() -> Result {
+        #[inline(always)]
+        // SAFETY: the buffers are valid until the call returns.
+        move || Ok(unsafe { self.runtime.run(self.comm, &self.collective, self.buffers) }?)
+    }
+
+    #[inline(always)]
+    fn start(self, handle: *mut MPI_Request) -> Option<impl FnOnce() -> Result> {
+        (handle.addr() >= FIRST_PAGE).then_some(
+            #[inline(always)]
+            move || {
+                // SAFETY: the buffers are valid until the request completes.
+                let running = unsafe {
+                    self.runtime
+                        .start(self.comm, &self.collective, self.buffers)
+                }?;
+                let made = request::plain(running, self.comm.clone())?;
+                // SAFETY: the C caller's promise.
+                unsafe { handle.write(made) };
+                Ok(())
+            },
+        )
+    }
+}
+
+#[inline(always)]
+pub(crate) unsafe fn barrier(comm: MPI_Comm) -> Option<impl FnOnce() -> Result> {
+    Some(Call::barrier(comm)?.run())
+}
+
+#[inline(always)]
+pub(crate) unsafe fn ibarrier(
+    comm: MPI_Comm,
+    request: *mut MPI_Request,
+) -> Option<impl FnOnce() -> Result> {
+    Call::barrier(comm)?.start(request)
+}
+
+#[inline(always)]
+pub(crate) unsafe fn allreduce(
+    input: *const c_void,
+    output: *mut c_void,
+    count: impl TryInto<u32>,
+    datatype: MPI_Datatype,
+    op: MPI_Op,
+    comm: MPI_Comm,
+) -> Option<impl FnOnce() -> Result> {
+    Some(Call::allreduce(input, output, count, datatype, op, comm)?.run())
+}
+
+#[inline(always)]
+pub(crate) unsafe fn iallreduce(
+    input: *const c_void,
+    output: *mut c_void,
+    count: impl TryInto<u32>,
+    datatype: MPI_Datatype,
+    op: MPI_Op,
+    comm: MPI_Comm,
+    request: *mut MPI_Request,
+) -> Option<impl FnOnce() -> Result> {
+    Call::allreduce(input, output, count, datatype, op, comm)?.start(request)
+}
