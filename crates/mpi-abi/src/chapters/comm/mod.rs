@@ -232,7 +232,10 @@ pub(crate) fn set_name(comm: Communicator, name: Slice<u8>) -> Result {
 }
 
 pub(crate) fn get_name(comm: Communicator, name: Cells<u8>, length: Out<c_int>) -> Result {
-    length.put(comm.get()?.local.with(|local| name.put_text(&local.name)))
+    length.put(match comm.value {
+        MPI_COMM_NULL => name.put_text(b"MPI_COMM_NULL"),
+        _ => comm.get()?.local.with(|local| name.put_text(&local.name)),
+    })
 }
 
 pub(crate) fn set_info(comm: Communicator, hints: Info) -> Result {
