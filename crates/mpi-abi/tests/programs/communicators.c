@@ -147,7 +147,8 @@ static void two_sides(void) {
     MPI_Comm_remote_group(inter, &theirs);
     MPI_Intercomm_create_from_groups(ours, 0, theirs, 0, "sides", MPI_INFO_NULL, MPI_ERRORS_RETURN, &again);
     MPI_Comm_get_errhandler(again, &handler);
-    CHECK(compare(again, inter) == MPI_CONGRUENT && sum_over(again, 1) == remote && handler == MPI_ERRORS_RETURN);
+    MPI_Allreduce((int[]){1}, &got, 1, MPI_INT, MPI_SUM, again);
+    CHECK(compare(again, inter) == MPI_CONGRUENT && got == remote && handler == MPI_ERRORS_RETURN);
     MPI_Comm_create_from_group(ours, "side", MPI_INFO_NULL, MPI_ERRORS_RETURN, &again);
     CHECK(compare(again, side) == MPI_CONGRUENT && sum_over(again, 1) == size - remote);
 
