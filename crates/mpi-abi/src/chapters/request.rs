@@ -153,14 +153,20 @@ impl Special {
     }
 }
 
-/// The status of a handle that has no object.
+/// Sets status `index` if the handle is one that has no object, and returns whether it is.
 #[inline(always)]
-fn constant_status(handle: MPI_Request) -> Option<MPI_Status> {
+fn report_constant(handle: MPI_Request, statuses: Statuses, index: usize) -> bool {
     match handle {
-        SENT | MPI_REQUEST_NULL => Some(MPI_Status::EMPTY),
-        FROM_NOBODY => Some(MPI_Status::FROM_NOBODY),
-        _ => None,
+        SENT => statuses.set(index, MPI_Status::EMPTY),
+        FROM_NOBODY => statuses.set(index, MPI_Status::FROM_NOBODY),
+        MPI_REQUEST_NULL => {
+            statuses.set(index, MPI_Status::EMPTY);
+            // The standard's empty status is the one whose error every call sets.
+            statuses.set_error(index, MPI_SUCCESS);
+        }
+        _ => return false,
     }
+    true
 }
 
 #[inline(always)]
@@ -194,8 +200,7 @@ fn retire(
     result: Option<mpi_facade::Result<raw::Status>>,
 ) -> Result {
     let handle = persistent::take_current(request)?;
-    if let Some(status) = constant_status(handle.value) {
-        statuses.set(index, status);
+    if report_constant(handle.value, statuses, index) {
         return Ok(());
     }
     match REQUESTS.remove(handle)? {
@@ -224,8 +229,7 @@ fn finish_in_place(request: Out<MPI_Request>, statuses: Statuses, index: usize) 
 /// As [`finish`] for a request that is complete, but leaves it to be finished again.
 pub(crate) fn inspect(request: Arg<MPI_Request>, statuses: Statuses, index: usize) -> Result {
     let handle = persistent::current(request)?;
-    if let Some(status) = constant_status(handle.value) {
-        statuses.set(index, status);
+    if report_constant(handle.value, statuses, index) {
         return Ok(());
     }
     let special = REQUESTS.with(handle, |request| {

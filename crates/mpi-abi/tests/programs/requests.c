@@ -46,7 +46,9 @@ static void looking_frees_nothing(void) {
 
     MPI_Send(out, 0, MPI_INT, right, 11, WORLD);
     while (!flag) MPI_Request_get_status_all(3, requests, &flag, MPI_STATUSES_IGNORE);
+    statuses[0].MPI_ERROR = MPI_ERR_OTHER;
     MPI_Waitall(3, requests, statuses);
+    CHECK(statuses[0].MPI_ERROR == MPI_SUCCESS && statuses[0].MPI_TAG == MPI_ANY_TAG);
     CHECK(count_of(&statuses[1], MPI_INT) == 0 && count_of(&statuses[2], MPI_INT) == 1);
 }
 
