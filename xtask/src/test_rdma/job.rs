@@ -66,6 +66,8 @@ impl<'a> Job<'a> {
         let Printed { stdout, stderr } = self.command(program)?.read()?;
         let only_counters = stderr
             .lines()
+            // From the origin in `osu_acc_latency`, whose target does the checking.
+            .filter(|line| *line != "SKIPPED: No validations were performed!")
             .all(|line| line.starts_with("tenon: rank ") && line.contains('='));
         ensure!(only_counters, "the job complained:\n{stderr}");
         let outcome = Outcome {
