@@ -9,7 +9,7 @@ use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_m
 use eager_rndv::Peer;
 use mpi_facade::Group;
 use mpi_transports::Loopback;
-use mpi_window::{Access, Action, Backing, Config, Op, Shape, Wait, Window, Windows};
+use mpi_window::{Access, Action, Backing, Config, Op, Plain, Shape, Wait, Window, Windows};
 
 const SUM: Op = Op::Builtin(Element::U64, Operation::Sum);
 const SIZES: [usize; 3] = [8, 4 << 10, 60 << 10];
@@ -77,22 +77,25 @@ fn direct(criterion: &mut Criterion) {
         len: LONGEST,
         align: 1,
     });
-    let (data, mut result) = (vec![1u8; LONGEST], vec![0u8; LONGEST]);
-    let (data, result) = (data.as_ptr(), NonNull::from(&mut result[..]).cast::<u8>());
+    let mut buffers = [(); 2].map(|()| vec![1u8; LONGEST]);
+    let [data, result] = buffers
+        .each_mut()
+        .map(|buffer| NonNull::from(&mut buffer[..]).cast());
     for (name, action, len) in actions() {
         group.throughput(Throughput::Bytes(len as u64));
         group.bench_function(BenchmarkId::new(name, len), |bencher| {
             bencher.iter(|| {
                 let window = black_box(&process.window);
-                let bytes = window.direct(0, 0, black_box(len)).unwrap();
+                let plain = Plain {
+                    action,
+                    rank: 0,
+                    displacement: 0,
+                    len: black_box(len),
+                    data,
+                    result,
+                };
                 // SAFETY: the buffers are that long, and nobody else has the window.
-                unsafe {
-                    match action {
-                        Action::Put => bytes.put(data),
-                        Action::Get => bytes.get(result.as_ptr()),
-                        _ => assert!(bytes.accumulate(SUM, data, Some(result))),
-                    }
-                }
+                assert!(unsafe { window.perform(plain) });
                 window.flush_directly(Some(0))
             });
         });

@@ -7,7 +7,7 @@ use std::slice;
 use bytemuck::Pod;
 
 use crate::op::Builtin;
-use crate::raw::window::{Access, Action, Backing, Lock, Memory, Op, Shape};
+use crate::raw::window::{Action, Backing, Lock, Memory, Op, Plain};
 use crate::raw::{self, Runtime};
 use crate::{Comm, Error, ErrorKind, Multi, Rank, Result, Single};
 
@@ -155,50 +155,32 @@ impl<E: Pod> Parts<'_, E> {
         data: &[E],
         result: &mut [E],
     ) -> Result<()> {
-        let len = size_of_val(result)
-            .max(size_of_val(data) / (1 + usize::from(action == Action::CompareSwap)));
-        let (data, result) = (bytemuck::cast_slice(data), bytemuck::cast_slice_mut(result));
-        let (data, result) = (NonNull::<[u8]>::from(data), NonNull::<[u8]>::from(result));
-        let index =
-            isize::try_from(index).map_err(|_| Error::argument("the index is out of range"))?;
-        let (from, into) = (data.cast::<u8>().as_ptr(), result.cast());
-        // SAFETY: each buffer that the action uses has `len` bytes, and the lock rules out conflicts.
-        let done = (self.raw.direct(rank.0, index, len)).is_some_and(|bytes| unsafe {
-            match action {
-                Action::Put => bytes.put(from),
-                Action::Get => bytes.get(NonNull::as_ptr(into)),
-                Action::Accumulate(op) => return bytes.accumulate(op, from, None),
-                Action::Fetch(op) => return bytes.accumulate(op, from, Some(into)),
-                Action::CompareSwap => {
-                    return bytes.compare_swap(from, from.add(len), into.as_ptr());
-                }
-            }
-            true
-        });
-        if done {
-            self.runtime.tick(&self.raw);
-            return Ok(());
-        }
-        self.issue(action, (rank.0, index, Shape::Bytes(len)), data, result)
-    }
-
-    fn issue(
-        &self,
-        action: Action,
-        target: (u32, isize, Shape<'_>),
-        data: NonNull<[u8]>,
-        result: NonNull<[u8]>,
-    ) -> Result<()> {
-        let access = Access::new(action, target, Some(data.into()), Some(result.into()));
-        // SAFETY: the buffers are free again before the call returns, and the lock rules out conflicts.
+        let plain = Plain {
+            action,
+            rank: rank.0,
+            displacement: (index.try_into())
+                .map_err(|_| Error::argument("the index is out of range"))?,
+            len: if result.is_empty() {
+                size_of_val(data)
+            } else {
+                size_of_val(result)
+            },
+            data: NonNull::from(data).cast(),
+            result: NonNull::from(result).cast(),
+        };
+        // SAFETY: each buffer that the action uses is long enough, and is free again before the call
+        // returns. The lock rules out conflicts.
         unsafe {
-            self.runtime
-                .access(&self.raw, access.map_err(ErrorKind::Window)?)
-        }?;
+            if self.raw.perform(plain) {
+                self.runtime.tick(&self.raw);
+                return Ok(());
+            }
+            self.runtime.issue_plain(&self.raw, plain)?;
+        }
         match action {
             // Its data was copied, and later atomics come after it.
             Action::Accumulate(_) => Ok(()),
-            _ => self.runtime.flush(&self.raw, Some(Rank(target.0))),
+            _ => self.runtime.flush(&self.raw, Some(rank)),
         }
     }
 }

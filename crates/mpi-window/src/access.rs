@@ -9,7 +9,6 @@ use mpi_datatype::{Datatype, Region};
 use crate::action::{Place, WHOLE};
 use crate::control::Control;
 use crate::link::Link;
-use crate::window::Target;
 use crate::windows::{Shared, State};
 use crate::wire::{Request, Run};
 use crate::{Action, Error, Network, Op, Result, Window, Windows};
@@ -19,7 +18,7 @@ const PIECE: usize = 64 * WHOLE;
 /// The same for a target that is not contiguous, whose runs may take 24 times as much.
 const SCATTERED_PIECE: usize = 16 * WHOLE;
 /// A contiguous put or get of this many bytes is not copied into a batch.
-const LONG: usize = 8 << 10;
+pub(crate) const LONG: usize = 8 << 10;
 
 /// The layout of the bytes that an access touches at its target.
 #[derive(Clone, Copy)]
@@ -328,76 +327,7 @@ fn compress(
     }
 }
 
-/// An access of a few bytes that lie in a row on every side.
-#[derive(Clone, Copy)]
-pub struct Plain {
-    /// Any but [`Action::CompareSwap`].
-    pub action: Action,
-    /// The target.
-    pub rank: u32,
-    /// The displacement there.
-    pub displacement: isize,
-    /// How many bytes.
-    pub len: usize,
-    /// What an action that writes takes there.
-    pub data: NonNull<u8>,
-    /// Where what an action reads goes.
-    pub result: NonNull<u8>,
-}
-
 impl Windows {
-    /// Adds a short access to the batch for a target that takes messages. Returns `false`, having
-    /// done nothing, where it takes [`access`](Self::access), which also names any error.
-    ///
-    /// # Safety
-    /// As for `access`.
-    #[inline(always)]
-    #[must_use]
-    pub unsafe fn try_batch(
-        &mut self,
-        network: &mut dyn Network,
-        window: &Window,
-        plain: Plain,
-    ) -> bool {
-        let Plain {
-            action, rank, len, ..
-        } = plain;
-        let (state, shared) = self.state(window);
-        let Some(Target { part, .. }) = window.view.targets.get(rank as usize) else {
-            return false;
-        };
-        let at = (plain.displacement as usize).saturating_mul(part.unit);
-        let inside = window.view.is_dynamic || at.saturating_add(len) <= part.len;
-        if !(inside && part.base.is_none() && (1..LONG).contains(&len) && state.holds(rank))
-            || action == Action::CompareSwap
-            || !action.accepts(len)
-        {
-            return false;
-        }
-        let link = state.link_for_access(shared, rank);
-        if !link.has_room(shared) || link.has_device() && !action.is_atomic() {
-            return false;
-        }
-        window.view.used.store(true, Relaxed);
-        let batch = link.push(
-            shared,
-            Request::Access(action),
-            &[Run::single(at as u64, len)],
-        );
-        let data = NonNull::slice_from_raw_parts(plain.data, action.operands() * len);
-        // SAFETY: the caller's promise.
-        batch.extend_from_slice(unsafe { data.as_ref() });
-        if action.reads() {
-            link.expect(
-                NonNull::slice_from_raw_parts(plain.result, len).into(),
-                0,
-                len,
-            );
-        }
-        link.send_if_full(network, shared);
-        true
-    }
-
     /// Issues an access. It is pending while too much is on its way already: call again after
     /// [`progress`](Self::progress). The access completes with the next flush or end of its epoch.
     ///

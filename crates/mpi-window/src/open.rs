@@ -271,6 +271,7 @@ impl Windows {
         let state = &mut self.states[slot as usize];
         let member = |(peer, card): (u32, &Card)| Member {
             slot: card.slot,
+            is_near: path(transport, Peer(peer), Reach::Mapped).is_some(),
             exposed: (card.flags & OFFLOADED != 0
                 && self.shared.offloads
                 && Peer(peer) != self.shared.me

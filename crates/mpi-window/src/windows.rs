@@ -113,6 +113,8 @@ pub(crate) struct Member {
     pub(crate) slot: u32,
     /// Its part, if a device can read and write it.
     pub(crate) exposed: Option<RemoteAddr>,
+    /// Whether it is on this host, where a message costs less than waiting to fill one.
+    pub(crate) is_near: bool,
 }
 
 impl View {

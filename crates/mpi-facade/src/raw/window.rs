@@ -9,7 +9,7 @@ use ctxid::ContextId;
 use eager_rndv::{Context, Peer, Transport};
 use mpi_transports::shm;
 pub use mpi_window::{
-    Access, Action, Backing, Direct, Error, Foreign, Lock, Misuse, Op, Part, Plain, Shape,
+    Access, Action, Backing, Error, Foreign, Lock, Misuse, Op, Part, Plain, Shape,
 };
 use mpi_window::{Heap, Lend, Mark, Wait, Windows};
 use slab::Slab;
@@ -337,15 +337,14 @@ impl Runtime {
         self.on_windows(|windows, _| windows.detach(window, start))
     }
 
-    /// A quicker [`access`](Self::access) that may decline. See [`Windows::try_batch`].
+    /// Issues a plain access that the window could not [perform](mpi_window::Window::perform).
     ///
     /// # Safety
     /// As for [`Windows::access`].
     #[inline]
-    #[must_use]
-    pub unsafe fn try_batch(&self, window: &Window, plain: Plain) -> bool {
+    pub unsafe fn issue_plain(&self, window: &Window, plain: Plain) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.with(
+        let batched = self.with(
             #[inline(always)]
             |core| {
                 core.on_windows(
@@ -353,7 +352,12 @@ impl Runtime {
                     |windows, engine| unsafe { windows.try_batch(engine, window, plain) },
                 )
             },
-        )
+        );
+        if batched {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.access(window, plain.try_into().map_err(ErrorKind::Window)?) }
     }
 
     /// Issues an access, which completes with the next flush or the end of its epoch.

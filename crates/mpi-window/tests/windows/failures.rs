@@ -1,8 +1,10 @@
 //! Misuse, accesses out of bounds, bad messages and lost peers.
 
+use std::ptr::NonNull;
+
 use eager_rndv::{Envelope, Mode, Pattern, Peer, Reach, Tag};
 use mpi_group::Group;
-use mpi_window::{Action, Backing, Config, Error, Lock, Misuse, Result, Shape, Windows};
+use mpi_window::{Action, Backing, Config, Error, Lock, Misuse, Plain, Result, Shape, Windows};
 
 use crate::job::{own, run};
 use crate::words;
@@ -72,9 +74,29 @@ fn calls_outside_their_epochs_fail_and_change_nothing() {
                 ..
             })
         ));
-        assert!(window.direct(other, 1, 8).is_none() && window.direct(other, -1, 1).is_none());
+        let mut found = 0u64;
+        let result = NonNull::from(&mut found).cast();
+        // SAFETY: the result has room, and the test makes no access that conflicts.
+        let gets = |displacement| unsafe {
+            window.perform(Plain {
+                action: Action::Get,
+                rank: rank.me,
+                displacement,
+                len: 8,
+                data: result,
+                result,
+            })
+        };
+        assert!(!gets(0));
+        rank.call(&window, |all, window| {
+            all.lock(window, rank.me, Lock::Shared, true)
+        })
+        .await
+        .unwrap();
+        assert!(gets(0) && !gets(1) && !gets(-1));
+        unlock(Some(rank.me)).await.unwrap();
         unlock(Some(other)).await.unwrap();
-        assert!(window.direct(other, 0, 8).is_none());
+        assert!(!gets(0));
         rank.free(window).await;
     });
 }

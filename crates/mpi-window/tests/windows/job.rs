@@ -10,7 +10,9 @@ use std::task::{Context, Poll, Waker};
 use eager_rndv::sim::{self, End};
 use eager_rndv::{Peer, Reach, Rendezvous, Tuning};
 use mpi_group::Group;
-use mpi_window::{Access, Action, Backing, Card, Config, Result, Shape, Wait, Window, Windows};
+use mpi_window::{
+    Access, Action, Backing, Card, Config, Plain, Result, Shape, Wait, Window, Windows,
+};
 
 pub(crate) type Engine = eager_rndv::Engine<End, &'static [u8], &'static mut [u8]>;
 
@@ -186,7 +188,27 @@ impl Rank {
         let region = |items: NonNull<[T]>| {
             Some(NonNull::slice_from_raw_parts(items.cast(), items.len() * size_of::<T>()).into())
         };
-        let mut access = Access::new(action, target, region(data.into()), region(result.into()))?;
+        let (data, result) = (NonNull::from(data), NonNull::from(result));
+        if let (rank, displacement, Shape::Bytes(len)) = target
+            && self.rng.borrow_mut().bool()
+        {
+            let (data, result) = (data.cast(), result.cast());
+            let plain = Plain {
+                action,
+                rank,
+                displacement,
+                len,
+                data,
+                result,
+            };
+            // SAFETY: see above.
+            if self.with(|all, engine| unsafe {
+                window.perform(plain) || all.try_batch(engine, window, plain)
+            }) {
+                return Ok(());
+            }
+        }
+        let mut access = Access::new(action, target, region(data), region(result))?;
         // SAFETY: see above.
         self.until(|windows, engine| unsafe { windows.access(engine, window, &mut access) })
             .await

@@ -4,8 +4,7 @@ use std::ffi::c_int;
 
 use mpi_facade::raw::window::Lock;
 
-use super::access::tick;
-use super::{Win, anew, member};
+use super::{Win, member};
 use crate::abi::*;
 use crate::arg::{Arg, Int, Out};
 use crate::chapters::environment::runtime;
@@ -85,14 +84,6 @@ pub(crate) fn unlock_all(win: Win) -> Result {
 
 #[inline(always)]
 pub(crate) fn flush(rank: Int, win: Win) -> Result {
-    match win.quickly() {
-        Some(window) if window.raw.flush_directly(Some(rank.value as u32)) => tick(&window.raw),
-        _ => flush_slowly(anew(rank), anew(win)),
-    }
-}
-
-#[inline(never)]
-fn flush_slowly(rank: Int, win: Win) -> Result {
     let window = win.get()?;
     member(window, rank)?.map_or(Ok(()), |rank| Ok(runtime()?.flush(window, Some(rank))?))
 }

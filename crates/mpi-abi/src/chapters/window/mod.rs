@@ -2,6 +2,7 @@
 
 pub(crate) mod access;
 pub(crate) mod epoch;
+pub(crate) mod express;
 mod hints;
 mod operation;
 
@@ -62,6 +63,14 @@ impl Shortcut {
         &SHORTCUTS[win.bits() as usize % SHORTCUTS.len()]
     }
 
+    #[inline(always)]
+    fn find<'a>(win: MPI_Win) -> Option<&'a Object> {
+        let this = Self::of(win);
+        let is_ours = MPI_Win::from_bits(this.handle.load(Acquire)) == win;
+        // SAFETY: a box stays put, and a program may not free a window that a call is using.
+        is_ours.then(|| unsafe { this.object.load(Relaxed).as_ref() })?
+    }
+
     fn take(win: MPI_Win, object: &Object) {
         let (this, object) = (Self::of(win), ptr::from_ref(object).cast_mut());
         if (this
@@ -80,27 +89,13 @@ impl Shortcut {
 }
 
 impl Win {
-    /// The window, if it has a shortcut.
-    #[inline(always)]
-    fn quickly<'a>(self) -> Option<&'a Object> {
-        let shortcut = Shortcut::of(self.value);
-        let is_ours = MPI_Win::from_bits(shortcut.handle.load(Acquire)) == self.value;
-        // SAFETY: a box stays put, and a program may not free a window that a call is using.
-        is_ours.then(|| unsafe { shortcut.object.load(Relaxed).as_ref() })?
-    }
-
     #[inline(always)]
     fn object<'a>(self) -> Result<&'a Object> {
-        match self.quickly() {
-            Some(object) => Ok(object),
-            None => anew(self).search(),
+        if let Some(object) = Shortcut::find(self.value) {
+            return Ok(object);
         }
-    }
-
-    #[cold]
-    fn search<'a>(self) -> Result<&'a Object> {
         let object = WINDOWS.with(self, |object| &raw const **object)?;
-        // SAFETY: as in `quickly`.
+        // SAFETY: as in `Shortcut::find`.
         Ok(unsafe { &*object })
     }
 
@@ -112,12 +107,6 @@ impl Win {
     fn local<R>(self, work: impl FnOnce(&mut Local) -> R) -> Result<R> {
         Ok(self.object()?.local.with(work))
     }
-}
-
-/// A copy for a call that is seldom made, so that only its branch stores the argument's name.
-#[inline(always)]
-fn anew<T>(arg: Arg<T>) -> Arg<T> {
-    Arg::new(arg.name, arg.value)
 }
 
 impl Holder for MPI_Win {
@@ -144,7 +133,7 @@ fn member(window: &raw::Window, rank: Int) -> Result<Option<Rank>> {
     match rank.value {
         value if (value as u32) < size => Ok(Some(Rank(value as u32))),
         MPI_PROC_NULL => Ok(None),
-        _ => Err(refuse(anew(rank), size)),
+        _ => Err(refuse(rank, size)),
     }
 }
 
@@ -285,7 +274,7 @@ pub(crate) fn free(win: Out<MPI_Win>) -> Result {
         attribute::delete_all(handle.value)
     };
     settle().map_err(|error| error.at(handle.value))?;
-    if handle.quickly().is_some() {
+    if Shortcut::find(handle.value).is_some() {
         Shortcut::of(handle.value).vacate();
     }
     // SAFETY: it has settled.

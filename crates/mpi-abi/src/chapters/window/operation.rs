@@ -5,7 +5,7 @@ use mpi_facade::raw::window as rma;
 use mpi_facade::raw::{Operation, Reduction};
 
 use crate::abi::*;
-use crate::arg::Arg;
+use crate::arg::{Arg, Count};
 use crate::chapters::datatype::{Arithmetic, Predefined, Type};
 use crate::chapters::op::{self, Op, Operator};
 use crate::error::Result;
@@ -17,20 +17,25 @@ const REDUCTIONS: [MPI_Op; Operation::ALL.len()] = [
     MPI_MINLOC, MPI_MAXLOC,
 ];
 
-/// `op` on a type without padding, if the window needs no help with it. It may not be defined there.
+/// `op` on a type without padding, if it is defined there and the window needs no help with it.
 #[inline(always)]
 pub(super) fn native(op: MPI_Op, element: &Predefined) -> Option<rma::Op> {
-    match (op, element.arithmetic) {
-        (MPI_SUM, Arithmetic::Native(element)) => Some(rma::Op::Builtin(element, Operation::Sum)),
-        (MPI_REPLACE, _) => Some(rma::Op::Replace),
-        (MPI_NO_OP, _) => Some(rma::Op::Keep),
-        (_, Arithmetic::Native(element)) => Some(rma::Op::Builtin(element, op::predefined(op)?)),
+    let builtin = |operation| match element.arithmetic {
+        Arithmetic::Native(element) if Reduction::builtin(element, operation).is_ok() => {
+            Some(rma::Op::Builtin(element, operation))
+        }
         _ => None,
+    };
+    match op {
+        MPI_SUM => builtin(Operation::Sum),
+        MPI_REPLACE => Some(rma::Op::Replace),
+        MPI_NO_OP => Some(rma::Op::Keep),
+        _ => builtin(op::predefined(op)?),
     }
 }
 
-/// `op` on the elements of `datatype`.
-pub(super) fn find(op: Op, datatype: Type) -> Result<rma::Op> {
+/// `op` on the elements of `count` items of `datatype`.
+pub(super) fn find(op: Op, count: Count, datatype: Type) -> Result<rma::Op> {
     let index = match (
         op.value,
         REDUCTIONS.iter().position(|&known| known == op.value),
@@ -40,19 +45,15 @@ pub(super) fn find(op: Op, datatype: Type) -> Result<rma::Op> {
         (_, Some(index)) => index,
         (_, None) => return Err(op.error(MPI_ERR_OP, "is not a predefined operation")),
     };
-    let Some(element) = datatype.element()? else {
-        return match datatype.packed_len(datatype.with(1))? {
-            0 => Ok(rma::Op::Replace),
-            _ => Err(datatype.error(MPI_ERR_TYPE, "is made of more than one predefined datatype")),
-        };
-    };
+    // Programs pass any datatype with no data.
+    if datatype.packed_len(count)? == 0 {
+        return Ok(rma::Op::Replace);
+    }
+    let mixed = || datatype.error(MPI_ERR_TYPE, "is made of more than one predefined datatype");
+    let element = datatype.element()?.ok_or_else(mixed)?;
     match native(op.value, element).filter(|_| element.size() == element.extent()) {
-        Some(found @ rma::Op::Builtin(element, operation))
-            if Reduction::builtin(element, operation).is_ok() =>
-        {
-            Ok(found)
-        }
-        _ => Operator::new(op, datatype.with(element.handle))
+        Some(found) => Ok(found),
+        None => Operator::new(op, datatype.with(element.handle))
             .map(|_| rma::Op::Foreign((index << 8 | element.handle.slot()) as u16)),
     }
 }

@@ -1,17 +1,20 @@
 //! The origin's side: what is on its way from one window to one target.
 
+mod landing;
+
 use std::collections::VecDeque;
 use std::mem;
 use std::ptr::NonNull;
 
-use eager_rndv::{Peer, RecvId, Refused, RemoteMemory, SendId, Status, Token};
+use eager_rndv::{Peer, RecvId, Refused, RemoteMemory, SendId, Token};
 use mpi_datatype::Region;
 use smallvec::SmallVec;
 
+pub use self::landing::Mark;
 use crate::network::Transfer;
 use crate::windows::{Member, Shared, State, room};
-use crate::wire::{Address, BATCH, BRIEF, Lane, Notice, REFUSED, Request, Run};
-use crate::{Action, Error, Lock, Network, Result, Window, Windows};
+use crate::wire::{Address, BATCH, BRIEF, Lane, Notice, Request, Run};
+use crate::{Action, Error, Lock, Network};
 
 /// A batch goes once it and its reply have this many bytes.
 const FULL: usize = 15 << 10;
@@ -72,14 +75,6 @@ pub(crate) enum Flights {
     /// Those that use the caller's buffers.
     Borrowing,
     Offloaded,
-}
-
-/// The accesses that were made to one target up to some moment. See [`Windows::mark`].
-#[derive(Clone, Copy, Debug)]
-pub struct Mark {
-    slot: u32,
-    rank: u32,
-    number: u64,
 }
 
 impl State {
@@ -206,7 +201,8 @@ impl Link {
 
     #[inline]
     pub(crate) fn send_if_full(&mut self, network: &mut dyn Network, shared: &mut Shared) {
-        if self.batch.len() + self.expectation.len >= FULL {
+        let is_free = self.member.is_near && self.flights.is_empty();
+        if is_free || self.batch.len() + self.expectation.len >= FULL {
             self.send(network, shared);
         }
     }
@@ -247,7 +243,6 @@ impl Link {
             self.batch.clear();
             let expectation = mem::take(&mut self.expectation);
             self.launch(shared, Cargo::Notice(Some(expectation)));
-            
         }
         fits
     }
@@ -385,135 +380,5 @@ impl Link {
             self.unflushed.take_if(|latest| *latest <= number);
             self.send(network, shared);
         }
-    }
-
-    /// Takes the answer to the oldest notice that has none: its reply, or `None` for a refusal.
-    #[inline(always)]
-    pub(crate) fn take_notice(&mut self, network: &dyn Network, from: Peer, reply: Option<&[u8]>) {
-        let oldest = self
-            .flights
-            .iter_mut()
-            .find_map(|flight| match &mut flight.cargo {
-                Cargo::Notice(expectation) if from == self.peer => expectation.take(),
-                _ => None,
-            });
-        if let Some(expectation) = oldest {
-            self.deliver(network, &expectation, reply);
-        }
-    }
-
-    #[inline(always)]
-    fn deliver(&mut self, network: &dyn Network, expectation: &Expectation, reply: Option<&[u8]>) {
-        let Some(mut reply) = reply.filter(|reply| reply.len() == expectation.len) else {
-            // A target also refuses what waits for a lock that a lost peer may hold.
-            let lost = network.check(None).err();
-            return self.fail(lost.map_or(Error::Refused(self.rank), Error::from));
-        };
-        self.awaits_lock &= !expectation.grants_lock;
-        for &(ref region, offset, len) in &expectation.landings {
-            let read;
-            (read, reply) = reply.split_at(len);
-            // SAFETY: an access's buffers are valid until it is complete, which this makes it.
-            unsafe { region.unpack(offset, read) };
-        }
-    }
-
-    #[cold]
-    fn fail(&mut self, error: Error) {
-        self.error.get_or_insert_with(|| error.into());
-    }
-
-    /// Takes in the flights that have ended, in order.
-    pub(crate) fn land(&mut self, network: &mut dyn Network, shared: &mut Shared) {
-        while let Some(result) = self.poll_first(network, shared) {
-            shared.flights -= 1;
-            let Flight { number, cargo } = self.flights.pop_front().expect("it has ended");
-            match (result, cargo) {
-                (Err(error), _) => self.fail(error.into()),
-                (Ok(Some(reply)), Cargo::Reply(_, mut bytes, expectation)) => {
-                    // SAFETY: the receive has filled that many bytes.
-                    unsafe { bytes.set_len(reply.len) };
-                    let accepted = reply.envelope.word != REFUSED;
-                    self.deliver(network, &expectation, accepted.then_some(&bytes));
-                    self.last_message.take_if(|last| *last == number);
-                    shared.recycle(bytes);
-                }
-                (_, Cargo::Batch(_, bytes)) => shared.recycle(bytes),
-                _ => {}
-            }
-        }
-    }
-
-    /// The result of the first flight, with the status of its reply, once it has ended.
-    #[inline(always)]
-    fn poll_first(
-        &mut self,
-        network: &mut dyn Network,
-        shared: &mut Shared,
-    ) -> Option<Result<Option<Status>, eager_rndv::Error>> {
-        let result = match self.flights.front()?.cargo {
-            Cargo::Notice(None) => Ok(()),
-            Cargo::Notice(Some(_)) => Err(network.check(Some(self.peer)).err()?),
-            Cargo::Reply(id, ..) => return Some(network.poll_recv(id)?.map(Some)),
-            Cargo::Batch(id, _) => network.poll_send(id)?,
-            Cargo::Payload(transfer) => transfer.poll(network)?,
-            Cargo::Offloaded(token) => {
-                let (peer, result) = (self.peer, shared.offloaded[token].take()?);
-                shared.offloaded.remove(token);
-                (result.map(drop))
-                    .map_err(|failure| eager_rndv::Error::PeerFailed { peer, failure })
-            }
-        };
-        Some(result.map(|()| None))
-    }
-}
-
-impl Windows {
-    #[inline(always)]
-    pub(crate) fn land(&mut self, network: &mut dyn Network) {
-        if self.shared.busy_links.is_empty() {
-            return;
-        }
-        let mut busy = mem::take(&mut self.shared.busy_links);
-        busy.retain(|(slot, rank)| {
-            let link = self.states[*slot as usize].linked(*rank);
-            let link = link.expect("links are kept");
-            link.land(network, &mut self.shared);
-            link.is_busy = !link.flights.is_empty();
-            link.is_busy
-        });
-        self.shared.busy_links = busy;
-    }
-
-    /// Marks this moment, for a caller that wants to know when the buffers of its accesses to
-    /// `rank` are free, without waiting. `None` means that they are already.
-    pub fn mark(&mut self, network: &mut dyn Network, window: &Window, rank: u32) -> Option<Mark> {
-        let (state, shared) = self.state(window);
-        let link = state.linked(rank)?;
-        if link.expectation.len > 0 {
-            link.send(network, shared);
-            link.land(network, shared);
-        }
-        let (slot, number) = (window.slot, shared.sequence);
-        (link.has(Flights::Borrowing, number) || link.error.is_some()).then_some(Mark {
-            slot,
-            rank,
-            number,
-        })
-    }
-
-    /// Whether the buffers of the accesses before `mark` are free.
-    pub fn has_reached(&self, Mark { slot, rank, number }: Mark) -> bool {
-        // Numbers only grow, so a later window in the same slot has no such flights.
-        let link = (self.states.get(slot as usize))
-            .and_then(|state| state.links.get(rank as usize)?.as_ref());
-        link.is_none_or(|link| !link.has(Flights::Borrowing, number))
-    }
-
-    /// Takes the first error of the accesses to the target of `mark`, if no other call has.
-    pub fn result(&mut self, Mark { slot, rank, .. }: Mark) -> Result {
-        let link = (self.states.get_mut(slot as usize)).and_then(|state| state.linked(rank));
-        link.and_then(Link::take_error)
-            .map_or(Ok(()), |error| Err(*error))
     }
 }
