@@ -26,13 +26,12 @@ fn prefetch<const TO_WRITE: bool>(_address: *const u8) {
     // SAFETY: a prefetch of any address is only a hint, and does nothing where it is not supported.
     unsafe {
         use std::arch::asm;
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         match TO_WRITE {
             true => {
                 asm!("prefetchw [{}]", in(reg) _address, options(nostack, readonly, preserves_flags))
             }
-            false => {
-                asm!("prefetcht0 [{}]", in(reg) _address, options(nostack, readonly, preserves_flags))
-            }
+            false => _mm_prefetch::<_MM_HINT_T0>(_address.cast()),
         }
     }
 }
@@ -41,18 +40,18 @@ fn prefetch<const TO_WRITE: bool>(_address: *const u8) {
 macro_rules! with_copy {
     ($len:ident, |$copy:ident| $body:expr) => {
         with_copy!($len, $copy, $body,
-            8 => |at: Self| at.copy(8),
-            4 => |at: Self| at.copy(4),
-            16 => |at: Self| at.copy(16),
-            1 => |at: Self| at.copy(1),
-            2 => |at: Self| at.copy(2),
-            3 => |at: Self| at.copy(3),
-            5..8 => |at: Self| at.copy_ends::<4>($len),
-            9..16 => |at: Self| at.copy_ends::<8>($len),
-            17..=32 => |at: Self| at.copy_ends::<16>($len),
-            33..=64 => |at: Self| at.copy_ends::<32>($len),
-            65..=128 => |at: Self| at.copy_ends::<64>($len),
-            _ => |at: Self| at.copy($len)
+            8 => move |at: Self| at.copy(8),
+            4 => move |at: Self| at.copy(4),
+            16 => move |at: Self| at.copy(16),
+            1 => move |at: Self| at.copy(1),
+            2 => move |at: Self| at.copy(2),
+            3 => move |at: Self| at.copy(3),
+            5..8 => move |at: Self| at.copy_ends::<4>($len),
+            9..16 => move |at: Self| at.copy_ends::<8>($len),
+            17..=32 => move |at: Self| at.copy_ends::<16>($len),
+            33..=64 => move |at: Self| at.copy_ends::<32>($len),
+            65..=128 => move |at: Self| at.copy_ends::<64>($len),
+            _ => move |at: Self| at.copy($len)
         )
     };
     ($len:ident, $copy:ident, $body:expr, $($lengths:pat => $how:expr),+) => {
@@ -127,24 +126,38 @@ impl<const PACKS: bool> Cursor<PACKS> {
     }
 
     /// Copies `count` runs of `len` bytes, `stride` apart in memory and `pitch` apart in the stream.
-    #[inline(never)]
-    pub(super) unsafe fn strided(mut self, len: usize, count: usize, stride: isize, pitch: usize) {
+    pub(super) unsafe fn strided(self, len: usize, count: usize, stride: isize, pitch: usize) {
         let step = stride.unsigned_abs();
+        // Closer runs share a line too often to ask for it each time, and longer ones gain little.
+        let prefetches = step >= LINE / 2 && len <= 16 && step.saturating_mul(count) > PAGE;
+        let ahead = prefetches.then(|| stride.wrapping_mul((PAGE / step).max(4) as isize));
         // SAFETY: the caller's promise.
-        unsafe {
-            // Runs that are closer than this share a cache line too often to ask for it each time.
-            if step >= 16 && step.saturating_mul(count) > PAGE {
-                let ahead = stride.wrapping_mul((PAGE / step).max(4) as isize);
-                with_copy!(len, |copy| for _ in 0..count {
+        unsafe { with_copy!(len, |copy| self.repeat(count, stride, pitch, ahead, copy)) }
+    }
+
+    /// A function of its own for each way to `copy`, so that the loop has the registers to itself.
+    #[inline(never)]
+    fn repeat(
+        mut self,
+        count: usize,
+        stride: isize,
+        pitch: usize,
+        ahead: Option<isize>,
+        copy: impl Fn(Self),
+    ) {
+        match ahead {
+            Some(ahead) => {
+                for _ in 0..count {
                     prefetch::<false>(self.memory.wrapping_offset(ahead));
                     copy(self);
                     self = self.moved(stride, pitch);
-                })
-            } else {
-                with_copy!(len, |copy| for _ in 0..count {
+                }
+            }
+            None => {
+                for _ in 0..count {
                     copy(self);
                     self = self.moved(stride, pitch);
-                })
+                }
             }
         }
     }

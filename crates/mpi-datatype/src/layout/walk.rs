@@ -169,6 +169,16 @@ impl<const PACKS: bool> Cursor<PACKS> {
         unsafe {
             if item.is_run() {
                 self.strided(size, count, stride, size);
+            } else if let Some(&Shape::Loop {
+                count: inner @ 8..,
+                stride: step,
+                item: Layout::Run(len),
+            }) = item.node().map(|node| &node.shape)
+            {
+                for _ in 0..count {
+                    self.strided(len, inner, step, len);
+                    self = self.moved(stride, size);
+                }
             } else if runs <= FEW_FIELDS && count >= 8 && size <= BATCH / 16 {
                 // An item takes a cache line for each run at worst, however far apart they are.
                 let footprint = stride.unsigned_abs().clamp(size, size + 64 * runs);

@@ -90,8 +90,8 @@ pub(super) fn handle_of(contents: &Contents) -> MPI_Datatype {
 pub(crate) fn match_size(class: Int, size: Int, datatype: Out<MPI_Datatype>) -> Result {
     let candidates: &[_] = match class.value {
         MPI_TYPECLASS_INTEGER => &INTEGERS.map(|kind| kind.1),
-        MPI_TYPECLASS_REAL => &[MPI_REAL4, MPI_REAL8, MPI_REAL16],
-        MPI_TYPECLASS_COMPLEX => &[MPI_COMPLEX8, MPI_COMPLEX16, MPI_COMPLEX32],
+        MPI_TYPECLASS_REAL => &[MPI_REAL2, MPI_REAL4, MPI_REAL8, MPI_REAL16],
+        MPI_TYPECLASS_COMPLEX => &[MPI_COMPLEX4, MPI_COMPLEX8, MPI_COMPLEX16, MPI_COMPLEX32],
         _ => return Err(class.but(MPI_ERR_ARG, "that is no type class")),
     };
     let found = candidates
