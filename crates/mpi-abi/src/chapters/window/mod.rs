@@ -323,7 +323,10 @@ pub(crate) fn set_name(win: Win, name: Slice<u8>) -> Result {
 }
 
 pub(crate) fn get_name(win: Win, name: Cells<u8>, length: Out<c_int>) -> Result {
-    length.put(win.local(|local| name.put_text(&local.name))?)
+    length.put(match win.value {
+        MPI_WIN_NULL => name.put_text(b"MPI_WIN_NULL"),
+        _ => win.local(|local| name.put_text(&local.name))?,
+    })
 }
 
 pub(crate) fn set_info(win: Win, info: Info) -> Result {
