@@ -18,6 +18,8 @@ mod cache {
         }
     }
 
+    pub(crate) fn prefetch<T>(_: *const T) {}
+
     pub(crate) fn prefetch_to_write<T>(_: &T) {}
 }
 

@@ -63,12 +63,14 @@ pub(super) fn copy_short(into: &mut [u8], from: &[u8]) {
     }
 }
 
-pub(super) use arch::{copy_streaming, prefetch_to_write};
+pub(super) use arch::{copy_streaming, prefetch, prefetch_to_write};
 
 #[cfg(target_arch = "x86_64")]
 mod arch {
     use std::arch::asm;
-    use std::arch::x86_64::{__cpuid, __m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+    use std::arch::x86_64::{
+        __cpuid, __m128i, _MM_HINT_T0, _mm_loadu_si128, _mm_prefetch, _mm_sfence, _mm_stream_si128,
+    };
     use std::sync::LazyLock;
 
     /// Measured only on AMD's processors, whose groups of cores have a cache each.
@@ -95,6 +97,12 @@ mod arch {
     }
 
     #[inline(always)]
+    pub(in super::super) fn prefetch<T>(line: *const T) {
+        // SAFETY: it is only a hint, and any address will do.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.cast()) };
+    }
+
+    #[inline(always)]
     pub(in super::super) fn prefetch_to_write<T>(line: &T) {
         // SAFETY: it is only a hint, and does nothing where it is not supported.
         unsafe {
@@ -112,6 +120,8 @@ mod arch {
     pub(in super::super) fn copy_streaming(into: &mut [u8], from: &[u8]) {
         into.copy_from_slice(from);
     }
+
+    pub(in super::super) fn prefetch<T>(_: *const T) {}
 
     pub(in super::super) fn prefetch_to_write<T>(_: &T) {}
 }

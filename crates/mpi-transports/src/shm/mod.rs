@@ -30,7 +30,7 @@ use self::wake::{News, SleepFlag};
 const EAGER_LIMIT: usize = 256 << 10;
 
 /// The shortest piece for which streaming stores repay their fence.
-const STREAM_FROM: usize = 1 << 10;
+const STREAM_FROM: usize = (2 << 10) + GRAIN;
 
 /// The size of the pieces of a payload of `len` bytes. The receiver copies one
 /// while the sender fills the next, but each costs a slot's trip between cores.

@@ -11,15 +11,19 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use bytemuck::{Pod, Zeroable};
 use eager_rndv::{GRAIN, Header};
 
-use super::cache::{Distance, prefetch_to_write};
+use super::cache::{Distance, prefetch, prefetch_to_write};
 use super::sync::{AtomicU32, AtomicU64, Plain};
 
 /// The longest payload that lies in its slot.
 pub(super) const INLINE: usize = 32;
 
 /// How far ahead the producer takes slots from the consumer's cache, so that a
-/// burst does not wait for each. Well past the slot that the consumer spins on.
-const AHEAD: u32 = 8;
+/// burst does not wait for each. Past the slots that the consumer looks at.
+const AHEAD: u32 = 4;
+
+/// How many of the next lines a waiting consumer watches, so that a short
+/// payload crosses together with its slot and not after it.
+const WATCHED: usize = 4;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
@@ -254,6 +258,8 @@ impl<'a> Consumer<'a> {
         let slot = &self.ring.slot(self.next.slots).content;
         let stamp = self.next.slots.wrapping_add(1);
         if !self.has_frame() {
+            let next = self.ring.lines(self.next).as_ptr();
+            (0..WATCHED).for_each(|line| prefetch(next.wrapping_add(line)));
             return None;
         }
         self.next.slots = stamp;
