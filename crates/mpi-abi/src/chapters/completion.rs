@@ -223,6 +223,7 @@ pub(crate) fn any(
     index.put(found.map_or(MPI_UNDEFINED, |found| found as c_int))?;
     if idle {
         status.set(0, MPI_Status::EMPTY);
+        status.set_error(0, MPI_SUCCESS);
     }
     found.map_or(Ok(()), |found| requests.finish(found, status, 0))
 }

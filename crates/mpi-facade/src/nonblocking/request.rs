@@ -110,32 +110,41 @@ impl<O: Outcome> Drop for Abandoned<O> {
 }
 
 impl<O: Outcome> Drop for Request<'_, O> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let buffers = Abandoned(std::mem::replace(&mut self.outcome, MaybeUninit::uninit()));
-        let Some(Flight {
+        match self.flight.take() {
+            None => {}
+            // The scope waits for it, and borrowed buffers need no keeping.
+            Some(Flight {
+                scope: Some(_),
+                function: None,
+                ..
+            }) if !std::mem::needs_drop::<O>() => {}
+            Some(flight) => flight.let_go(self.runtime, buffers),
+        }
+    }
+}
+
+impl Flight<'_> {
+    #[inline(never)]
+    fn let_go<O: Outcome>(self, runtime: &Runtime, buffers: Abandoned<O>) {
+        let Self {
             request,
             scope,
             function,
-        }) = self.flight.take()
-        else {
-            return;
-        };
-        let owner: Box<dyn Send + '_> = match function {
-            // Borrowed buffers need no keeping, and an empty box no allocation.
-            None if !std::mem::needs_drop::<O>() => Box::new(()),
-            _ => Box::new((buffers, function)),
-        };
+        } = self;
+        let owner: Box<dyn Send + '_> = Box::new((buffers, function));
         // SAFETY: only the lifetime changes, and dropping an outcome touches nothing that it borrows.
         let owner = unsafe { std::mem::transmute::<Box<dyn Send + '_>, Box<dyn Send>>(owner) };
         match scope {
-            Some((scope, key)) => scope.keep(key, owner),
-            None if self.runtime.is_halted() => std::mem::forget(owner),
+            Some((scope, _)) => scope.keep(owner),
+            None if runtime.is_halted() => std::mem::forget(owner),
             None => {
                 if O::CANCEL_ON_DROP {
-                    self.runtime.cancel(&request);
+                    runtime.cancel(&request);
                 }
-                self.runtime.detach(request, owner);
+                runtime.detach(request, owner);
             }
         }
     }

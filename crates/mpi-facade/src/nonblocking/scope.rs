@@ -1,41 +1,23 @@
 //! Requests that borrow. The scope ends them all, so forgetting one is harmless.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 
-use slab::Slab;
+use smallvec::SmallVec;
 
 use crate::raw::{self, Runtime};
 use crate::{ErrorKind, Result};
 
 /// The requests of a scope that have not been waited for.
-pub(super) struct Scope(RefCell<Slab<Entry>>);
+#[derive(Default)]
+pub(super) struct Scope(RefCell<Table>);
 
-thread_local! {
-    /// The last scope's empty table, so that a loop of scopes allocates nothing.
-    static SPARE: Cell<Slab<Entry>> = const { Cell::new(Slab::new()) };
-}
-
-impl Default for Scope {
-    #[inline]
-    fn default() -> Self {
-        Self(SPARE.try_with(Cell::take).unwrap_or_default().into())
-    }
-}
-
-impl Drop for Scope {
-    #[inline]
-    fn drop(&mut self) {
-        let mut entries = self.0.take();
-        entries.clear();
-        // It fails only while the thread ends.
-        _ = SPARE.try_with(|spare| spare.set(entries));
-    }
-}
-
-struct Entry {
-    request: raw::Request,
-    /// What the request needs kept, once its handle is dropped.
-    _owner: Option<Box<dyn Send>>,
+/// Not a `Slab`, so that the usual scope allocates nothing.
+#[derive(Default)]
+struct Table {
+    requests: SmallVec<[Option<raw::Request>; 64]>,
+    vacant: SmallVec<[usize; 16]>,
+    /// What the requests whose handles were dropped need kept.
+    owners: Vec<Box<dyn Send>>,
 }
 
 impl Scope {
@@ -45,15 +27,16 @@ impl Scope {
         let halt = runtime.halt_on_panic();
         let mut result = body();
         // Borrowed, so that the owners outlive the guard if a wait unwinds.
-        let entries = self.0.borrow();
+        let table = self.0.borrow();
+        let requests = table.requests.iter().flatten();
         if result.is_err() {
             // Their peers may never hear from us, or we from them.
-            entries
-                .iter()
-                .for_each(|(_, entry)| runtime.abandon(&entry.request));
+            requests
+                .clone()
+                .for_each(|request| runtime.abandon(request));
         }
-        for (_, entry) in entries.iter() {
-            match runtime.wait(entry.request.clone()) {
+        for request in requests {
+            match runtime.wait(request.clone()) {
                 Err(error) if result.is_ok() && !matches!(error.kind(), ErrorKind::Cancelled) => {
                     result = Err(error)
                 }
@@ -64,20 +47,29 @@ impl Scope {
         result
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(&self, request: raw::Request) -> usize {
-        self.0.borrow_mut().insert(Entry {
-            request,
-            _owner: None,
-        })
+        let table = &mut *self.0.borrow_mut();
+        match table.vacant.pop() {
+            Some(key) => {
+                table.requests[key] = Some(request);
+                key
+            }
+            None => {
+                table.requests.push(Some(request));
+                table.requests.len() - 1
+            }
+        }
     }
 
     #[inline]
     pub(super) fn remove(&self, key: usize) {
-        self.0.borrow_mut().remove(key);
+        let table = &mut *self.0.borrow_mut();
+        table.requests[key] = None;
+        table.vacant.push(key);
     }
 
-    pub(super) fn keep(&self, key: usize, owner: Box<dyn Send>) {
-        self.0.borrow_mut()[key]._owner = Some(owner);
+    pub(super) fn keep(&self, owner: Box<dyn Send>) {
+        self.0.borrow_mut().owners.push(owner);
     }
 }

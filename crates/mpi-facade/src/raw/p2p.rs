@@ -74,7 +74,7 @@ impl Runtime {
         let envelope = comm.destination(to, tag).ok_or_else(|| comm.no_such(to))?.0;
         // SAFETY: the caller's promise.
         let source = unsafe { Source::new(data) };
-        Ok(self.with(
+        Ok(self.with_quickly(
             #[inline(always)]
             |core| match core.post().send(envelope, source, mode) {
                 Sending::Done(_) => None,
@@ -87,7 +87,7 @@ impl Runtime {
     /// As for [`start_recv`](Self::start_recv).
     #[inline(always)]
     unsafe fn post_recv(&self, pattern: Pattern, into: impl Into<Region>) -> RecvId {
-        self.with(
+        self.with_quickly(
             #[inline(always)]
             // SAFETY: the caller's promise.
             |core| core.post().recv(pattern, unsafe { Place::of(into) }),

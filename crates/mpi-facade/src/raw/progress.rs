@@ -135,6 +135,17 @@ impl Runtime {
         self.during(&self.take_turn(), f)
     }
 
+    /// As [`with`](Self::with), for the shortest calls: `f` is compiled twice, so that the copy for a
+    /// process without threads has no lock to think of.
+    #[inline(always)]
+    pub(super) fn with_quickly<R>(&self, f: impl FnOnce(&mut Core) -> R) -> R {
+        if self.gate.is_none() && !self.is_halted() {
+            return self.during(&Turn(None), f);
+        }
+        std::hint::cold_path();
+        self.with(f)
+    }
+
     /// Has every thread in [`wait_until`](Self::wait_until) look again, after a change that the
     /// runtime cannot see.
     pub fn wake(&self) {

@@ -107,6 +107,15 @@ impl Core {
         })
     }
 
+    /// The status of a receive that has succeeded. Shorter than [`collect`](Self::collect).
+    #[inline(always)]
+    pub(super) fn take_received(&mut self, request: &Request) -> Option<Status> {
+        let Kind::Recv(id) = request.0 else {
+            return None;
+        };
+        Some(self.engine.take_received(id)?.1.into())
+    }
+
     #[inline(always)]
     fn collect(&mut self, request: &Request) -> Option<Result<Status>> {
         let result = match request.0 {
@@ -161,6 +170,18 @@ impl Runtime {
     /// Waits for the request's result.
     #[inline(always)]
     pub fn wait(&self, request: Request) -> Result<Status> {
+        let received = self.with_quickly(
+            #[inline(always)]
+            |core| {
+                core.take_received(&request)
+                    .inspect(|_| core.forget(Item::Request(request.0)))
+            },
+        );
+        received.map_or_else(|| self.wait_for_any(request), Ok)
+    }
+
+    #[inline(never)]
+    fn wait_for_any(&self, request: Request) -> Result<Status> {
         loop {
             match self.with(
                 #[inline(always)]

@@ -97,9 +97,6 @@ impl Solo<'_> {
     /// The status of a receive that has succeeded, which spends the request. It leaves any other alone.
     #[inline(always)]
     pub fn take_received(&mut self, request: &Request) -> Option<Status> {
-        let Kind::Recv(id) = request.0 else {
-            return None;
-        };
-        Some(self.0.engine.take_received(id)?.1.into())
+        self.0.take_received(request)
     }
 }
