@@ -59,34 +59,44 @@ impl Call {
     }
 
     #[inline(always)]
-    fn run(self) -> impl FnOnce() -> Result {
-        #[inline(always)]
+    fn run(self) -> Result {
         // SAFETY: the buffers are valid until the call returns.
-        move || Ok(unsafe { self.runtime.run(self.comm, &self.collective, self.buffers) }?)
+        Ok(unsafe { self.runtime.run(self.comm, &self.collective, self.buffers) }?)
     }
 
     #[inline(always)]
-    fn start(self, handle: *mut MPI_Request) -> Option<impl FnOnce() -> Result> {
-        (handle.addr() >= FIRST_PAGE).then_some(
-            #[inline(always)]
-            move || {
-                // SAFETY: the buffers are valid until the request completes.
-                let running = unsafe {
-                    self.runtime
-                        .start(self.comm, &self.collective, self.buffers)
-                }?;
-                let made = request::plain(running, self.comm.clone())?;
-                // SAFETY: the C caller's promise.
-                unsafe { handle.write(made) };
-                Ok(())
-            },
-        )
+    fn start(self, handle: Handle) -> Result {
+        // SAFETY: the buffers are valid until the request completes.
+        let running = unsafe {
+            self.runtime
+                .start(self.comm, &self.collective, self.buffers)
+        }?;
+        let made = request::plain(running, self.comm.clone())?;
+        // SAFETY: the C caller's promise.
+        unsafe { handle.0.write(made) };
+        Ok(())
     }
 }
 
+/// Where a request's handle goes.
+struct Handle(*mut MPI_Request);
+
+impl Handle {
+    #[inline(always)]
+    fn new(pointer: *mut MPI_Request) -> Option<Self> {
+        (pointer.addr() >= FIRST_PAGE).then_some(Self(pointer))
+    }
+}
+
+// Each function has a closure of its own: a shared one would be compiled once, for any collective.
+
 #[inline(always)]
 pub(crate) unsafe fn barrier(comm: MPI_Comm) -> Option<impl FnOnce() -> Result> {
-    Some(Call::barrier(comm)?.run())
+    let call = Call::barrier(comm)?;
+    Some(
+        #[inline(always)]
+        move || call.run(),
+    )
 }
 
 #[inline(always)]
@@ -94,7 +104,11 @@ pub(crate) unsafe fn ibarrier(
     comm: MPI_Comm,
     request: *mut MPI_Request,
 ) -> Option<impl FnOnce() -> Result> {
-    Call::barrier(comm)?.start(request)
+    let (call, handle) = (Call::barrier(comm)?, Handle::new(request)?);
+    Some(
+        #[inline(always)]
+        move || call.start(handle),
+    )
 }
 
 #[inline(always)]
@@ -106,7 +120,11 @@ pub(crate) unsafe fn allreduce(
     op: MPI_Op,
     comm: MPI_Comm,
 ) -> Option<impl FnOnce() -> Result> {
-    Some(Call::allreduce(input, output, count, datatype, op, comm)?.run())
+    let call = Call::allreduce(input, output, count, datatype, op, comm)?;
+    Some(
+        #[inline(always)]
+        move || call.run(),
+    )
 }
 
 #[inline(always)]
@@ -119,5 +137,12 @@ pub(crate) unsafe fn iallreduce(
     comm: MPI_Comm,
     request: *mut MPI_Request,
 ) -> Option<impl FnOnce() -> Result> {
-    Call::allreduce(input, output, count, datatype, op, comm)?.start(request)
+    let (call, handle) = (
+        Call::allreduce(input, output, count, datatype, op, comm)?,
+        Handle::new(request)?,
+    );
+    Some(
+        #[inline(always)]
+        move || call.start(handle),
+    )
 }
