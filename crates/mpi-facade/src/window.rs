@@ -113,12 +113,11 @@ impl<E: Pod, T> Window<'_, E, T> {
         let base = base
             .filter(|_| len > 0)
             .map_or(NonNull::dangling(), NonNull::cast);
-        // SAFETY: the part is aligned plain data, and a rank's own lock is held once `lock` runs
-        // its work. Every access to the window takes a lock.
         self.lock(rank, |_| {
-            Ok(work(unsafe {
-                slice::from_raw_parts_mut(base.as_ptr(), len)
-            }))
+            // SAFETY: the part is aligned plain data, and a rank's own lock is held once `lock` runs
+            // its work. Every access to the window takes a lock.
+            let own = unsafe { slice::from_raw_parts_mut(base.as_ptr(), len) };
+            Ok(work(own))
         })
     }
 

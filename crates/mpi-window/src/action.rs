@@ -155,7 +155,10 @@ pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
         match len {
             8 => ptr::copy(from, to, 8),
             4 => ptr::copy(from, to, 4),
-            _ if from.addr().abs_diff(to.addr()) >= len => collectives::copy(from, to, len),
+            // Vector loops are the faster while the bytes are likely to be in the cache.
+            ..=0x1_0000 if from.addr().abs_diff(to.addr()) >= len => {
+                collectives::copy(from, to, len)
+            }
             _ => ptr::copy(from, to, len),
         }
     }

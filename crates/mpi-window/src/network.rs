@@ -39,7 +39,6 @@ impl<T: Transport, S: Pack + Lend, D: Unpack + Lend> Network for Engine<T, S, D>
 
 /// The engine's methods of the same names. Those that are `unsafe` use their bytes until the
 /// request has ended.
-#[expect(clippy::missing_safety_doc, reason = "said once, above")]
 pub trait Messages {
     unsafe fn send(&mut self, envelope: Envelope, bytes: NonNull<[u8]>) -> Option<SendId>;
     unsafe fn recv(&mut self, pattern: Pattern, into: NonNull<[u8]>) -> RecvId;

@@ -119,9 +119,8 @@ impl Windows {
         };
         let at = (plain.displacement as usize).saturating_mul(part.unit);
         let inside = window.view.is_dynamic || at.saturating_add(len) <= part.len;
-        if !(inside && part.base.is_none() && (1..LONG).contains(&len) && state.holds(rank))
-            || !action.accepts(len)
-        {
+        let is_short = (1..LONG).contains(&len) && action.accepts(len);
+        if !(is_short && inside && part.base.is_none() && state.holds(rank)) {
             return false;
         }
         let link = state.link_for_access(shared, rank);

@@ -344,16 +344,10 @@ impl Runtime {
     #[inline]
     pub unsafe fn issue_plain(&self, window: &Window, plain: Plain) -> Result<()> {
         // SAFETY: the caller's promise.
-        let batched = self.with(
-            #[inline(always)]
-            |core| {
-                core.on_windows(
-                    #[inline(always)]
-                    |windows, engine| unsafe { windows.try_batch(engine, window, plain) },
-                )
-            },
-        );
-        if batched {
+        let try_batch = |windows: &mut Windows, engine: &mut Engine| unsafe {
+            windows.try_batch(engine, window, plain)
+        };
+        if self.with(|core| core.on_windows(try_batch)) {
             return Ok(());
         }
         // SAFETY: the caller's promise.

@@ -51,12 +51,7 @@ fn issue(
     if !window.is_dynamic() {
         displacement.unsigned(MPI_ERR_DISP)?;
     }
-    let access = Access::new(
-        action,
-        (rank.0, displacement.value as isize, shape),
-        data,
-        result,
-    )?;
+    let access = Access::new(action, (rank.0, displacement.value, shape), data, result)?;
     // SAFETY: the standard has the program leave the buffers alone until the access is complete,
     // and make none that conflict.
     unsafe { runtime()?.access(window, access) }?;

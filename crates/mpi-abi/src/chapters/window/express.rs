@@ -38,7 +38,7 @@ impl Site {
         let site = Self {
             window: &Shortcut::find(win)?.raw,
             rank: rank as u32,
-            displacement: displacement as isize,
+            displacement,
             len: count as usize * Predefined::plain_size(datatype)?,
         };
         (site.window.has_rank(site.rank) && displacement >= 0 && site.len > 0).then_some(site)
