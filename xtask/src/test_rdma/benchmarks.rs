@@ -62,7 +62,8 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation) {
         .filter(|_| full)
         .map(|row| (format!("imb/{}, 3 ranks", row.0), row));
     suite.side_by_side(named, |&(name, only)| {
-        let exponents = "12:17";
+        // Fetch_and_op runs only at its own size, of 4 bytes.
+        let exponents = if name == "IMB-RMA" { "2:17" } else { "12:17" };
         run(
             tenon,
             &Imb {
