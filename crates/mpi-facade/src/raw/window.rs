@@ -192,7 +192,7 @@ impl Runtime {
         })
     }
 
-    /// Sets the function that carries out [`Op::Foreign`](mpi_window::Op::Foreign) on this rank.
+    /// Sets the function that carries out [`Op::Foreign`] on this rank.
     pub fn define_foreign(&self, function: Foreign) {
         self.with(|core| core.one_sided.windows.define_foreign(function));
     }
