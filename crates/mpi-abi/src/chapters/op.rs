@@ -7,7 +7,7 @@ use mpi_facade::datatype::Datatype;
 use mpi_facade::raw::{Element, Operation, Reduction, Region};
 
 use super::collective::Room;
-use super::datatype::{Arithmetic, Type};
+use super::datatype::{Arithmetic, Pinned, Type};
 use crate::abi::*;
 use crate::arg::{Arg, Int, Out};
 use crate::error::Result;
@@ -86,7 +86,7 @@ impl Operator {
         let Some(operation) = predefined(op.value) else {
             let UserOp { call, commutative } = OPS.get(op)?;
             let size = layout.size().max(1);
-            let function = user_function(call, datatype.value, layout)?;
+            let function = user_function(call, Pinned::new(datatype)?, layout)?;
             return Ok(Self::Foreign {
                 function,
                 size,
@@ -181,8 +181,8 @@ wide_kernels! {
     tenon_extended_int: MPI_LONG_DOUBLE_INT,
 }
 
-/// The program's operation on packed items, which it must see in the `layout` of `handle`.
-fn user_function(call: Arc<Call>, handle: MPI_Datatype, layout: Datatype) -> Result<Function> {
+/// The program's operation on packed items, which it must see in the `layout` of the handle.
+fn user_function(call: Arc<Call>, pinned: Pinned, layout: Datatype) -> Result<Function> {
     /// About how many bytes are laid out at a time, which keeps them in the cache.
     const BATCH: usize = 64 << 10;
     /// The most room on either side of the items for a callback that copies whole structs.
@@ -201,7 +201,7 @@ fn user_function(call: Arc<Call>, handle: MPI_Datatype, layout: Datatype) -> Res
                     left.as_ptr().wrapping_offset(start),
                     right.as_mut_ptr().wrapping_offset(start),
                     left.len() / size,
-                    handle,
+                    pinned.handle(),
                 );
             }
         }));
@@ -230,7 +230,7 @@ fn user_function(call: Arc<Call>, handle: MPI_Datatype, layout: Datatype) -> Res
             unsafe {
                 laid_out[0].unpack(0, left);
                 laid_out[1].unpack(0, right);
-                call(bases[0], bases[1], count, handle);
+                call(bases[0], bases[1], count, pinned.handle());
                 laid_out[1].pack(0, right);
             }
         }

@@ -175,6 +175,16 @@ static void restarts(void) {
     EACH(i, 2) MPI_Request_free(&requests[i]);
 }
 
+/* The callback still asks about a datatype that the program has freed. */
+static void outlives_its_type(MPI_Op op) {
+    MPI_Datatype handle = spaced;
+    MPI_Allreduce_init(operands(1, 0), in, 1, spaced, op, WORLD, MPI_INFO_NULL, &request);
+    MPI_Type_free(&handle);
+    form = PERSISTENT;
+    complete();
+    CHECK(in[0] == 100 + size);
+}
+
 int main(void) {
     MPI_Op op;
     start(MPI_THREAD_SINGLE);
@@ -202,5 +212,6 @@ int main(void) {
     }
     pairs_at_a_guard();
     restarts();
+    outlives_its_type(op);
     return MPI_Finalize();
 }

@@ -289,9 +289,9 @@ impl Staging {
         exists: impl Fn(usize) -> bool,
         used: Use,
     ) -> Result<(*mut u8, Spans)> {
-        // SAFETY: the caller's promise.
         let region = |index| {
             if exists(index) {
+                // SAFETY: the caller's promise.
                 unsafe { varied.region(index) }
             } else {
                 Ok(empty())

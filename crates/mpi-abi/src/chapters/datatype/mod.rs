@@ -32,6 +32,39 @@ static NAMES: Guarded<BTreeMap<Bits, Vec<u8>>> = Guarded::new(BTreeMap::new());
 struct Entry {
     definition: Shared<Definition>,
     committed: bool,
+    freed: bool,
+    /// The program until it frees the handle, and each [`Pinned`].
+    holders: usize,
+}
+
+/// Keeps a handle good for a callback's queries, even if the program frees it.
+pub(crate) struct Pinned(MPI_Datatype);
+
+impl Pinned {
+    pub(crate) fn new(datatype: Type) -> Result<Self> {
+        if datatype.predefined().is_none() {
+            DERIVED.with(datatype, |entry| entry.holders += 1)?;
+        }
+        Ok(Self(datatype.value))
+    }
+
+    pub(crate) fn handle(&self) -> MPI_Datatype {
+        self.0
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        let handle = Arg::new("datatype", self.0);
+        let release = |entry: &mut Entry| {
+            entry.holders -= 1;
+            entry.holders
+        };
+        // After finalize there is no entry.
+        if handle.predefined().is_none() && matches!(DERIVED.with(handle, release), Ok(0)) {
+            DERIVED.remove(handle).ok();
+        }
+    }
 }
 
 /// A derived type. Those that are made from it keep it alive, whatever becomes of its handle.
@@ -195,6 +228,8 @@ fn publish(definition: Shared<Definition>, committed: bool) -> Result<MPI_Dataty
     DERIVED.insert(Entry {
         definition,
         committed,
+        freed: false,
+        holders: 1,
     })
 }
 
@@ -218,7 +253,10 @@ pub(crate) fn free(datatype: Out<MPI_Datatype>) -> Result {
     }
     attribute::delete_all(handle.value)?;
     NAMES.with(|names| names.remove(&handle.value.0));
-    DERIVED.remove(handle)?;
+    if DERIVED.with(handle, |entry| std::mem::replace(&mut entry.freed, true))? {
+        return Err(handle.error(MPI_ERR_TYPE, "was freed already"));
+    }
+    drop(Pinned(handle.value));
     datatype.put(MPI_DATATYPE_NULL)
 }
 
