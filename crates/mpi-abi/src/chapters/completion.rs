@@ -239,6 +239,8 @@ pub(crate) fn some(
     if survey.active() == 0 {
         return count.put(MPI_UNDEFINED);
     }
+    // What has arrived counts too, even if some request is complete already.
+    runtime()?.poll();
     let found = patience.look(|now| {
         Some(survey.complete(now).collect::<SmallVec<[_; 16]>>()).filter(|found| !found.is_empty())
     })?;
