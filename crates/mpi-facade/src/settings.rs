@@ -132,6 +132,11 @@ pub(crate) const TABLE: &[Setting] = &[
         takes: "the compiler that mpicxx runs",
         apply: |_, _| Ok(()),
     },
+    Setting {
+        name: "TENON_FC",
+        takes: "the compiler that mpifort runs",
+        apply: |_, _| Ok(()),
+    },
 ];
 
 /// A variable that cannot be used as it is.

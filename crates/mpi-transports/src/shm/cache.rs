@@ -27,7 +27,7 @@ impl Distance {
     /// Runs `load`, and if it says that it saw a new value, which came from the
     /// consumer's cache, notes how long that took.
     pub(super) fn observe(&mut self, load: impl FnOnce() -> bool) {
-        if !arch::streaming_pays() {
+        if !arch::is_tuned() {
             load();
             return;
         }
@@ -63,35 +63,57 @@ pub(super) fn copy_short(into: &mut [u8], from: &[u8]) {
     }
 }
 
-pub(super) use arch::{copy_streaming, prefetch, prefetch_to_write};
+pub(super) use arch::{copy, prefetch, prefetch_to_write};
 
 #[cfg(target_arch = "x86_64")]
 mod arch {
     use std::arch::asm;
-    use std::arch::x86_64::{
-        __cpuid, __m128i, _MM_HINT_T0, _mm_loadu_si128, _mm_prefetch, _mm_sfence, _mm_stream_si128,
-    };
+    use std::arch::x86_64::*;
     use std::sync::LazyLock;
 
-    /// Measured only on AMD's processors, whose groups of cores have a cache each.
-    pub(super) fn streaming_pays() -> bool {
-        static IS_AMD: LazyLock<bool> = LazyLock::new(|| __cpuid(0).ebx.to_le_bytes() == *b"Auth");
+    /// The copies here were measured only on AMD's processors, whose groups of cores have a cache each.
+    pub(super) fn is_tuned() -> bool {
+        static IS_AMD: LazyLock<bool> = LazyLock::new(|| {
+            __cpuid(0).ebx.to_le_bytes() == *b"Auth" && is_x86_feature_detected!("avx")
+        });
         *IS_AMD
     }
 
-    /// Copies `from` to `into` past the caches.
-    pub(in super::super) fn copy_streaming(into: &mut [u8], from: &[u8]) {
-        let (head, vectors, tail) = bytemuck::pod_align_to_mut::<u8, __m128i>(into);
+    /// Copies `from` to `into`, past the caches if `STREAMING`.
+    #[inline]
+    pub(in super::super) fn copy<const STREAMING: bool>(into: &mut [u8], from: &[u8]) {
+        // From here on glibc uses `rep movsb`, which is a fifth slower into another core's lines.
+        const STRING_COPY: usize = 2 << 10;
+        if (STREAMING || from.len() > STRING_COPY) && is_tuned() {
+            // SAFETY: the processor has AVX.
+            return unsafe { copy_vectors::<STREAMING>(into, from) };
+        }
+        into.copy_from_slice(from);
+    }
+
+    #[target_feature(enable = "avx")]
+    fn copy_vectors<const STREAMING: bool>(into: &mut [u8], from: &[u8]) {
+        let (head, lines, tail) = bytemuck::pod_align_to_mut::<u8, [__m256i; 2]>(into);
         let (from_head, from) = from.split_at(head.len());
-        let (from_vectors, from_tail) = from.split_at(size_of_val(vectors));
+        let (from_lines, from_tail) = from.split_at(size_of_val(lines));
         head.copy_from_slice(from_head);
         tail.copy_from_slice(from_tail);
-        // SAFETY: every x86-64 has SSE2, both pointers come from references to 16
-        // bytes, and the fence comes before anything else can touch the stores.
-        unsafe {
-            for (vector, from) in vectors.iter_mut().zip(from_vectors.as_chunks::<16>().0) {
-                _mm_stream_si128(vector, _mm_loadu_si128(from.as_ptr().cast()));
+        for (line, from) in lines.iter_mut().zip(from_lines.as_chunks::<64>().0) {
+            for (vector, value) in line
+                .iter_mut()
+                .zip(bytemuck::cast::<_, [__m256i; 2]>(*from))
+            {
+                // SAFETY: the pointer comes from a reference, and the fence below comes before
+                // anything else can touch it. A volatile store keeps the loop from becoming a `memcpy`.
+                unsafe {
+                    match STREAMING {
+                        true => _mm256_stream_si256(vector, value),
+                        false => std::ptr::write_volatile(vector, value),
+                    }
+                }
             }
+        }
+        if STREAMING {
             _mm_sfence();
         }
     }
@@ -113,11 +135,11 @@ mod arch {
 
 #[cfg(not(target_arch = "x86_64"))]
 mod arch {
-    pub(super) fn streaming_pays() -> bool {
+    pub(super) fn is_tuned() -> bool {
         false
     }
 
-    pub(in super::super) fn copy_streaming(into: &mut [u8], from: &[u8]) {
+    pub(in super::super) fn copy<const STREAMING: bool>(into: &mut [u8], from: &[u8]) {
         into.copy_from_slice(from);
     }
 
@@ -130,9 +152,9 @@ mod arch {
 #[test]
 fn streaming_copies_exactly_its_bytes_at_any_alignment() {
     let source: Vec<u8> = (1..=255).collect();
-    for (start, len) in (0..20).flat_map(|start| (0..200).map(move |len| (start, len))) {
+    for (start, len) in (0..40).flat_map(|start| (0..200).map(move |len| (start, len))) {
         let (mut copy, mut expected) = ([0; 256], [0; 256]);
-        copy_streaming(&mut copy[start..][..len], &source[3..][..len]);
+        self::copy::<true>(&mut copy[start..][..len], &source[3..][..len]);
         expected[start..][..len].copy_from_slice(&source[3..][..len]);
         assert_eq!(copy, expected);
     }

@@ -30,13 +30,17 @@ use self::wake::{News, SleepFlag};
 const EAGER_LIMIT: usize = 256 << 10;
 
 /// The shortest piece for which streaming stores repay their fence.
-const STREAM_FROM: usize = (2 << 10) + GRAIN;
+const STREAM_FROM: usize = 1 << 10;
+
+/// The least piece of a payload that is cut. Packing is slower than copying, so it gains more by overlap.
+const LEAST_COPIED: usize = 8 << 10;
+const LEAST_PACKED: usize = 2 << 10;
 
 /// The size of the pieces of a payload of `len` bytes. The receiver copies one
 /// while the sender fills the next, but each costs a slot's trip between cores.
 #[inline(always)]
-fn piece_size(len: usize) -> usize {
-    (len / 8).clamp(2 << 10, 32 << 10).next_multiple_of(GRAIN)
+fn piece_size(len: usize, least: usize) -> usize {
+    (len / 8).clamp(least, 32 << 10).next_multiple_of(GRAIN)
 }
 
 /// The shared-memory transport. [`Endpoint::join`] makes one.
@@ -278,13 +282,13 @@ impl Shm {
     ) -> Option<usize> {
         let unsent = &payload[sent..];
         let Some(piece) = self.streamed_piece(to, &(sent..payload.len())) else {
-            let piece = unsent.len().min(piece_size(payload.len()));
+            let piece = unsent.len().min(piece_size(payload.len(), LEAST_COPIED));
             return self.push(to, header, piece, |into| {
-                into.copy_from_slice(&unsent[..into.len()])
+                cache::copy::<false>(into, &unsent[..into.len()])
             });
         };
         let sent = self.push(to, header, piece, |into| {
-            cache::copy_streaming(into, &unsent[..into.len()])
+            cache::copy::<true>(into, &unsent[..into.len()])
         })?;
         self.counters.streamed_bytes += sent as u64;
         Some(sent)
@@ -303,7 +307,7 @@ impl Shm {
         stage.resize(stage.len().max(piece), 0);
         let sent = self.push(to, header, piece, |into| {
             fill(&mut stage[..into.len()]);
-            cache::copy_streaming(into, &stage[..into.len()]);
+            cache::copy::<true>(into, &stage[..into.len()]);
         });
         self.stage = stage;
         sent.inspect(|&sent| self.counters.streamed_bytes += sent as u64)
@@ -360,7 +364,12 @@ impl Transport for Shm {
     ) -> Option<usize> {
         match self.streamed_piece(to, &unsent) {
             Some(piece) => self.stream_filled(to, header.apart(), piece, fill),
-            None => self.push(to, header, unsent.len().min(piece_size(unsent.end)), fill),
+            None => self.push(
+                to,
+                header,
+                unsent.len().min(piece_size(unsent.end, LEAST_PACKED)),
+                fill,
+            ),
         }
     }
 
