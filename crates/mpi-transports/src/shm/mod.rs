@@ -29,6 +29,9 @@ use self::wake::{News, SleepFlag};
 /// Past this, the round trip of a rendezvous is lost in the time of the copy.
 const EAGER_LIMIT: usize = 256 << 10;
 
+/// The most frames to take from one ring in one poll, so that none hogs it.
+const BATCH: usize = 256;
+
 /// The shortest piece for which streaming stores repay their fence.
 const STREAM_FROM: usize = 1 << 10;
 
@@ -411,20 +414,18 @@ impl Transport for Shm {
             } else {
                 self.turn + 1
             };
-            while let Some(flow) = consumer.try_pop(
-                #[inline(always)]
-                |header, bytes| sink.frame(*peer, header, bytes),
-            ) {
-                let reported = consumer.report();
-                if reported {
+            for _ in 0..BATCH {
+                let Some(flow) = consumer.try_pop(
+                    #[inline(always)]
+                    |header, bytes| sink.frame(*peer, header, bytes),
+                ) else {
+                    break;
+                };
+                if consumer.report() {
                     neighbour.tell(News::Room, self.fences, &self.doorbell);
                 }
                 if flow == Flow::Pause {
                     return;
-                }
-                // So that no ring hogs the poll.
-                if reported {
-                    break;
                 }
             }
         }
