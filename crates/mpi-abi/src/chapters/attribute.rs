@@ -4,6 +4,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
+use std::ptr;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::codes;
@@ -33,16 +35,30 @@ impl Holder for MPI_Datatype {
     }
 }
 
-#[derive(Clone)]
 struct Attribute {
     keyval: c_int,
     /// None if it is predefined.
     key: Option<Shared<Key>>,
     value: Value,
+    /// Set by the one call that deletes it. It stays in its list meanwhile, for its callback to read.
+    is_leaving: AtomicBool,
 }
 
+impl Attribute {
+    fn new(keyval: c_int, key: Option<Shared<Key>>, value: Value) -> Shared<Self> {
+        Shared::new(Self {
+            keyval,
+            key,
+            value,
+            is_leaving: AtomicBool::new(false),
+        })
+    }
+}
+
+type List = Vec<Shared<Attribute>>;
+
 /// Each object's attributes, in the order that they were set. No list is empty.
-static STORE: Guarded<BTreeMap<(c_int, Kind), Vec<Attribute>>> = Guarded::new(BTreeMap::new());
+static STORE: Guarded<BTreeMap<(c_int, Kind), List>> = Guarded::new(BTreeMap::new());
 
 /// The predefined keys of communicators, whose values are the same on all of them.
 const ENVIRONMENT: [c_int; 7] = [
@@ -58,39 +74,54 @@ const ENVIRONMENT: [c_int; 7] = [
 /// Who holds those values. It is never freed, so pointers to them stay valid.
 const ENVIRONMENT_HOLDER: MPI_Comm = MPI_COMM_NULL;
 
-fn read<R>(object: impl Object, work: impl FnOnce(&[Attribute]) -> R) -> R {
+fn read<R>(object: impl Object, work: impl FnOnce(&[Shared<Attribute>]) -> R) -> R {
     STORE.with(|store| work(store.get(&object.identity()).map_or(&[], Vec::as_slice)))
 }
 
-fn find(object: impl Object, keyval: c_int) -> Option<Attribute> {
+fn find(object: impl Object, keyval: c_int) -> Option<Shared<Attribute>> {
     read(object, |all| {
-        all.iter().find(|a| a.keyval == keyval).cloned()
+        all.iter().rfind(|a| a.keyval == keyval).cloned()
     })
 }
 
-fn add(object: impl Object, attribute: Attribute) {
+/// The attributes that no call is deleting.
+fn staying(all: &[Shared<Attribute>]) -> impl DoubleEndedIterator<Item = &Shared<Attribute>> {
+    all.iter().filter(|a| !a.is_leaving.load(Relaxed))
+}
+
+fn add(object: impl Object, attribute: Shared<Attribute>) {
     STORE.with(|store| store.entry(object.identity()).or_default().push(attribute));
 }
 
-fn remove(object: impl Object, attribute: Attribute) -> Result {
-    if let Some(key) = &attribute.key {
-        key.delete(object, &attribute.value)?;
-    }
-    // The callback may have changed the list.
-    STORE.with(|store| {
-        let all = store.entry(object.identity()).or_default();
-        all.retain(|other| other.keyval != attribute.keyval);
-        if all.is_empty() {
-            store.remove(&object.identity());
+/// Deletes the attribute of `keyval` if there is one, and puts `new` in its place.
+fn replace(object: impl Object, keyval: c_int, mut new: Option<Shared<Attribute>>) -> Result {
+    let mut deleted: Option<Shared<Attribute>> = None;
+    // Again after each callback, since it or another thread may have set the attribute anew.
+    loop {
+        deleted = STORE.with(|store| {
+            let all = store.entry(object.identity()).or_default();
+            all.retain(|a| deleted.as_deref().is_none_or(|gone| !ptr::eq(gone, &**a)));
+            let old = staying(all).find(|a| a.keyval == keyval).cloned();
+            match &old {
+                Some(old) => old.is_leaving.store(true, Relaxed),
+                None => all.extend(new.take()),
+            }
+            if all.is_empty() {
+                store.remove(&object.identity());
+            }
+            old
+        });
+        let Some(old) = &deleted else { return Ok(()) };
+        if let Some(key) = &old.key {
+            key.delete(object, &old.value)
+                .inspect_err(|_| old.is_leaving.store(false, Relaxed))?;
         }
-    });
-    Ok(())
+    }
 }
 
 /// Sets an attribute that the program can only read.
 pub(crate) fn predefine(object: impl Holder, keyval: c_int, value: Value) {
-    let key = None;
-    add(object, Attribute { keyval, key, value });
+    add(object, Attribute::new(keyval, None, value));
 }
 
 pub(crate) fn predefine_environment(universe_size: c_int, appnum: Option<c_int>) {
@@ -139,25 +170,19 @@ pub(crate) fn set_in<H: Holder>(
     value: Arg<Pointer>,
     language: Language,
 ) -> Result {
-    let attribute = Attribute {
-        keyval: keyval.value,
-        key: Some(Shared::new(vacate(object, keyval)?)),
-        value: Value::new(value.value, language),
-    };
-    add(object.value, attribute);
-    Ok(())
+    let key = Shared::new(key_to_change(object, keyval)?);
+    let new = Attribute::new(keyval.value, Some(key), Value::new(value.value, language));
+    replace(object.value, keyval.value, Some(new))
 }
 
-/// Deletes the attribute if it is there, and returns its key.
-fn vacate<H: Holder>(object: Arg<H>, keyval: Int) -> Result<Key> {
+/// The key, unless the program may only read its attribute.
+fn key_to_change<H: Holder>(object: Arg<H>, keyval: Int) -> Result<Key> {
     H::check(object)?;
     let old = find(object.value, keyval.value);
-    if is_environment::<H>(keyval) || old.as_ref().is_some_and(|old| old.key.is_none()) {
+    if is_environment::<H>(keyval) || old.is_some_and(|old| old.key.is_none()) {
         return Err(keyval.error(MPI_ERR_KEYVAL, "is predefined, and cannot be changed"));
     }
-    let key = Key::new::<H>(keyval)?;
-    old.map_or(Ok(()), |old| remove(object.value, old))?;
-    Ok(key)
+    Key::new::<H>(keyval)
 }
 
 pub(crate) fn get<H: Holder>(
@@ -174,7 +199,8 @@ pub(crate) fn set<H: Holder>(object: Arg<H>, keyval: Int, value: Arg<Pointer>) -
 }
 
 pub(crate) fn delete<H: Holder>(object: Arg<H>, keyval: Int) -> Result {
-    vacate(object, keyval).map(drop)
+    key_to_change(object, keyval)?;
+    replace(object.value, keyval.value, None)
 }
 
 pub(crate) fn create_keyval<H: Holder>(
@@ -188,18 +214,21 @@ pub(crate) fn create_keyval<H: Holder>(
 
 /// Deletes the attributes of an object that is being freed, the newest first.
 pub(crate) fn delete_all(object: impl Holder) -> Result {
-    while let Some(attribute) = read(object, |all| all.last().cloned()) {
-        remove(object, attribute)?;
+    while let Some(keyval) = read(object, |all| Some(staying(all).next_back()?.keyval)) {
+        replace(object, keyval, None)?;
     }
     Ok(())
 }
 
 /// Gives a duplicate the attributes that their keys' callbacks want it to have.
 pub(crate) fn copy_all<H: Holder>(from: H, to: H) -> Result {
-    for attribute in read(from, <[_]>::to_vec) {
+    for attribute in read(from, |all| staying(all).cloned().collect::<List>()) {
         let Some(key) = &attribute.key else { continue };
         if let Some(value) = key.copy(from, &attribute.value)? {
-            add(to, Attribute { value, ..attribute });
+            add(
+                to,
+                Attribute::new(attribute.keyval, Some(key.clone()), value),
+            );
         }
     }
     Ok(())

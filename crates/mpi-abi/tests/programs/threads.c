@@ -78,6 +78,34 @@ static void complete_what_other_threads_wait_for(void) {
     }
 }
 
+static int key, deletions[3];
+
+static void *set_attribute(void *value) {
+    MPI_Comm_set_attr(WORLD, key, value);
+    return NULL;
+}
+
+/* While the first value is being deleted, another thread sets the attribute too. */
+static int count_deletion(MPI_Comm comm, int key, void *value, void *state) {
+    pthread_t other;
+    if (++*(int *)value == 1 && value == &deletions[0]) {
+        CHECK(!pthread_create(&other, NULL, set_attribute, &deletions[1]));
+        pthread_join(other, NULL);
+    }
+    return MPI_SUCCESS;
+}
+
+static void each_value_is_deleted_once(void) {
+    int *found, flag;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, count_deletion, &key, NULL);
+    set_attribute(&deletions[0]);
+    set_attribute(&deletions[2]);
+    MPI_Comm_get_attr(WORLD, key, &found, &flag);
+    CHECK(flag && !*found);
+    MPI_Comm_delete_attr(WORLD, key);
+    EACH(i, 3) CHECK(deletions[i] == 1);
+}
+
 int main(void) {
     pthread_t threads[THREADS];
     start(MPI_THREAD_MULTIPLE);
@@ -86,5 +114,8 @@ int main(void) {
     EACH(i, THREADS) pthread_join(threads[i], NULL);
     cancel_what_another_thread_waits_for();
     complete_what_other_threads_wait_for();
+#ifdef TENON_MPI
+    each_value_is_deleted_once();
+#endif
     return MPI_Finalize();
 }
