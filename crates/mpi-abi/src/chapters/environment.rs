@@ -11,7 +11,7 @@ use std::thread::{self, ThreadId};
 use mpi_facade::raw::{Language, Options, Runtime};
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
-use super::{attribute, buffered, comm, group, host, op, p2p, persistent, request, task};
+use super::{attribute, buffered, comm, errors, group, host, op, p2p, persistent, request, task};
 use crate::abi::*;
 use crate::arg::{Arg, Cells, Int, Out};
 use crate::error::{Error, Result};
@@ -135,6 +135,7 @@ pub(crate) fn finalize() -> Result {
     group::GROUPS.clear();
     op::OPS.clear();
     comm::COMMS.clear();
+    errors::renew_default();
     swept.and(result.map_err(|error| Error::from(error).on(&world)))
 }
 

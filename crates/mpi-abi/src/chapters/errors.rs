@@ -19,6 +19,9 @@ type Function<H> = unsafe extern "C" fn(*mut H, *mut c_int, ...);
 
 /// Locked at every thread level, since any thread may free a handler at any time.
 static HANDLERS: Mutex<Handles<MPI_Errhandler, (usize, Definition)>> = Mutex::new(Handles::new());
+/// Where the errors of no object go; `None` is fatal. A copy under a lock, since the calls that any
+/// thread may make at any time must not look at the communicators.
+static BY_DEFAULT: Mutex<Option<Recipient>> = Mutex::new(None);
 /// The handler of `MPI_FILE_NULL`, which is the only file.
 static FOR_FILES: Guarded<Handler> = Guarded::new(Handler(MPI_ERRORS_RETURN));
 
@@ -133,13 +136,15 @@ impl Recipient {
     pub(crate) fn find<H: Handled>(object: Arg<H>) -> Result<Self> {
         H::handler(object, |handler| Self::new(object.value, handler))
     }
+}
 
-    /// Errors of no object went to the world until MPI 4, and to `MPI_COMM_SELF` since.
-    fn by_default() -> Option<Self> {
-        let find = |handle| Self::find(Arg::new("comm", handle)).ok();
-        let alone = find(MPI_COMM_SELF).filter(|found| found.handler.0 != MPI_ERRORS_ARE_FATAL);
-        alone.or_else(|| find(MPI_COMM_WORLD))
-    }
+/// Follows a change to the predefined communicators or their handlers.
+pub(crate) fn renew_default() {
+    let mut default = lock(&BY_DEFAULT);
+    let find = |handle| Recipient::find(Arg::new("comm", handle)).ok();
+    // Errors of no object went to the world until MPI 4, and to `MPI_COMM_SELF` since.
+    let alone = find(MPI_COMM_SELF).filter(|found| found.handler.0 != MPI_ERRORS_ARE_FATAL);
+    *default = alone.or_else(|| find(MPI_COMM_WORLD));
 }
 
 /// Gives an error of `function` to its handler, and returns its code if the handler does.
@@ -151,9 +156,10 @@ pub(crate) fn raise<H: Handled>(function: &str, argument: H, error: Error) -> c_
         message,
         recipient,
     } = *error.0;
+    let object = Some(argument).filter(|object| object.identity() != MPI_COMM_NULL.identity());
     let recipient = recipient
-        .or_else(|| Recipient::find(Arg::new("object", argument)).ok())
-        .or_else(Recipient::by_default);
+        .or_else(|| Recipient::find(Arg::new("object", object?)).ok())
+        .or_else(|| lock(&BY_DEFAULT).clone());
     let name = codes::class_name(class).unwrap_or("an error of the program's");
     let message = format!("{function}: {message} ({name})");
     if H::KIND == MPI_File::KIND && class == MPI_ERR_UNSUPPORTED_OPERATION {
@@ -203,7 +209,9 @@ pub(crate) fn free_handler(handler: Out<MPI_Errhandler>) -> Result {
 
 pub(crate) fn set_handler<H: Handled>(object: Arg<H>, handler: Arg<MPI_Errhandler>) -> Result {
     let new = Handler::new::<H>(handler)?;
-    H::handler(object, |old| mem::replace(old, new)).map(drop)
+    H::handler(object, |old| mem::replace(old, new))?;
+    renew_default();
+    Ok(())
 }
 
 pub(crate) fn get_handler<H: Handled>(object: Arg<H>, handler: Out<MPI_Errhandler>) -> Result {

@@ -139,6 +139,26 @@ static void info_needs_no_thread_level(void) {
     pthread_join(other, NULL);
 }
 
+static _Atomic int has_failed_enough;
+
+static void *fail_with_info(void *unused) {
+    MPI_Info empty;
+    MPI_Info_create(&empty);
+    EACH(i, 5000) CHECK(MPI_Info_delete(empty, "absent") != MPI_SUCCESS);
+    MPI_Info_free(&empty);
+    has_failed_enough = 1;
+    return unused;
+}
+
+static void nor_do_its_errors(void) {
+    pthread_t other;
+    int size;
+    errors_go(MPI_ERRORS_RETURN);
+    CHECK(!pthread_create(&other, NULL, fail_with_info, NULL));
+    while (!has_failed_enough) MPI_Comm_size(MPI_COMM_SELF, &size);
+    pthread_join(other, NULL);
+}
+
 int main(void) {
     int version, subversion;
     MPI_Get_version(&version, &subversion);
@@ -151,6 +171,7 @@ int main(void) {
     host();
     surroundings();
     info_needs_no_thread_level();
+    nor_do_its_errors();
     CHECK(MPI_Finalize() == MPI_SUCCESS && phase() == 2);
     without_a_job();
     return 0;
