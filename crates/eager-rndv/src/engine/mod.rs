@@ -121,7 +121,6 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// frames until [`allow_zero_copy`](Self::allow_zero_copy).
     pub fn new(transport: T, peers: u32, config: Config) -> Self {
         let budget = Budget::new(config.budget, peers as usize);
-
         let state = State {
             links: Links::new(&transport, peers, &budget),
             sends: Requests::default(),

@@ -25,7 +25,6 @@ pub(super) struct Recv<D> {
     pub(super) accepted: usize,
     pub(super) arrived: usize,
     pub(super) step: Step,
-
     /// The peer's number for its offer, while `Reading`.
     pub(super) offer: u32,
     /// The buffer, while the sender may write it.

@@ -135,6 +135,21 @@ static void freed_requests_run_on(void) {
     CHECK(MPI_Comm_disconnect(&comm) == MPI_SUCCESS && comm == MPI_COMM_NULL);
 }
 
+/* One request is complete from the start each time, and must not keep the other from its turn. */
+static void some_is_fair(int (*some)(int, MPI_Request *, int *, int *, MPI_Status *)) {
+    MPI_Request requests[2], sending;
+    int count, indices[2];
+    double deadline = MPI_Wtime() + 60;
+    MPI_Irecv(in, 1, MPI_INT, rank, 40, WORLD, &requests[1]);
+    MPI_Issend(out, 1, MPI_INT, rank, 40, WORLD, &sending);
+    while (requests[1] != MPI_REQUEST_NULL) {
+        CHECK(MPI_Wtime() < deadline);
+        MPI_Isend(out, 1, MPI_INT, MPI_PROC_NULL, 0, WORLD, &requests[0]);
+        some(2, requests, &count, indices, MPI_STATUSES_IGNORE);
+    }
+    MPI_Wait(&sending, MPI_STATUS_IGNORE);
+}
+
 int main(void) {
     start(MPI_THREAD_SINGLE);
     errors_go(MPI_ERRORS_RETURN);
@@ -144,6 +159,8 @@ int main(void) {
 #ifdef TENON_MPI
     a_send_to_oneself_is_cancelled_by_the_next_test();
 #endif
+    some_is_fair(MPI_Testsome);
+    some_is_fair(MPI_Waitsome);
     freed_requests_run_on();
     return MPI_Finalize();
 }

@@ -107,7 +107,8 @@ impl<'a, 'data, K> Nonblocking<'a, 'data, K> {
         }
     }
 
-    /// As [`Communicator::send`].
+    /// As [`Communicator::send`]. Over a network, in a run of short sends to one rank, all but the
+    /// first two may stay here until a call waits or polls, and then go as a batch.
     #[inline]
     #[track_caller]
     pub fn send<B: Buffer + 'data>(&self, data: B, to: Rank, tag: Tag) -> Result<Request<'a, B>> {
