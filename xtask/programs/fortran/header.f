@@ -64,7 +64,7 @@
       subroutine indices
       implicit none
       include 'mpif.h'
-      integer requests(3), which(3), count, got(3), i, ierr
+      integer requests(3), which(3), count, got(3), i, comm, ierr
       logical flag
       requests = MPI_REQUEST_NULL
       call mpi_waitany(3, requests, i, MPI_STATUS_IGNORE, ierr)
@@ -89,6 +89,14 @@
       call mpi_send(0, 1, MPI_INTEGER, 0, 2, MPI_COMM_SELF, ierr)
       call mpi_waitall(3, requests, MPI_STATUSES_IGNORE, ierr)
       call check(all(MPI_STATUSES_IGNORE .eq. 0), 'statuses ignored')
+      call mpi_comm_dup(MPI_COMM_SELF, comm, ierr)
+      call mpi_comm_set_errhandler(comm, MPI_ERRORS_RETURN, ierr)
+      call mpi_irecv(got(1), 0, MPI_INTEGER, 0, 4, comm, requests(2),
+     &     ierr)
+      call mpi_send(0, 1, MPI_INTEGER, 0, 4, comm, ierr)
+      call mpi_waitany(3, requests, i, MPI_STATUS_IGNORE, ierr)
+      call check(ierr .ne. MPI_SUCCESS .and. i .eq. 2, 'failed index')
+      call mpi_comm_free(comm, ierr)
       end
 
       subroutine logicals(rank, n)

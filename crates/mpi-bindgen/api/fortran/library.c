@@ -58,8 +58,7 @@ static int c_keyval(const MPI_Fint *keyval) {
 }
 
 /* Makes the indices that a call gave count from 1. MPI_UNDEFINED is negative. */
-static void count_from_one(int code, MPI_Fint *indices, int count) {
-    if (code != MPI_SUCCESS && code != MPI_ERR_IN_STATUS) return;
+static void count_from_one(MPI_Fint *indices, int count) {
     for (int i = 0; i < count; i++) indices[i] += indices[i] >= 0;
 }
 

@@ -171,8 +171,14 @@ fn convert(procedure: &Procedure, argument: &Argument) -> Conversion {
             Some(format!("*{name} = PMPI_File_c2f(c_{name})")),
         ),
 
-        ("index", _, Shape::Single) => then(format!("count_from_one(code, {name}, 1)")),
-        ("index", ..) => then(format!("count_from_one(code, {name}, *outcount)")),
+        // A call that fails with the error of a request has set its index too.
+        ("index", _, Shape::Single) => Conversion {
+            before: Some(format!("*{name} = MPI_UNDEFINED")),
+            ..then(format!("count_from_one({name}, 1)"))
+        },
+        ("index", ..) => then(format!(
+            "if (code == MPI_SUCCESS || code == MPI_ERR_IN_STATUS) count_from_one({name}, *outcount)"
+        )),
         ("narrow", _, Shape::Array(n)) => value(format!("c_addresses(&scratch, {name}, *{n})")),
         ("narrow", Out, _) => through(
             "MPI_Aint",
