@@ -92,6 +92,9 @@ impl<E: Pod, T> Window<'_, E, T> {
     }
 
     /// Runs `work` under the exclusive lock of `rank`'s part. Locks are granted in turn.
+    ///
+    /// The lock of a rank that shares no memory with this one may be taken as late as the first
+    /// access, so make one before anything else that relies on it, such as another window's lock.
     pub fn lock<R>(
         &mut self,
         rank: Rank,

@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::thread::{self, ThreadId};
 
 use eager_rndv::Peer;
 use mpi_group::Group;
@@ -19,6 +20,8 @@ pub(crate) struct Epochs {
     pub(crate) access: Epoch,
     /// By rank.
     pub(crate) holds: Box<[Hold]>,
+    /// The last lock that each thread asked a target for, until it takes another or unlocks that.
+    pub(crate) last_asked: Vec<(Option<ThreadId>, u32)>,
     /// While this process's part is exposed, the origins that have yet to complete.
     pub(crate) exposure: Option<Vec<Peer>>,
     pub(crate) posts: Tally,
@@ -122,6 +125,18 @@ impl State {
         self.link(rank).push_lock(shared, lock);
     }
 
+    /// Joins the queue for `rank`'s lock, and returns what is left to wait for.
+    pub(crate) fn request_lock(&mut self, shared: &mut Shared, rank: u32, lock: Lock) -> Goal {
+        match self.view.targets[rank as usize].control {
+            Some(control) => self.hold(rank, Hold::Queued(control.enqueue(lock))),
+            None => {
+                self.ask(shared, rank, lock);
+                self.epochs.last_asked.push((shared.thread(), rank));
+            }
+        }
+        Goal::Locks(rank..rank + 1)
+    }
+
     /// Fails if an access epoch is open.
     fn check_closed(&self) -> Result<(), Misuse> {
         let used = self.view.used.load(Relaxed) || self.view.stored.load(Relaxed);
@@ -174,25 +189,40 @@ impl State {
     }
 }
 
+impl Shared {
+    fn thread(&self) -> Option<ThreadId> {
+        self.threads.then(|| thread::current().id())
+    }
+}
+
 /// `checked` is `false` where the caller knows that no other lock conflicts, or that the matching
 /// post has been made (`MPI_MODE_NOCHECK`).
 impl Windows {
     /// Opens an epoch of access to `rank`. Where the lock is not mapped here, this does not wait
-    /// for it, but the accesses do.
+    /// for it, but the accesses do, and so does this thread's next lock in the window. So origins
+    /// that all take their locks in one order cannot deadlock.
     pub fn lock(&mut self, window: &Window, rank: u32, lock: Lock, checked: bool) -> Result<Wait> {
         let (state, shared) = self.state(window);
-        let control = window.view.target(rank)?.control;
+        window.view.target(rank)?;
         match (&state.epochs.access, state.epochs.holds[rank as usize]) {
             (&Epoch::Locked(count), Hold::None) => state.enter(Epoch::Locked(count + 1)),
             (Epoch::Locked(_), _) => return Err(Misuse::Locked(rank).into()),
             _ => state.begin(Epoch::Locked(1))?,
         }
-        match control {
-            _ if !checked => state.hold(rank, Hold::Given),
-            Some(control) => state.hold(rank, Hold::Queued(control.enqueue(lock))),
-            None => state.ask(shared, rank, lock),
+        if !checked {
+            state.hold(rank, Hold::Given);
+            return Ok(Wait(Goal::Locks(rank..rank + 1)));
         }
-        Ok(Wait(Goal::Locks(rank..rank + 1)))
+        let asked = &mut state.epochs.last_asked;
+        let ours = asked.iter().position(|&(by, _)| by == shared.thread());
+        Ok(Wait(match ours.map(|index| asked.swap_remove(index)) {
+            Some((_, earlier)) => Goal::Grant {
+                earlier,
+                rank,
+                lock,
+            },
+            None => state.request_lock(shared, rank, lock),
+        }))
     }
 
     /// Opens an epoch of access to every rank, under shared locks.
@@ -263,6 +293,8 @@ impl Windows {
         }
         for rank in state.ranks(origins)?.into_iter().filter(|_| checked) {
             let link = state.link(rank);
+            // Accesses under a lock need the reply that a post goes without.
+            link.send_if_any(network, shared);
             link.push(shared, Request::Post, &[]);
             link.send_last(network, shared);
         }

@@ -133,7 +133,8 @@ impl Windows {
     ///
     /// # Safety
     /// Memory that is given must stay valid, for other threads and processes to read and write,
-    /// until the window is closed.
+    /// until the window is closed after [`settle`](Self::settle) and a barrier have succeeded, or
+    /// else until the engine is dropped.
     pub unsafe fn offer(
         &mut self,
         transport: &mut impl Transport,

@@ -271,8 +271,7 @@ impl Stream {
     /// Goes on with the first batch, and returns whether it is done.
     fn run(&mut self, server: &mut Server<'_>, address: Address, batch: &[u8]) -> bool {
         while self.done < batch.len() {
-            let record = Record::decode(&batch[self.done..]);
-            let Some((record, rest)) = record.filter(|_| !self.is_stranded) else {
+            let Some((record, rest)) = Record::decode(&batch[self.done..]) else {
                 self.reply.refused = true;
                 break;
             };
@@ -293,8 +292,9 @@ impl Stream {
         address: Address,
     ) -> bool {
         match record.request {
-            Request::Access(action) => return self.access(server, action, record),
             Request::LongPut | Request::LongGet => self.transfer(server, record, address),
+            _ if self.is_stranded => self.reply.refused = true,
+            Request::Access(action) => return self.access(server, action, record),
             Request::Lock(lock) => {
                 let ticket = *self
                     .lock
@@ -350,7 +350,8 @@ impl Stream {
     }
 
     fn transfer(&mut self, server: &mut Server<'_>, record: &Record<'_>, address: Address) {
-        let start = (server.regions.find(record.runs())).and_then(|place| place.contiguous());
+        let place = (server.regions.find(record.runs())).filter(|_| !self.is_stranded);
+        let start = place.and_then(|place| place.contiguous());
         self.reply.refused |= start.is_none();
         // Even a refusal takes its turn in the lane.
         let bytes = start.map_or(NOTHING, |at| NonNull::slice_from_raw_parts(at, record.len));

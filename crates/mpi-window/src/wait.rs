@@ -1,7 +1,7 @@
 //! The part of a synchronising call that depends on others.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::fence;
 use std::task::{Poll, ready};
 
@@ -20,6 +20,12 @@ pub struct Wait(pub(crate) Goal);
 pub(crate) enum Goal {
     /// These ranks' locks, in order.
     Locks(Range<u32>),
+    /// The lock that `earlier` was asked for, and then that of `rank`.
+    Grant {
+        earlier: u32,
+        rank: u32,
+        lock: Lock,
+    },
     Posts(Vec<Peer>),
     Completions,
     End(End),
@@ -72,7 +78,18 @@ impl Windows {
     ) -> Poll<Result> {
         let (state, shared) = self.state(window);
         match &mut wait.0 {
-            Goal::Locks(ranks) => state.poll_locks(network, ranks),
+            Goal::Locks(ranks) => state.poll_locks(network, shared, ranks),
+            &mut Goal::Grant {
+                earlier,
+                rank,
+                lock,
+            } => {
+                if !state.link(earlier).poll_lock(network, shared) {
+                    return Poll::Pending;
+                }
+                wait.0 = state.request_lock(shared, rank, lock);
+                state.poll_locks(network, shared, &mut (rank..rank + 1))
+            }
             Goal::Posts(awaited) => {
                 state.epochs.posts.take(awaited);
                 let result = ready!(until_gone(network, awaited));
@@ -104,6 +121,10 @@ impl Windows {
                 let what = format!("for another's lock on rank {peer}'s part of a window to end");
                 return (what, Vec::new());
             }
+            Goal::Grant { earlier, .. } => (
+                "to take another lock, for the one that it asked of",
+                vec![window.view.peer(*earlier)],
+            ),
             Goal::Posts(awaited) => ("to start an epoch, for a post from", awaited.clone()),
             Goal::Completions => (
                 "to end an epoch that it posted, for a complete from",
@@ -140,7 +161,12 @@ fn until_gone(network: &dyn Network, awaited: &[Peer]) -> Poll<Result> {
 }
 
 impl State {
-    fn poll_locks(&mut self, network: &dyn Network, ranks: &mut Range<u32>) -> Poll<Result> {
+    fn poll_locks(
+        &mut self,
+        network: &mut dyn Network,
+        shared: &mut Shared,
+        ranks: &mut Range<u32>,
+    ) -> Poll<Result> {
         while let Some(rank) = ranks.clone().next() {
             let control = self.view.targets[rank as usize].control;
             match (self.epochs.holds[rank as usize], control) {
@@ -154,10 +180,8 @@ impl State {
                 (Hold::Queued(_), _) => {
                     // Whoever is lost may have been ahead of us, so the lock is of no more use.
                     if let Err(error) = self.view.check(network) {
-                        self.hold(rank, Hold::None);
-                        if let Epoch::Locked(_) = self.epochs.access {
-                            self.count_unlock();
-                        }
+                        let alone = (self.epochs.access != Epoch::AllLocked).then_some(rank);
+                        self.release(network, shared, alone);
                         return Poll::Ready(Err(error));
                     }
                     return Poll::Pending;
@@ -168,7 +192,25 @@ impl State {
         Poll::Ready(Ok(()))
     }
 
-    fn count_unlock(&mut self) {
+    fn one_or_all(&self, rank: Option<u32>) -> Range<u32> {
+        rank.map_or(0..self.view.group.size(), |rank| rank..rank + 1)
+    }
+
+    /// Ends the epoch of a lock on `rank`, or on all ranks, and gives up those that are mapped here.
+    fn release(&mut self, network: &mut dyn Network, shared: &mut Shared, rank: Option<u32>) {
+        // An unchecked lock has no word whose release would order the program's own stores.
+        fence(Release);
+        for rank in self.one_or_all(rank) {
+            let control = self.view.targets[rank as usize].control;
+            match (self.epochs.holds[rank as usize], control) {
+                (Hold::Held(ticket), Some(control)) => {
+                    shared.release(network, &self.view, control, ticket);
+                }
+                (Hold::Asked, _) => self.epochs.last_asked.retain(|&(_, of)| of != rank),
+                _ => {}
+            }
+            self.hold(rank, Hold::None);
+        }
         self.enter(match self.epochs.access {
             Epoch::Locked(count @ 2..) => Epoch::Locked(count - 1),
             _ => Epoch::Closed,
@@ -177,10 +219,6 @@ impl State {
 }
 
 impl End {
-    fn ranks(&self, state: &State) -> Range<u32> {
-        (self.rank).map_or(0..state.view.group.size(), |rank| rank..rank + 1)
-    }
-
     fn poll(
         &mut self,
         network: &mut dyn Network,
@@ -225,7 +263,7 @@ impl End {
             ready!(landed(network, shared, state, rank, which, number));
         }
         if ending == Ending::Unlock {
-            self.release(network, shared, state);
+            state.release(network, shared, rank);
         }
         let mut first_error = None;
         state.visit_links(rank, |link| {
@@ -256,7 +294,7 @@ impl End {
             return;
         }
         if self.ending == Ending::Unlock {
-            for rank in self.ranks(state) {
+            for rank in state.one_or_all(self.rank) {
                 if let Hold::Asked = state.epochs.holds[rank as usize] {
                     state.link(rank).push(shared, Request::Unlock, &[]);
                 }
@@ -266,19 +304,6 @@ impl End {
             link.flush_by_message(network, shared, number);
             link.send_if_any(network, shared);
         });
-    }
-
-    fn release(&self, network: &mut dyn Network, shared: &mut Shared, state: &mut State) {
-        for rank in self.ranks(state) {
-            let control = state.view.targets[rank as usize].control;
-            if let (Hold::Held(ticket), Some(control)) =
-                (state.epochs.holds[rank as usize], control)
-            {
-                shared.release(network, &state.view, control, ticket);
-            }
-            state.hold(rank, Hold::None);
-        }
-        state.count_unlock();
     }
 }
 

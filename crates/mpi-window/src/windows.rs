@@ -305,7 +305,8 @@ impl Windows {
     /// Adds memory to a dynamic window, where its addresses are its displacements.
     ///
     /// # Safety
-    /// As for [`Backing::Given`](crate::Backing::Given), until it is detached.
+    /// As for [`Backing::Given`](crate::Backing::Given), until it is detached with no access to
+    /// it under way.
     pub unsafe fn attach(&mut self, window: &Window, bytes: *mut [u8]) -> Result {
         (self.attached(window)?).insert(bytes.expose_provenance(), bytes.len())
     }

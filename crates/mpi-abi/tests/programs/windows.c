@@ -156,6 +156,22 @@ static void exclusive_locks(void) {
     CHECK(rank > 0 || value == size * ROUNDS);
 }
 
+/* Each rank takes every lock, in one order, whichever of them it can take without a message. */
+static void nested_locks(void) {
+    long one = 1;
+    clear();
+    EACH(i, ROUNDS) {
+        EACH(target, size) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, target, 0, win);
+        EACH(target, size) MPI_Accumulate(&one, 1, MPI_LONG, target, at(target, 0), 1, MPI_LONG, MPI_SUM, win);
+        MPI_Win_flush_all(win);
+        EACH(target, size) MPI_Win_unlock(target, win);
+    }
+    MPI_Barrier(WORLD);
+    MPI_Win_lock(MPI_LOCK_SHARED, rank, 0, win);
+    CHECK(mine[0] == size * ROUNDS);
+    MPI_Win_unlock(rank, win);
+}
+
 static void spinning_on_sync(void) {
     long one = 1;
     clear();
@@ -246,6 +262,9 @@ int main(void) {
         derived_types();
         atomics();
         exclusive_locks();
+#ifdef TENON_MPI
+        nested_locks();
+#endif
         spinning_on_sync();
         posts();
         errors(kind);

@@ -193,6 +193,15 @@ impl Link {
         (self.awaits_lock, self.expectation.grants_lock) = (true, true);
     }
 
+    /// Sends the request for a lock, and returns whether the target has granted or refused it.
+    pub(crate) fn poll_lock(&mut self, network: &mut dyn Network, shared: &mut Shared) -> bool {
+        if self.expectation.grants_lock {
+            self.send(network, shared);
+        }
+        self.land(network, shared);
+        !self.awaits_lock || self.flights.is_empty()
+    }
+
     /// Has the next `len` bytes of the reply go to `region`, from `offset` on.
     pub(crate) fn expect(&mut self, region: Region, offset: usize, len: usize) {
         self.expectation.len += len;
@@ -267,7 +276,7 @@ impl Link {
 
     /// Sends a batch that nobody will flush, so that it needs a reply only if it reads.
     pub(crate) fn send_last(&mut self, network: &mut dyn Network, shared: &mut Shared) {
-        if self.expectation.len > 0 || self.expectation.grants_lock {
+        if self.expectation.len > 0 {
             return self.send(network, shared);
         }
         // Only a message tells its sender when it has gone. The next reply vouches for it.

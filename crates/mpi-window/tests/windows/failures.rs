@@ -4,9 +4,11 @@ use std::ptr::NonNull;
 
 use eager_rndv::{Envelope, Mode, Pattern, Peer, Reach, Tag};
 use mpi_group::Group;
-use mpi_window::{Action, Backing, Config, Error, Lock, Misuse, Plain, Result, Shape, Windows};
+use mpi_window::{
+    Action, Backing, Config, Error, Lock, Misuse, Plain, Result, Shape, Window, Windows,
+};
 
-use crate::job::{own, run};
+use crate::job::{Rank, own, run};
 use crate::words;
 
 fn misuse(result: Result) -> Misuse {
@@ -162,20 +164,9 @@ fn every_wait_for_a_lost_peer_ends_in_an_error() {
         run(seed, 3, None, async |rank| {
             let window = rank.allocate(8).await;
             let (lost, data) = (Group::single(2), [1u64]);
-            if rank.me == 2 {
-                rank.call(&window, |all, window| {
-                    all.lock(window, 1, Lock::Exclusive, true)
-                })
-                .await
-                .unwrap();
-                rank.call(&window, |all, window| all.flush(window, Some(1)))
-                    .await
-                    .unwrap();
-            }
-            rank.barrier().await;
+            lose_a_holder(rank, &window).await;
             let result = match (rank.me, seed % 3) {
-                (2, _) => return rank.with(|_, engine| engine.transport_mut().sever()),
-                (1, _) => return,
+                (1.., _) => return,
                 (_, 0) => {
                     rank.call(&window, |all, window| all.start(window, &lost, true))
                         .await
@@ -203,6 +194,69 @@ fn every_wait_for_a_lost_peer_ends_in_an_error() {
                 matches!(result, Err(Error::Network(_) | Error::Refused(1))),
                 "seed {seed}"
             );
+        });
+    }
+}
+
+/// Rank 2 is lost while it has the exclusive lock of rank 1's part.
+async fn lose_a_holder(rank: &Rank, window: &Window) {
+    if rank.me == 2 {
+        rank.call(window, |all, window| {
+            all.lock(window, 1, Lock::Exclusive, true)
+        })
+        .await
+        .unwrap();
+        rank.call(window, |all, window| all.flush(window, Some(1)))
+            .await
+            .unwrap();
+    }
+    rank.barrier().await;
+    if rank.me == 2 {
+        rank.with(|_, engine| engine.transport_mut().sever());
+    }
+}
+
+#[test]
+fn long_accesses_behind_a_lost_holder_are_refused() {
+    const COUNT: usize = 40_000;
+    for (seed, action) in (0..12).zip([Action::Put, Action::Get].into_iter().cycle()) {
+        run(seed, 3, Some(Reach::Emulated), async |rank| {
+            let window = rank.allocate(8 * COUNT).await;
+            lose_a_holder(rank, &window).await;
+            if rank.me == 0 {
+                let (data, mut found) = (vec![1u64; COUNT], vec![0; COUNT]);
+                rank.call(&window, |all, window| {
+                    all.lock(window, 1, Lock::Shared, true)
+                })
+                .await
+                .unwrap();
+                rank.access(&window, action, words(1, 0, COUNT), &data, &mut found)
+                    .await
+                    .unwrap();
+                rank.call(&window, |all, window| all.unlock(window, Some(1)))
+                    .await
+                    .unwrap_err();
+            }
+            rank.barrier().await;
+            assert!(!own::<u64>(&window).contains(&1), "seed {seed}");
+        });
+    }
+}
+
+#[test]
+fn a_lock_of_all_ranks_that_fails_holds_none() {
+    for seed in 0..10 {
+        run(seed, 3, Some(Reach::Emulated), async |rank| {
+            let window = rank.allocate(8).await;
+            lose_a_holder(rank, &window).await;
+            if rank.me == 1 {
+                rank.call(&window, |all, window| all.lock_all(window, true))
+                    .await
+                    .unwrap_err();
+                let put = rank.access(&window, Action::Put, words(0, 0, 1), &[1u64], &mut []);
+                assert_eq!(misuse(put.await), Misuse::NoAccess(0));
+                rank.call(&window, Windows::settle).await.unwrap();
+            }
         });
     }
 }
