@@ -6,8 +6,8 @@ use std::{fmt, iter};
 
 use crate::bounds::Bounds;
 use crate::checked::{spread, times};
-use crate::error::{Error, Result};
-use crate::layout::{Placed, codec};
+use crate::error::Result;
+use crate::layout::Placed;
 use crate::signature::{Basic, Signature};
 
 /// Which bytes of memory make up an item, and in what order they are packed.
@@ -149,53 +149,6 @@ impl Datatype {
             }
             Some(run)
         }))
-    }
-
-    /// Whether one is a clone of the other.
-    pub fn same(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-
-    /// Appends what [`decode`](Self::decode) needs. Loops stay loops, and shared parts are written
-    /// once.
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        let Basic { id, size } = self.element().unwrap_or(Basic { id: 0, size: 0 });
-        for number in [
-            self.lower_bound(),
-            self.extent(),
-            size as isize,
-            id as isize,
-        ] {
-            codec::put(out, number);
-        }
-        codec::encode(&self.0.data, out);
-    }
-
-    /// A type with the data, bounds and [`element`](Self::element) of the one that was encoded. Its
-    /// basic values are those elements, or else bytes.
-    ///
-    /// Any input is safe, and takes time and memory in proportion to its length. Sizes and spans
-    /// are worked out anew, so a bounds check may rely on them.
-    pub fn decode(mut bytes: &[u8]) -> Result<Self> {
-        let input = &mut bytes;
-        let (lower_bound, extent) = (codec::take(input)?, codec::take(input)?);
-        let (size, id) = (codec::take_as::<usize>(input)?, codec::take_as(input)?);
-        let element = (size > 0).then_some(Basic { id, size });
-        let (data, basic) = (codec::decode(input)?, element.unwrap_or(Basic::BYTE));
-        if !input.is_empty() {
-            return Err(Error::Malformed("bytes follow its end"));
-        }
-        if !data.layout.size().is_multiple_of(basic.size) {
-            return Err(Error::Malformed("its data is not made of whole elements"));
-        }
-        let unbounded = Description {
-            data,
-            bounds: Bounds::default(),
-            align: 1,
-            signature: Signature::Uniform(basic),
-            element,
-        };
-        unbounded.finish()?.resized(lower_bound, extent)
     }
 }
 

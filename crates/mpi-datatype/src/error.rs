@@ -40,7 +40,4 @@ pub enum Error {
         /// The length of the stream.
         total: usize,
     },
-    /// [`Datatype::decode`](crate::Datatype::decode) was given something that `encode` never wrote.
-    #[error("the encoded datatype is malformed: {0}")]
-    Malformed(&'static str),
 }

@@ -1,7 +1,6 @@
 //! What a type compiles to: runs of bytes, in loops and lists that share their parts.
 
 mod build;
-pub(crate) mod codec;
 mod kernel;
 mod walk;
 

@@ -1,15 +1,8 @@
 use mpi_datatype::{Basic, Datatype, Distribution, Error, MAX_DEPTH, Order, Run, Share, Slab};
 
-fn encoded(datatype: &Datatype) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    datatype.encode(&mut bytes);
-    bytes
-}
-
 #[test]
 fn a_billion_blocks_are_one_loop() -> Result<(), Error> {
     let vector = Datatype::of::<f64>().vector(1_000_000_000, 3, 5)?;
-    assert!(encoded(&vector).len() < 32);
     let last = vector.runs(1, vector.size() - 4)?.collect::<Vec<_>>();
     assert_eq!(
         last,
@@ -22,10 +15,8 @@ fn a_billion_blocks_are_one_loop() -> Result<(), Error> {
 }
 
 #[test]
-fn regular_lists_compile_to_loops_and_runs() -> Result<(), Error> {
+fn blocks_that_abut_are_one_run() -> Result<(), Error> {
     let int = Datatype::of::<i32>();
-    let listed = int.indexed_block(2, (0..1000).map(|block| block * 3))?;
-    assert_eq!(encoded(&listed), encoded(&int.vector(1000, 2, 3)?));
     assert!(int.indexed_block(1, 5..1000)?.is_contiguous(7));
     assert!(Datatype::structure([(2, 0, &int), (1, 8, &Datatype::of::<f64>())])?.is_contiguous(7));
     Ok(())
@@ -44,9 +35,7 @@ fn a_type_that_doubles_at_each_level_stays_small() -> Result<(), Error> {
     }
     assert_eq!(tree.values_in(tree.size()), Some((1 << 56) - 1));
     assert_eq!(tree.values_in(tree.size() - 1), Some((1 << 56) - 2));
-    let bytes = encoded(&tree);
-    assert!(bytes.len() < 2000);
-    assert_eq!(Datatype::decode(&bytes)?.span(1), tree.span(1));
+    assert_eq!(tree.runs(1, tree.size() - 1)?.count(), 1);
     Ok(())
 }
 
@@ -69,10 +58,6 @@ fn the_deepest_type_fits_a_default_stack_and_a_deeper_one_is_refused() {
         assert!(packed.iter().all(|&byte| byte == 0));
         assert_eq!(nested.values_in(2), Some(2));
         assert_eq!(nested.bytes_of(2), Some(2));
-        assert_eq!(
-            Datatype::decode(&encoded(&nested)).unwrap().size(),
-            nested.size()
-        );
     };
     let thread = std::thread::Builder::new().stack_size(2 << 20);
     thread.spawn(deepest).unwrap().join().unwrap();

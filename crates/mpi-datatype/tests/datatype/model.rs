@@ -377,8 +377,8 @@ fn check_copies(script: &mut Script, datatype: &Datatype, count: usize, places: 
     assert!(packed == expected && unpacked == only_data);
 }
 
-/// Builds types as `script` says, checks them, and returns the last.
-pub(crate) fn check(script: &[u8]) -> Datatype {
+/// Builds types as `script` says, and checks them.
+pub(crate) fn check(script: &[u8]) {
     let script = &mut Script(script);
     let odd = 1 + script.below(150);
     let mut known = vec![
@@ -413,31 +413,4 @@ pub(crate) fn check(script: &[u8]) -> Datatype {
     );
     assert!(!datatype.is_contiguous(count) || runs_of(&places).len() <= 1);
     check_copies(script, &datatype, count, &places);
-
-    let mut encoded = Vec::new();
-    datatype.encode(&mut encoded);
-    let decoded = Datatype::decode(&encoded).unwrap();
-    assert!(decoded.runs(count, 0).unwrap().eq(runs_of(&places)));
-    assert_eq!(decoded.element(), datatype.element());
-    datatype
-}
-
-/// Whether `bytes` decode. If they do, the type must keep to the size and span that it claims.
-pub(crate) fn check_encoded(bytes: &[u8]) -> bool {
-    let Ok(datatype) = Datatype::decode(bytes) else {
-        return false;
-    };
-    let reach = datatype
-        .true_lower_bound()
-        .unsigned_abs()
-        .max(datatype.true_extent());
-    if datatype.size().max(reach) <= MAX_REACH as usize {
-        let runs = datatype.runs(1, 0).unwrap();
-        let places: Vec<_> = runs
-            .flat_map(|run| run.offset..run.offset + run.len as isize)
-            .collect();
-        assert_eq!(places.len(), datatype.size());
-        check_copies(&mut Script(bytes), &datatype, 1, &places);
-    }
-    true
 }
