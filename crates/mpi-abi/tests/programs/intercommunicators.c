@@ -67,7 +67,12 @@ int main(void) {
     if (size == 1) return MPI_Finalize();
     odd = rank % 2, me = rank / 2, theirs = (size + odd) / 2, ours = size - theirs;
     MPI_Comm_split(WORLD, odd, 0, &side);
+    /* The program's own messages on the bridge are none of the leaders' business. */
+    MPI_Irecv(in, 4, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &request);
     MPI_Intercomm_create(side, 0, WORLD, !odd, 1, &first);
+    MPI_Send(&rank, 1, MPI_INT, rank, 1, WORLD);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK(in[0] == rank);
     MPI_Comm_idup(first, &inter, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     for (form = 0; form < FORMS; form++) {

@@ -127,8 +127,8 @@ impl<'mpi, T> Comm<'mpi, T> {
     }
 
     /// The inter-communicator between this group and another. Collective over
-    /// both. Our `leader` meets theirs, which is `remote_leader` in `bridge`, with
-    /// messages tagged `tag`.
+    /// both. Our `leader` meets theirs, which is `remote_leader` in `bridge`.
+    /// `tag` tells apart calls that run at once.
     #[track_caller]
     pub fn connect(
         &self,

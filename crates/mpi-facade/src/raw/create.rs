@@ -1,12 +1,12 @@
 //! Making communicators. Each call is collective.
 
 use std::hash::Hash;
-use std::ptr::NonNull;
+use std::iter;
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
 use ctxid::{ContextId, Proposal, Step};
-use eager_rndv::Context;
+use eager_rndv::Peer;
 use smallvec::{SmallVec, smallvec};
 
 use super::comm::{ad_hoc_context, both_sides};
@@ -148,6 +148,7 @@ impl Runtime {
 
     /// The inter-communicator between `local`'s group and another. Its `leader`
     /// alone passes a `bridge`: a communicator and the other leader's rank in it.
+    /// `tag` tells apart calls that run at once.
     #[track_caller]
     pub fn connect(
         &self,
@@ -193,7 +194,9 @@ impl Runtime {
             }
             Some(remote) => both_sides(local, remote),
         };
-        let id = self.agree_among(members, ad_hoc_context(name))?;
+        let id = self.among(members, name, |slot| {
+            self.settle_id(slot, self.with(|core| core.ids.agree(())))
+        })?;
         Ok(self.assemble(id, local.clone(), remote))
     }
 
@@ -234,13 +237,13 @@ impl Runtime {
         self.settle_id(parent.slot, step)
     }
 
-    fn agree_among(&self, members: Group, context: Context) -> Result<ContextId> {
+    /// Lends `work` a slot for collectives among `members`, who all pass the same `name`.
+    fn among<R>(&self, members: Group, name: impl Hash, work: impl FnOnce(u32) -> R) -> R {
         let hosts = self.hosts_of(&members);
-        let (slot, step) =
-            self.with(|core| (core.add_state(members, hosts, context), core.ids.agree(())));
-        let id = self.settle_id(slot, step);
+        let slot = self.with(|core| core.add_state(members, hosts, ad_hoc_context(name)));
+        let result = work(slot);
         self.with(|core| core.release_state(slot));
-        id
+        result
     }
 
     /// Runs an agreement to its end. The runtime is free between exchanges, so
@@ -271,18 +274,25 @@ impl Runtime {
     fn share<T: Pod>(&self, comm: &Comm, value: T) -> Result<(Group, SmallVec<[T; 16]>)> {
         let members = self.with(|core| core.comms[comm.slot as usize].members.clone());
         let mut values: SmallVec<[T; 16]> = smallvec![value; members.size() as usize];
-        let allgather = Collective::Allgather {
-            block: size_of::<T>(),
-        };
-        // SAFETY: the buffer has a block of plain data for each member, and outlives the call.
-        unsafe {
-            self.run_on(
-                comm.slot,
-                &allgather,
-                Buffers::in_place(values.as_mut_ptr().cast()),
-            )
-        }?;
+        // SAFETY: there is a value for each member.
+        unsafe { self.allgather_values(comm.slot, &mut values, 1) }?;
         Ok((members, values))
+    }
+
+    /// Fills in the other members' blocks of `values`.
+    ///
+    /// # Safety
+    /// There are `block` values for each member of `slot`.
+    unsafe fn allgather_values<T: Pod>(
+        &self,
+        slot: u32,
+        values: &mut [T],
+        block: usize,
+    ) -> Result<()> {
+        let block = block * size_of::<T>();
+        let buffers = Buffers::in_place(values.as_mut_ptr().cast());
+        // SAFETY: the caller's promise, and the buffer is plain data that outlives the call.
+        unsafe { self.run_on(slot, &Collective::Allgather { block }, buffers) }
     }
 
     fn broadcast_values<T: Pod>(&self, comm: &Comm, root: Rank, values: &mut [T]) -> Result<()> {
@@ -300,6 +310,7 @@ impl Runtime {
         }
     }
 
+    /// Swaps groups with the other leader, out of reach of the program's receives on the bridge.
     fn meet_leader(
         &self,
         ours: &Group,
@@ -307,20 +318,24 @@ impl Runtime {
         tag: Tag,
     ) -> Result<Vec<u64>> {
         let (bridge, other) = bridge.ok_or_else(|| Error::argument("the leader needs a bridge"))?;
-        let swap = |ours: &[u64], theirs: &mut [u64]| {
-            let ours = NonNull::from(bytemuck::cast_slice(ours));
-            let theirs = NonNull::from(bytemuck::cast_slice_mut(theirs));
-            // SAFETY: both are plain data, and outlive the call.
-            unsafe { self.send_recv(bridge, (other, tag, ours), (Some(other), Some(tag), theirs)) }
-        };
-        let ours: Vec<_> = [bridge.id.to_u64()]
-            .into_iter()
-            .chain(ours.iter().map(u64::from))
-            .collect();
-        let mut len = [0];
-        swap(&[ours.len() as u64], &mut len)?;
-        let mut theirs = vec![0; len[0] as usize];
-        swap(&ours, &mut theirs).map(|_| theirs)
+        let (id, Peer(other)) = (bridge.id.to_u64(), bridge.peer(other)?);
+        let me = self.with(|core| core.me);
+        let leaders = both_sides(&Group::single(me), &Group::single(other));
+        let theirs = usize::from(me < other);
+        self.among(leaders, ("leaders", id, tag), |slot| {
+            let mut sizes = [ours.size() as usize; 2];
+            // SAFETY: there are at most two leaders.
+            unsafe { self.allgather_values(slot, &mut sizes, 1) }?;
+            let block = sizes[0].max(sizes[1]);
+            let padded: Vec<_> = ours.iter().chain(iter::repeat(0)).take(block).collect();
+            let mut both = padded.repeat(2);
+            // SAFETY: as above.
+            unsafe { self.allgather_values(slot, &mut both, block) }?;
+            let others = both[theirs * block..][..sizes[theirs]].iter();
+            Ok(iter::once(id)
+                .chain(others.map(|&process| process.into()))
+                .collect())
+        })
     }
 }
 
