@@ -36,17 +36,12 @@ fn uniform(buffer: Buffer, count: Count, datatype: Type, step: usize) -> impl Si
         if blocks == 0 {
             return Ok(Default::default());
         }
-        // The block of a neighbour that does not exist keeps its contents.
-        let used = if used == Use::Write {
-            Use::output(neighbours.contains(&None))
-        } else {
-            used
-        };
-        let area = staging.equal(
-            Operand::new(buffer, count, datatype),
-            blocks.pow(step as u32),
-            used,
-        )?;
+        let operand = Operand::new(buffer, count, datatype);
+        // The block of a neighbour that does not exist is not ours to touch.
+        if step > 0 && neighbours.contains(&None) {
+            return staging.sparse(operand, blocks, |index| neighbours[index].is_some(), used);
+        }
+        let area = staging.equal(operand, blocks.pow(step as u32), used)?;
         Ok((area.address, area.spans(blocks, step)))
     }
 }

@@ -97,6 +97,24 @@ static void reductions(void) {
     expect_sums(counts[rank], size, before);
 }
 
+#ifdef TENON_MPI
+/* The standard forbids it, but programs pass their own block where they mean MPI_IN_PLACE. */
+static void aliased(int v) {
+    int root = size - 1;
+    lay_out(v, 1);
+    int *own = in + displs[rank], count = counts[rank];
+    put(own, count, rank, 0);
+    if (v) RUN(Gatherv, Igatherv, own, count, MPI_INT, in, counts, displs, MPI_INT, root, WORLD);
+    else RUN(Gather, Igather, own, n, MPI_INT, in, n, MPI_INT, root, WORLD);
+    if (rank != root) lay_out(v, 1);
+    if (v) RUN(Scatterv, Iscatterv, in, counts, displs, MPI_INT, own, count, MPI_INT, root, WORLD);
+    else RUN(Scatter, Iscatter, in, n, MPI_INT, own, n, MPI_INT, root, WORLD);
+    if (v) RUN(Allgatherv, Iallgatherv, own, count, MPI_INT, in, counts, displs, MPI_INT, WORLD);
+    else RUN(Allgather, Iallgather, own, n, MPI_INT, in, n, MPI_INT, WORLD);
+    EACH(r, size) expect(in + displs[r], counts[r], r, 0);
+}
+#endif
+
 int main(void) {
     enum { MOST = 20001 };
     static int space[2][2 * MAX_RANKS * MOST];
@@ -110,6 +128,9 @@ int main(void) {
         EACH(uneven, 2) {
             rooted(uneven ? 0 : size / 2, uneven);
             allgather(uneven);
+#ifdef TENON_MPI
+            aliased(uneven);
+#endif
         }
         EACH(kind, 3) alltoall(kind);
         reductions();

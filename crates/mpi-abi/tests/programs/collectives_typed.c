@@ -102,6 +102,11 @@ static void along_a_line(void) {
         rank ? expect(in, 3, 0, left, !v) : CHECK(in[0] == GAP);
         right ? expect(in, 3, n, right, 0) : CHECK(in[3 * n] == GAP);
     }
+    /* So the program may set its boundary there while the exchange runs. */
+    MPI_Ineighbor_allgather(out, 1, block, in, n, spaced, line, &request);
+    if (!rank) in[0] = 42;
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    if (!rank) CHECK(in[0] == 42);
     MPI_Comm_free(&line);
 }
 
@@ -137,6 +142,29 @@ static void reductions(MPI_Op op) {
     EXPECT(size, rank * n);
     RUN(Reduce_scatter_block, Ireduce_scatter_block, operands(size * n, in_place), in, n, spaced, op, WORLD);
     EXPECT(size, rank * n);
+}
+
+static void add_downwards(void *left, void *right, int *count, MPI_Datatype *type) {
+    EACH(i, *count) ((int *)right)[-2 * i] += ((int *)left)[-2 * i];
+}
+
+/* Items that go down in memory, and items without data. */
+static void odd_extents(void) {
+    MPI_Datatype down = resized(MPI_INT, -2 * (MPI_Aint)sizeof(int)), nothing;
+    MPI_Op op;
+    int *top = in + 2 * n * size;
+    MPI_Op_create(add_downwards, 1, &op);
+    MPI_Type_contiguous(0, MPI_INT, &nothing);
+    nothing = resized(nothing, sizeof(int));
+    clear();
+    put(out, 1, 0, rank, 0);
+    RUN(Allgatherv, Iallgatherv, out, n, MPI_INT, top, counts, displs, down, WORLD);
+    RUN(Allgather, Iallgather, out, 0, MPI_INT, top, n, nothing, WORLD);
+    RUN(Allreduce, Iallreduce, MPI_IN_PLACE, top, n, nothing, op, WORLD);
+    EACH(r, size) expect(top, -2, displs[r], r, 0);
+    RUN(Allreduce, Iallreduce, MPI_IN_PLACE, top, n * size, down, op, WORLD);
+    EACH(i, n) CHECK(top[-2 * i] == size * value(size - 1, 0, i) && top[1 - 2 * i] == GAP);
+    MPI_Op_free(&op);
 }
 
 /* The padding of the last pair is on a page that cannot be touched, and the first one's holds data. */
@@ -209,6 +237,7 @@ int main(void) {
     EACH(f, FORMS) {
         form = f;
         from_the_bottom();
+        odd_extents();
     }
     pairs_at_a_guard();
     restarts();

@@ -30,6 +30,14 @@ static void bad_arguments(void) {
     FAILS(MPI_ERR_RANK, "", MPI_Group_incl(group, 1, &size, &made));
 }
 
+static void null_buffer_with_a_displacement(void) {
+    MPI_Datatype type;
+    int one = 1;
+    MPI_Type_dup(MPI_INT, &type);
+    FAILS(MPI_ERR_BUFFER, "`recvbuf` is a null pointer", MPI_Gatherv(&one, 1, type, NULL, &one, &one, type, 0, MPI_COMM_SELF));
+    MPI_Type_free(&type);
+}
+
 static void truncation(void) {
     MPI_Request requests[3];
     MPI_Status statuses[3];
@@ -123,6 +131,7 @@ int main(void) {
     start(MPI_THREAD_SINGLE);
     errors_go(MPI_ERRORS_RETURN);
     bad_arguments();
+    null_buffer_with_a_displacement();
     truncation();
     handlers();
     handlers_of_files();

@@ -60,7 +60,9 @@ fn equal(
         }
         check_own_block(input.block, output.block)?;
         match step {
-            // Programs pass their own block of the output, which does no harm.
+            0 if input.lies_at(output.address, output.span(comm.rank().0 as usize)) => {
+                Buffers::in_place(output.address)
+            }
             0 => Buffers::new(input.address, output.address),
             _ => distinct(send.buffer, input, output)?,
         }
@@ -139,8 +141,12 @@ pub(crate) unsafe fn allgatherv(
         if is_inter {
             return between(comm, input, 0, output, &spans, staging, form);
         }
-        check_own_block(input.block, spans[comm.rank().0 as usize].len)?;
-        Buffers::new(input.address, output)
+        let own = spans[comm.rank().0 as usize];
+        check_own_block(input.block, own.len)?;
+        match input.lies_at(output, own) {
+            true => Buffers::in_place(output),
+            false => Buffers::new(input.address, output),
+        }
     };
     form.go(
         comm,

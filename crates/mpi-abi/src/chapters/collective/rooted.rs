@@ -1,6 +1,6 @@
 //! Collectives between a root and the rest.
 
-use mpi_facade::raw::{Buffers, Collective};
+use mpi_facade::raw::{Buffers, Collective, Span};
 use mpi_facade::{Rank, Root};
 
 use super::{Area, Form, Operand, Spans, Staging, Use, Varied, check_own_block, peers};
@@ -52,6 +52,12 @@ impl Role {
     #[inline(always)]
     pub(crate) fn works_in_place(self, own: Buffer) -> bool {
         self.is_root && self.is_member && own.is_in_place()
+    }
+
+    /// Whether the root gave as its `own` block the one that is in `all`, whose spans these are.
+    #[inline(always)]
+    fn aliases(self, own: Area, all: *mut u8, span: impl FnOnce(usize) -> Span) -> bool {
+        self.is_root && self.is_member && own.lies_at(all, span(self.root.0 as usize))
     }
 
     /// This process's own block, if it has one apart from the root's buffer.
@@ -163,6 +169,7 @@ pub(crate) fn gather(
     if role.is_root && role.is_member && !in_place {
         check_own_block(input.block, output.block)?;
     }
+    let in_place = in_place || role.aliases(input, output.address, |root| output.span(root));
     let gather = Collective::Gather {
         root: role.root,
         block: input.block.max(output.block),
@@ -199,6 +206,7 @@ pub(crate) unsafe fn gatherv(
     let all = Varied::new(recvbuf, recvcounts, displs, recvtype);
     // SAFETY: the root's arrays have an element for each member.
     let (output, spans) = unsafe { role.varied(&comm, &mut staging, all, Use::output(in_place)) }?;
+    let in_place = in_place || role.aliases(input, output, |root| spans[root]);
     let gather = Collective::Gatherv {
         root: role.root,
         len: input.block,
@@ -241,6 +249,7 @@ pub(crate) fn scatter(
     if role.is_root && role.is_member && !in_place {
         check_own_block(input.block, output.block)?;
     }
+    let in_place = in_place || role.aliases(output, input.address, |root| input.span(root));
     let scatter = Collective::Scatter {
         root: role.root,
         block: input.block.max(output.block),
@@ -276,6 +285,7 @@ pub(crate) unsafe fn scatterv(
         Operand::new(recvbuf, recvcount, recvtype),
         Use::Write,
     )?;
+    let in_place = role.works_in_place(recvbuf) || role.aliases(output, input, |root| spans[root]);
     let scatter = Collective::Scatterv {
         root: role.root,
         len: output.block,
@@ -284,7 +294,7 @@ pub(crate) unsafe fn scatterv(
     form.go(
         comm,
         &scatter,
-        buffers(role.works_in_place(recvbuf), input, input, output.address),
+        buffers(in_place, input, input, output.address),
         staging,
         None,
     )

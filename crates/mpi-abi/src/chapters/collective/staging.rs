@@ -3,6 +3,7 @@
 //! Contiguous data is used where it lies. Anything else is packed into memory of our own before
 //! the collective, and unpacked from there after it.
 
+use std::ffi::c_void;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ptr::NonNull;
 
@@ -10,12 +11,9 @@ use mpi_facade::raw::{Region, Span};
 use smallvec::SmallVec;
 
 use crate::abi::*;
-use crate::arg::{Address, Arg, Buffer, Count, Integer, Open};
-use crate::chapters::datatype::Type;
+use crate::arg::{Address, Arg, Buffer, Count, FIRST_PAGE, Integer, Open};
+use crate::chapters::datatype::{Layout, Type};
 use crate::error::{Error, Result};
-
-/// No data lies below this address.
-const FIRST_PAGE: isize = 4096;
 
 pub(crate) type Spans = SmallVec<[Span; 16]>;
 
@@ -56,6 +54,28 @@ impl Operand {
             datatype,
         }
     }
+
+    /// The items that lie so many steps of `unit` bytes into the buffer.
+    #[inline]
+    fn region_at(self, steps: Count, unit: isize) -> Result<Region> {
+        let Self {
+            buffer,
+            count,
+            datatype,
+        } = self;
+        let offset = (steps.value as isize).checked_mul(unit);
+        let offset = offset.ok_or_else(|| steps.but(MPI_ERR_ARG, "no buffer is that large"))?;
+        // A misplaced `MPI_IN_PLACE` stays as it is, to be refused. So does a null pointer, unless
+        // the offset or the datatype makes it an address, as with `MPI_BOTTOM`.
+        let is_null = buffer.address().is_null()
+            && offset.max(datatype.inspect(Layout::true_lower_bound)?) < FIRST_PAGE as isize;
+        if is_null || buffer.is_in_place() {
+            return datatype.region(buffer, count);
+        }
+        let start = buffer.address().wrapping_offset(offset).cast::<c_void>();
+        // SAFETY: the block is part of the caller's buffer.
+        datatype.region(unsafe { buffer.with(start).buffer() }, count)
+    }
 }
 
 /// Consecutive blocks of plain bytes.
@@ -71,13 +91,24 @@ impl Area {
         block: 0,
     };
 
+    #[inline(always)]
+    pub(crate) fn span(self, index: usize) -> Span {
+        Span {
+            offset: self.block.wrapping_mul(index) as isize,
+            len: self.block,
+        }
+    }
+
     /// So many spans, each `step` blocks after the one before.
     pub(crate) fn spans(self, spans: usize, step: usize) -> Spans {
-        let span = |index| Span {
-            offset: (self.block * step * index) as isize,
-            len: self.block,
-        };
-        (0..spans).map(span).collect()
+        (0..spans).map(|index| self.span(step * index)).collect()
+    }
+
+    /// Whether this rank's own block is already the `span` of `all` that it is to be copied to or
+    /// from. The standard forbids that, but programs do it where they mean `MPI_IN_PLACE`.
+    #[inline(always)]
+    pub(crate) fn lies_at(self, all: *mut u8, span: Span) -> bool {
+        self.address == all.wrapping_offset(span.offset) && self.block == span.len
     }
 }
 
@@ -90,10 +121,7 @@ pub(crate) trait Types: Copy {
 impl Types for Type {
     #[inline]
     unsafe fn of(self, _: usize) -> Result<(Type, isize)> {
-        Ok(match self.plain() {
-            Some(plain) => (self, plain.size() as isize),
-            None => (self, self.layout()?.extent()),
-        })
+        Ok((self, self.extent()?))
     }
 }
 
@@ -134,37 +162,15 @@ impl<C: Integer, D: Integer, T: Types> Varied<C, D, T> {
                 self.displacements.first(index + 1)?,
             )
         };
-        let (count, displacement) = (
-            counts.with(counts.value[index]),
-            displacements.with(displacements.value[index]),
-        );
+        let count = counts.with(counts.value[index].wide());
         // The datatype of an empty block need not be valid.
-        if count.value.wide() == 0 {
+        if count.value == 0 {
             return Ok(empty());
         }
         // SAFETY: the caller's promise.
         let (datatype, unit) = unsafe { self.types.of(index) }?;
-        let offset = (displacement.value.wide() as isize).checked_mul(unit);
-        let offset =
-            offset.ok_or_else(|| displacement.but(MPI_ERR_ARG, "no buffer is that large"))?;
-        // A misplaced `MPI_IN_PLACE` stays as it is, to be refused. So does a null pointer, unless
-        // the displacement or the datatype makes it an address, as with `MPI_BOTTOM`.
-        let is_null = self.buffer.address().is_null()
-            && offset < FIRST_PAGE
-            && datatype.predefined().is_some();
-        let offset = if is_null || self.buffer.is_in_place() {
-            0
-        } else {
-            offset
-        };
-        let start = self.buffer.with(
-            self.buffer
-                .address()
-                .wrapping_offset(offset)
-                .cast::<std::ffi::c_void>(),
-        );
-        // SAFETY: the block is part of the caller's buffer.
-        datatype.region(unsafe { start.buffer() }, count)
+        let steps = displacements.with(displacements.value[index].wide());
+        Operand::new(self.buffer, count, datatype).region_at(steps, unit)
     }
 }
 
@@ -289,15 +295,41 @@ impl Staging {
         exists: impl Fn(usize) -> bool,
         used: Use,
     ) -> Result<(*mut u8, Spans)> {
-        let region = |index| {
-            if exists(index) {
-                // SAFETY: the caller's promise.
-                unsafe { varied.region(index) }
-            } else {
-                Ok(empty())
-            }
+        // SAFETY: the caller's promise.
+        let region = |index| unsafe { varied.region(index) };
+        self.each(varied.buffer, blocks, exists, region, used)
+    }
+
+    /// The same for consecutive blocks of `operand`.
+    pub(crate) fn sparse(
+        &mut self,
+        operand: Operand,
+        blocks: usize,
+        exists: impl Fn(usize) -> bool,
+        used: Use,
+    ) -> Result<(*mut u8, Spans)> {
+        let (count, extent) = (operand.count, operand.datatype.extent()?);
+        count.unsigned(MPI_ERR_COUNT)?;
+        let region = |index: usize| {
+            operand.region_at(count.with(count.value.saturating_mul(index as i64)), extent)
         };
-        let (base, mut spans) = (varied.buffer.address(), Spans::new());
+        self.each(operand.buffer, blocks, exists, region, used)
+    }
+
+    /// Uses the blocks where they lie if all are contiguous, and otherwise stages them all.
+    fn each(
+        &mut self,
+        buffer: Buffer,
+        blocks: usize,
+        exists: impl Fn(usize) -> bool,
+        region: impl Fn(usize) -> Result<Region>,
+        used: Use,
+    ) -> Result<(*mut u8, Spans)> {
+        let region = |index| match exists(index) {
+            true => region(index),
+            false => Ok(empty()),
+        };
+        let (base, mut spans) = (buffer.address(), Spans::new());
         for index in 0..blocks {
             spans.push(match region(index)?.as_bytes() {
                 Some(bytes) if bytes.is_empty() => Span::default(),

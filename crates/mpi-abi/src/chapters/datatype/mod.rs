@@ -17,7 +17,7 @@ use self::decode::Contents;
 pub(crate) use self::predefined::{Arithmetic, Predefined};
 use super::attribute;
 use crate::abi::*;
-use crate::arg::{Arg, Buffer, Integer, Out};
+use crate::arg::{Arg, Buffer, FIRST_PAGE, Integer, Out};
 use crate::error::{Error, Result};
 use crate::handles::Handles;
 use crate::sync::{Guarded, Shared};
@@ -128,13 +128,11 @@ impl Type {
     #[cold]
     #[inline(never)]
     fn typed_region(self, buffer: Buffer, count: Arg<i64>) -> Result<Region> {
-        /// No data lies below this address.
-        const FIRST_PAGE: isize = 4096;
         let (base, items) = (buffer.address(), count.unsigned(MPI_ERR_COUNT)?);
         self.committed(|layout| {
             let region = Region::new(base, items, layout).map_err(|_| too_many(count))?;
             // With `MPI_BOTTOM`, which is null, the displacements must be addresses.
-            if !base.is_null() || layout.true_lower_bound() < FIRST_PAGE {
+            if !base.is_null() || layout.true_lower_bound() < FIRST_PAGE as isize {
                 buffer.holding(region.len())?;
             }
             Ok(region)
@@ -147,6 +145,15 @@ impl Type {
         match self.predefined() {
             Some(predefined) => Ok(predefined.size()),
             None => self.inspect(Layout::size),
+        }
+    }
+
+    /// The distance from one item to the next.
+    #[inline]
+    pub(crate) fn extent(self) -> Result<isize> {
+        match self.predefined() {
+            Some(predefined) => Ok(predefined.extent() as isize),
+            None => self.committed(Layout::extent),
         }
     }
 
