@@ -241,6 +241,7 @@ pub(super) fn finish(requests: &[Cell<MPI_Request>], mut next: usize, statuses: 
         }
         next
     };
+    #[expect(clippy::redundant_closure, reason = "it carries the attribute")]
     // SAFETY: the runtime allows it.
     unsafe {
         runtime.solo(
