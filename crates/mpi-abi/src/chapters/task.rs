@@ -36,6 +36,8 @@ pub(crate) struct Job<T: ?Sized = dyn Task> {
 #[derive(Clone)]
 enum State {
     Running,
+    /// Running, and not to be finished now: that would free the requests that are being cancelled.
+    Cancelling,
     Finishing,
     Finished(MPI_Status, Option<Fault>),
 }
@@ -50,7 +52,8 @@ impl Job {
     }
 
     fn is_running(&self) -> bool {
-        self.state.with(|state| matches!(state, State::Running))
+        self.state
+            .with(|state| matches!(state, State::Running | State::Cancelling))
     }
 
     fn is_finished(&self) -> bool {
@@ -63,10 +66,20 @@ impl Job {
     }
 
     pub(super) fn cancel(&self) -> Result {
-        match self.is_running() {
-            true => self.task.cancel(),
-            false => Ok(()),
+        if !matches!(self.claim(State::Cancelling), State::Running) {
+            return Ok(());
         }
+        let result = self.task.cancel();
+        self.state.with(|state| *state = State::Running);
+        result
+    }
+
+    /// Returns the state, and if that is `Running`, changes it to `next`.
+    fn claim(&self, next: State) -> State {
+        self.state.with(|state| match state {
+            State::Running => std::mem::replace(state, next),
+            _ => state.clone(),
+        })
     }
 
     /// Waits for the task, and gives the same outcome each time.
@@ -75,14 +88,10 @@ impl Job {
             runtime.wait_until(|now| self.is_complete(now).then_some(()));
         }
         loop {
-            let claim = |state: &mut State| match state {
-                State::Running => std::mem::replace(state, State::Finishing),
-                _ => state.clone(),
-            };
-            match self.state.with(claim) {
+            match self.claim(State::Finishing) {
                 State::Running => self.finish(),
-                // Another thread asked for the status at the same moment.
-                State::Finishing => std::thread::yield_now(),
+                // Another thread is at it.
+                State::Cancelling | State::Finishing => std::thread::yield_now(),
                 State::Finished(status, None) => return (status, Ok(())),
                 State::Finished(status, Some(fault)) => return (status, Err(Error(fault.into()))),
             }
