@@ -1,5 +1,6 @@
 //! What the test suites share: their options, and running and reporting their cases.
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Instant;
@@ -29,6 +30,9 @@ pub(crate) struct Args {
     /// End each job of an outside suite after this long
     #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     time_limit: u32,
+    /// Try one in this many of the random datatypes that MPICH's test lists ask for
+    #[arg(long, value_name = "N", default_value = "8")]
+    pub(crate) sample: NonZeroU32,
     /// How many small jobs to run at once
     #[arg(long, short, value_name = "N", default_value_t = 2)]
     jobs: usize,

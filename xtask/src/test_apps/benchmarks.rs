@@ -132,19 +132,32 @@ fn without_finalizing(tenon: &Installation) -> Result<()> {
 }
 
 fn imb_jobs(full: bool) -> Vec<Job<Imb>> {
-    let imb = |name, exponents| Imb {
+    let imb = |name, only| Imb {
         name,
-        only: &[],
-        exponents,
+        only,
+        exponents: if full { "2:20" } else { "2:16" },
     };
-    if !full {
-        return vec![(imb("IMB-MPI1", "2:16"), 3, "shm")];
+    let mut jobs = vec![(imb("IMB-MPI1", &[]), 3, "shm")];
+    if full {
+        // On any MPI, IMB-RMA runs all of its benchmarks only on 2 ranks.
+        let among_all = &[
+            "One_put_all",
+            "All_put_all",
+            "One_get_all",
+            "All_get_all",
+            "Exchange_put",
+        ];
+        jobs.extend([
+            (imb("IMB-MPI1", &[]), 2, "shm"),
+            (imb("IMB-MPI1", &[]), 3, "tcp"),
+            (imb("IMB-NBC", &[]), 2, "shm"),
+            (imb("IMB-NBC", &[]), 3, "tcp"),
+            (imb("IMB-RMA", &[]), 2, "shm"),
+            (imb("IMB-RMA", &[]), 2, "tcp"),
+            (imb("IMB-RMA", among_all), 3, "shm"),
+        ]);
     }
-    let each = |name| {
-        [(2, "shm"), (3, "shm"), (3, "tcp")]
-            .map(|(ranks, transport)| (imb(name, "2:20"), ranks, transport))
-    };
-    ["IMB-MPI1", "IMB-NBC", "IMB-RMA"].map(each).concat()
+    jobs
 }
 
 /// A few programs with larger messages and more ranks, also started by MPICH's launcher.

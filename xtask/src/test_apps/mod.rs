@@ -60,7 +60,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     programs::cases(&mut suite, &tenon)?;
     benchmarks::cases(&mut suite, &tenon)?;
     lammps::cases(&mut suite, &tenon);
-    mpich::cases(&mut suite, &tenon)?;
+    mpich::cases(&mut suite, &tenon, args.sample)?;
     mpi4py::cases(&mut suite, &tenon);
     suite.finish()
 }

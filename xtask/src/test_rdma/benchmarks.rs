@@ -60,10 +60,14 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation) {
     let named = IMB
         .iter()
         .filter(|_| full)
-        .map(|row| (format!("imb/{}, 3 ranks", row.0), row));
+        .map(|row| (format!("imb/{}", row.0), row));
     suite.side_by_side(named, |&(name, only)| {
-        // Fetch_and_op runs only at its own size, of 4 bytes.
-        let exponents = if name == "IMB-RMA" { "2:17" } else { "12:17" };
+        // Fetch_and_op runs only at its own size, of 4 bytes, and on 2 ranks.
+        let (exponents, ranks) = if name == "IMB-RMA" {
+            ("2:17", 2)
+        } else {
+            ("12:17", 3)
+        };
         run(
             tenon,
             &Imb {
@@ -71,7 +75,7 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation) {
                 only,
                 exponents,
             },
-            3,
+            ranks,
             &["rdma_bytes_read"],
         )
     });

@@ -1,6 +1,7 @@
 //! Reads the suite's test lists, and our lists of the tests that cannot pass.
 
 use std::fs;
+use std::num::NonZeroU32;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -25,6 +26,18 @@ pub(super) struct Test {
 }
 
 impl Test {
+    /// Keeps one in `sample` of the test's random datatypes, if it has any. Filling and checking
+    /// the buffers for all of them takes longer than the rest of the suite.
+    pub(super) fn thin_out(&mut self, sample: NonZeroU32) -> Result<()> {
+        for argument in &mut self.arguments {
+            if let Some(types) = argument.strip_prefix("-testsize=") {
+                let kept = types.parse::<u32>()?.div_ceil(sample.get());
+                *argument = format!("-testsize={kept}");
+            }
+        }
+        Ok(())
+    }
+
     /// What tells this test from every other.
     pub(super) fn identity(&self) -> String {
         let head = [self.program.clone(), self.ranks.to_string()];

@@ -4,6 +4,7 @@ mod build;
 mod lists;
 mod source;
 
+use std::num::NonZeroU32;
 use std::process::Stdio;
 
 use anyhow::{Result, ensure};
@@ -42,7 +43,7 @@ const ENDLESS: &str = "init/timeout";
 /// The exit status of a job that ran out of time.
 const TIMED_OUT: i32 = 124;
 
-pub(super) fn cases(suite: &mut Suite, tenon: &Installation) -> Result<()> {
+pub(super) fn cases(suite: &mut Suite, tenon: &Installation, sample: NonZeroU32) -> Result<()> {
     if !suite.may_want("mpich/") {
         return Ok(());
     }
@@ -56,6 +57,9 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation) -> Result<()> {
         let listed = lists::read(builder.suite, directory)?.into_iter();
         tests.extend(listed.filter(|test| suite.full || test.program == quick));
     }
+    tests
+        .iter_mut()
+        .try_for_each(|test| test.thin_out(sample))?;
     let (large, small): (Vec<_>, Vec<_>) = tests
         .iter()
         .map(|test| (name(test), test))
