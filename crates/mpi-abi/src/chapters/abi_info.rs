@@ -23,10 +23,8 @@ fn size_pair((name, size): (&str, usize)) -> (String, String) {
     (format!("mpi_{name}_size"), size.to_string())
 }
 
+/// Answers under the MPICH ABI too, as MPICH does.
 pub(crate) fn get_info(new: Out<MPI_Info>) -> Result {
-    if cfg!(not(feature = "standard-abi")) {
-        return new.put(MPI_INFO_NULL);
-    }
     let sizes = [
         ("aint", size_of::<MPI_Aint>()),
         ("count", size_of::<MPI_Count>()),

@@ -15,12 +15,12 @@ static void version(void) {
     MPI_Abi_get_info(&info);
 #ifdef MPI_ABI_VERSION
     CHECK(major == MPI_ABI_VERSION && minor == MPI_ABI_SUBVERSION);
+#else
+    CHECK(major == -1 && minor == -1);
+#endif
     CHECK(has(info, "mpi_aint_size", "8") && has(info, "mpi_count_size", "8"));
     CHECK(has(info, "mpi_offset_size", "8"));
     MPI_Info_free(&info);
-#else
-    CHECK(major == -1 && minor == -1 && info == MPI_INFO_NULL);
-#endif
 }
 
 static void fortran(void) {
