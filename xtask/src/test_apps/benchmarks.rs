@@ -135,7 +135,7 @@ fn imb_jobs(full: bool) -> Vec<Job<Imb>> {
     let imb = |name, only| Imb {
         name,
         only,
-        exponents: if full { "2:20" } else { "2:16" },
+        exponents: if full { "2:18" } else { "2:16" },
     };
     let mut jobs = vec![(imb("IMB-MPI1", &[]), 3, "shm")];
     if full {

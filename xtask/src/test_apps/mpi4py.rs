@@ -67,11 +67,19 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation) {
             .arg(python::with_mpi4py()?)
             .arg(source()?.join("test/main.py"))
             .args(["--verbose", "--failfast", "--no-builddir", "-i", modules])
-            .args(excluded.iter().flat_map(|(pattern, _)| ["-x", pattern]))
+            .args(excluded.iter().flat_map(|(name, _)| leave_out(name)))
             .read()?;
         check(&printed.stderr, ranks)?;
         loader.check(ranks)
     });
+}
+
+/// A whole module is not even imported, since some call what they test as they load.
+fn leave_out(name: &str) -> [String; 2] {
+    match name.contains('.') {
+        true => ["-x".into(), name.into()],
+        false => ["-e".into(), format!("{name}.py")],
+    }
 }
 
 /// mpi4py skips the tests of what an MPI lacks, so a skip must be one that we expect.
