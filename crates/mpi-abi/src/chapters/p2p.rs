@@ -333,11 +333,13 @@ pub(crate) fn imrecv(
         MPI_MESSAGE_NO_PROC => FROM_NOBODY,
         _ => {
             let (claimed, comm) = MESSAGES.remove(message.get())?;
-            request::plain(
-                // SAFETY: the buffer is valid until the receive completes.
-                unsafe { runtime()?.start_recv_claimed(claimed, into) },
-                comm,
-            )?
+            let runtime = runtime()?;
+            // SAFETY: the buffer is valid until the receive completes.
+            let receive = unsafe { runtime.start_recv_claimed(claimed, into) };
+            // A send of this rank's own now hands over its data, so that one test completes the
+            // receive. Programs count on that: mpi4py's tests free the buffer after one.
+            runtime.test(|now| now.is_complete(&receive).then_some(()));
+            request::plain(receive, comm)?
         }
     })?;
     message.put(MPI_MESSAGE_NULL)
