@@ -53,6 +53,7 @@ fn mpiexec(tenon: &Installation, ranks: usize, seconds: u32) -> Command {
 pub(crate) fn run(args: &Args) -> Result<()> {
     let tenon = args.installation()?;
     let mut suite = Suite::new(args);
+    mpi4py::cases(&mut suite, &tenon);
     abi::cases(&mut suite, &tenon);
     tools::cases(&mut suite, &tenon);
     dist::cases(&mut suite, &tenon);
@@ -61,6 +62,5 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     benchmarks::cases(&mut suite, &tenon)?;
     lammps::cases(&mut suite, &tenon);
     mpich::cases(&mut suite, &tenon, args.sample)?;
-    mpi4py::cases(&mut suite, &tenon);
     suite.finish()
 }
