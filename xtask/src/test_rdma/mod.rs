@@ -19,6 +19,8 @@ const TIME_LIMIT: u32 = 900;
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let tenon = args.installation()?;
+    // The first boot builds the image and says so, which a case would take for a complaint.
+    vm()?.arg("true").run()?;
     let mut suite = Suite::new(args);
     suite.case("libibverbs is loaded at run time", || is_not_linked(&tenon));
     benchmarks::cases(&mut suite, &tenon);
