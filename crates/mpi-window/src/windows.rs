@@ -12,7 +12,7 @@ use slab::Slab;
 use crate::action::Workshop;
 use crate::control::{Control, Ticket};
 use crate::epoch::Epochs;
-use crate::link::Link;
+use crate::link::{Flights, Link};
 use crate::regions::{Attached, Regions};
 use crate::serve::{Return, Stream};
 use crate::window::View;
@@ -249,6 +249,18 @@ impl Windows {
     #[inline(always)]
     pub fn counters(&self) -> Counters {
         self.shared.counters
+    }
+
+    /// Sends the accesses that wait for their batch to fill, where nothing else is in flight. Call
+    /// it when idle: programs spin on the answer to an access that they have not flushed.
+    pub fn send_waiting(&mut self, network: &mut dyn Network) {
+        for (_, state) in &mut self.states {
+            state.visit_links(None, |link| {
+                if !link.has(Flights::All, u64::MAX) {
+                    link.send_if_any(network, &mut self.shared);
+                }
+            });
+        }
     }
 
     /// Serves the requests that the engine has received, and takes in its results.

@@ -84,6 +84,9 @@ impl Core {
 
     fn progress_or_listen(&mut self) -> bool {
         let advanced = self.progress();
+        if !advanced && !self.one_sided.windows.is_idle() {
+            self.send_waiting_accesses();
+        }
         self.idle_polls = self.idle_polls.wrapping_add(u32::from(!advanced));
         if !advanced && self.idle_polls.is_multiple_of(POLLS_PER_LISTEN) {
             self.hear_launcher();

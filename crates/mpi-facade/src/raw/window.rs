@@ -119,6 +119,11 @@ impl Core {
     }
 
     #[inline(never)]
+    pub(super) fn send_waiting_accesses(&mut self) {
+        self.on_windows(|windows, engine| windows.send_waiting(engine));
+    }
+
+    #[inline(never)]
     pub(super) fn collect_access(&mut self, request: u32) -> Option<Result<()>> {
         self.one_sided.has_ended(request).then(|| {
             let mark = self.one_sided.marks.remove(request as usize);
