@@ -26,8 +26,9 @@ use self::segment::{Mailbox, Segment};
 use self::sync::Fences;
 use self::wake::{News, SleepFlag};
 
-/// Past this, the round trip of a rendezvous is lost in the time of the copy.
-const EAGER_LIMIT: usize = 256 << 10;
+/// Past this, the round trip of a rendezvous is lost in the time of the copy, and
+/// programs count on being able to cancel a send that has not matched.
+const EAGER_LIMIT: usize = 192 << 10;
 
 /// The most frames to take from one ring in one poll, so that none hogs it.
 const BATCH: usize = 256;
