@@ -1,6 +1,5 @@
 //! Waiting: spin while an answer is likely soon, then give the core away.
 
-use std::cell::Cell;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
@@ -17,24 +16,11 @@ const SPINS: u32 = 4096;
 /// to wake, or two peers would send each other to sleep in turn.
 const YIELDING: Duration = Duration::from_millis(2);
 
-/// A yield this long went to a task that keeps its core. Yielding to that would cost a time slice for
-/// each message, whereas a sleeper that is woken runs at once.
-const SLICE: Duration = Duration::from_millis(1);
-
-/// So many sleeps cost about as much as that slice, which bounds the loss if it was a chance.
-const SLEEPS_PER_SLICE: u32 = 128;
-
-thread_local! {
-    /// How many more times this thread sleeps where it would yield.
-    static SLEEPS_DUE: Cell<u32> = const { Cell::new(0) };
-}
-
 /// Paces one wait. Make a new one whenever a poll bears fruit.
 #[derive(Debug)]
 pub struct Backoff {
     spins_left: u32,
-    /// When the first yield began and the latest ended.
-    yielding: Option<(Instant, Instant)>,
+    yielding_since: Option<Instant>,
 }
 
 impl Backoff {
@@ -44,7 +30,7 @@ impl Backoff {
     pub fn new(crowded: bool) -> Self {
         Self {
             spins_left: if crowded { 0 } else { SPINS },
-            yielding: None,
+            yielding_since: None,
         }
     }
 
@@ -64,20 +50,11 @@ impl Backoff {
 
     #[inline(never)]
     fn give_way(&mut self) -> bool {
-        if let Some(left) = SLEEPS_DUE.get().checked_sub(1) {
-            SLEEPS_DUE.set(left);
-            return false;
-        }
-        let (since, before) = *self
-            .yielding
-            .get_or_insert_with(|| [Instant::now(); 2].into());
         std::thread::yield_now();
-        let now = Instant::now();
-        self.yielding = Some((since, now));
-        if now - before >= SLICE {
-            SLEEPS_DUE.set(SLEEPS_PER_SLICE);
-        }
-        now - since < YIELDING
+        self.yielding_since
+            .get_or_insert_with(Instant::now)
+            .elapsed()
+            < YIELDING
     }
 }
 
