@@ -169,6 +169,12 @@ impl<T> Arg<*const T> {
 /// Addresses below this are null, or a sentinel that is out of place.
 pub(crate) const FIRST_PAGE: usize = 4096;
 
+/// `buffer`, unless it is null or `MPI_IN_PLACE`, which are in the first page or negative.
+#[inline(always)]
+pub(crate) fn data_address(buffer: *const c_void) -> Option<NonNull<u8>> {
+    NonNull::new(buffer.cast_mut().cast()).filter(|_| buffer as isize >= FIRST_PAGE as isize)
+}
+
 impl Arg<*const u8> {
     pub(crate) unsafe fn string<'a>(self) -> Result<Slice<'a, u8>> {
         // SAFETY: the caller's promise; the first line refuses a null pointer.

@@ -7,7 +7,7 @@ use std::ffi::c_void;
 use mpi_facade::raw::{Buffers, Collective, Runtime};
 
 use crate::abi::*;
-use crate::arg::FIRST_PAGE;
+use crate::arg::{FIRST_PAGE, data_address};
 use crate::chapters::comm::{COMMS, Comm};
 use crate::chapters::environment::solo_runtime;
 use crate::chapters::{op, request};
@@ -42,7 +42,7 @@ impl Call {
         op: MPI_Op,
         comm: MPI_Comm,
     ) -> Option<Self> {
-        let is_address = |buffer: *const c_void| buffer as isize >= FIRST_PAGE as isize;
+        let is_address = |buffer: *const c_void| data_address(buffer).is_some();
         let buffers = match input as isize {
             _ if !is_address(output) => return None,
             MPI_IN_PLACE => Buffers::in_place(output.cast()),
