@@ -14,3 +14,11 @@ pub use loopback::Loopback;
 pub use mixed::{Mixed, NoNetwork};
 pub use placement::Placement;
 pub use wait::{Backoff, Sleeper};
+
+/// Bytes that nobody can guess. The kernel never cuts a request of up to 256.
+fn random<const N: usize>() -> std::io::Result<[u8; N]> {
+    use rustix::rand::{GetRandomFlags, getrandom};
+    let mut bytes = [0; N];
+    rustix::io::retry_on_intr(|| getrandom(&mut bytes[..], GetRandomFlags::empty()))?;
+    Ok(bytes)
+}

@@ -4,6 +4,8 @@
 
 #[path = "../src/shm/ring.rs"]
 mod ring;
+#[path = "../src/shm/shuttle.rs"]
+mod shuttle;
 #[path = "../src/shm/wake.rs"]
 mod wake;
 
@@ -71,14 +73,16 @@ use eager_rndv::Header;
 use loom::cell::UnsafeCell;
 use loom::sync::Notify;
 use ring::{Consumer, Line, Producer, Ring, Slot};
+use shuttle::Held;
 use sync::{AtomicU32, AtomicU64, Fences, Plain};
 use wake::{News, SleepFlag};
 
-/// The smallest ring, and the two processes' flags and doorbells.
+/// A short ring from each of two processes, their shuttle, and their flags and doorbells.
 struct Segment {
-    slots: [Slot; 4],
-    lines: [Plain<Line>; 4],
-    freed: AtomicU64,
+    slots: [[Slot; 4]; 2],
+    lines: [Vec<Plain<Line>>; 2],
+    shuttle: Vec<Plain<Line>>,
+    freed: [AtomicU64; 2],
     flags: [SleepFlag; 2],
     doorbells: [Notify; 2],
 }
@@ -87,27 +91,31 @@ const SENDER: usize = 0;
 const RECEIVER: usize = 1;
 
 impl Segment {
-    fn new() -> Self {
+    fn new(lines: usize) -> Self {
         fn plain<T: Zeroable>() -> Plain<T> {
             Plain(UnsafeCell::new(T::zeroed()))
         }
+        let slot = |_| Slot {
+            content: [plain()],
+            stamp: AtomicU32::new(0),
+        };
+        let area = |lines| (0..lines).map(|_| plain()).collect();
         Self {
-            slots: std::array::from_fn(|_| Slot {
-                content: [plain()],
-                stamp: AtomicU32::new(0),
-            }),
-            lines: std::array::from_fn(|_| plain()),
-            freed: AtomicU64::new(0),
+            slots: [(); 2].map(|()| std::array::from_fn(slot)),
+            lines: [lines; 2].map(area),
+            shuttle: area(shuttle::BLOCKS),
+            freed: Default::default(),
             flags: Default::default(),
             doorbells: Default::default(),
         }
     }
 
-    fn ring(&self) -> Ring<'_> {
+    fn ring(&self, from: usize) -> Ring<'_> {
         Ring {
-            slots: &self.slots,
-            lines: &self.lines,
-            freed: &self.freed,
+            slots: &self.slots[from],
+            lines: &self.lines[from],
+            shuttle: &self.shuttle,
+            freed: &self.freed[from],
         }
     }
 
@@ -131,14 +139,14 @@ fn model(lens: &'static [usize]) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(2);
     model.check(move || {
-        let segment = std::rc::Rc::new(Segment::new());
+        let segment = std::rc::Rc::new(Segment::new(4));
         let shared = segment.clone();
         let sender = loom::thread::spawn(move || {
             // SAFETY: this is the only producer.
-            let mut producer = unsafe { Producer::new(shared.ring()) };
+            let mut producer = unsafe { Producer::new(shared.ring(SENDER), Held::half(true)) };
             for (n, &len) in (1..).zip(lens) {
                 while producer
-                    .try_push(Header([n; 3]), len, |bytes| bytes.fill(n as u8))
+                    .try_push(Header([n; 3]), len, true, |bytes| bytes.fill(n as u8))
                     .is_none()
                 {
                     shared.sleep_unless(SENDER, producer.wants_room(), || producer.gained_room());
@@ -147,12 +155,12 @@ fn model(lens: &'static [usize]) {
             }
         });
         // SAFETY: this is the only consumer.
-        let mut consumer = unsafe { Consumer::new(segment.ring()) };
+        let mut consumer = unsafe { Consumer::new(segment.ring(SENDER)) };
         for (n, &len) in (1..).zip(lens) {
             let check = |header, bytes: &[u8]| {
                 assert_eq!((header, bytes), (Header([n; 3]), &vec![n as u8; len][..]))
             };
-            while consumer.try_pop(check).is_none() {
+            while consumer.try_pop(check, drop).is_none() {
                 segment.sleep_unless(RECEIVER, false, || consumer.has_frame());
             }
             if consumer.report() {
@@ -171,4 +179,44 @@ fn payloads_in_slots_arrive_and_no_wake_up_is_lost() {
 #[test]
 fn payloads_in_the_data_area_arrive_and_no_wake_up_is_lost() {
     model(&[64, 33, 64, 64, 40]);
+}
+
+#[test]
+fn blocks_of_the_shuttle_have_one_holder_at_a_time() {
+    const LEN: usize = 300;
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(2);
+    model.check(|| {
+        let exchange = |segment: &Segment, me: usize| {
+            // SAFETY: each ring has one producer and one consumer, and each process half of the blocks.
+            let (mut producer, mut consumer) = unsafe {
+                let producer = Producer::new(segment.ring(me), Held::half(me == 0));
+                (producer, Consumer::new(segment.ring(1 - me)))
+            };
+            for round in 0..3 {
+                assert!(producer.can_shuttle(LEN));
+                let fill = |bytes: &mut [u8]| bytes.fill(2 * round + me as u8);
+                assert_eq!(
+                    producer.try_push(Header([0; 3]), LEN, true, fill),
+                    Some(LEN)
+                );
+                segment.tell(1 - me, News::Frame);
+                let check = |_, bytes: &[u8]| assert_eq!(bytes, [2 * round + 1 - me as u8; LEN]);
+                let mut gained = None;
+                while consumer
+                    .try_pop(check, |blocks| gained = Some(blocks))
+                    .is_none()
+                {
+                    segment.sleep_unless(me, false, || consumer.has_frame());
+                }
+                // SAFETY: they come from the ring that goes the other way.
+                unsafe { producer.gain(gained.expect("the payload took the shuttle")) };
+            }
+        };
+        let segment = std::rc::Rc::new(Segment::new(32));
+        let shared = segment.clone();
+        let other = loom::thread::spawn(move || exchange(&shared, 1));
+        exchange(&segment, 0);
+        other.join().unwrap();
+    });
 }

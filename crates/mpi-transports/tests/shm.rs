@@ -3,8 +3,11 @@
 use std::os::fd::BorrowedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use eager_rndv::{Config, Context, Engine, Envelope, Mode, Peer, Tag, conformance};
+use eager_rndv::{
+    Config, Context, Engine, Envelope, Header, Mode, Peer, Tag, Transport, conformance,
+};
 use mpi_transports::Mixed;
 use mpi_transports::rdma::{self, Rdma};
 use mpi_transports::shm::{Endpoint, Shm};
@@ -49,6 +52,26 @@ fn it_conforms_with_large_rings_and_with_small() {
         let mut ends = join(&Vec::from_iter(0..members), |_| {});
         conformance::check(&mut ends[..members.min(5) as usize], sleep);
     }
+}
+
+#[test]
+fn a_member_with_another_list_is_refused() {
+    let endpoints = [(); 3].map(|()| Endpoint::open().unwrap());
+    let [a, b, c] = [0, 1, 2].map(|n| (Peer(n), endpoints[n as usize].address()));
+    let [first, _second, third] = endpoints;
+    let _first = first.join(&[a, b, c]).unwrap();
+    let error = third.join(&[a, c, b]).err().unwrap();
+    assert!(error.to_string().contains("disagree"), "{error}");
+}
+
+#[test]
+fn a_frame_whose_filling_panics_leaves_no_trace() {
+    let mut ends = join(&[0, 1], |_| {});
+    for len in [8, 100, 1000] {
+        let send = || ends[0].try_send(Peer(1), Header::default(), 0..len, |_| panic!("no data"));
+        assert!(catch_unwind(AssertUnwindSafe(send)).is_err());
+    }
+    conformance::check(&mut ends, sleep);
 }
 
 #[test]

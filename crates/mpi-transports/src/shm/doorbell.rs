@@ -9,7 +9,6 @@ use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
-use rustix::rand::{GetRandomFlags, getrandom};
 
 /// Random, so that nobody can take a name first. Anyone may send to a doorbell,
 /// which at worst wakes its owner; only its owner can send from it.
@@ -35,35 +34,34 @@ fn address(name: &Name) -> SocketAddrUnix {
 
 impl Doorbell {
     pub(super) fn open() -> io::Result<Self> {
-        let mut doorbell = Self {
+        let doorbell = Self {
             socket: socket()?,
-            name: Name::default(),
+            name: crate::random()?,
         };
-        getrandom(&mut doorbell.name, GetRandomFlags::empty())?;
         net::bind(&doorbell.socket, &address(&doorbell.name))?;
         Ok(doorbell)
     }
 
-    pub(super) fn give(&self, file: BorrowedFd<'_>, to: &Name) -> io::Result<()> {
+    pub(super) fn give(&self, file: BorrowedFd<'_>, note: u64, to: &Name) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         let files = [file];
         control.push(SendAncillaryMessage::ScmRights(&files));
-        let (to, data) = (address(to), [IoSlice::new(&[0])]);
+        let (to, data) = (address(to), [IoSlice::new(bytemuck::bytes_of(&note))]);
         retry_on_intr(|| {
             net::sendmsg_addr(&self.socket, &to, &data, &mut control, SendFlags::empty())
         })?;
         Ok(())
     }
 
-    /// Waits for the file that `from` gives, ignoring anyone else.
-    pub(super) fn take(&self, from: &Name) -> io::Result<OwnedFd> {
+    /// Waits for the file and the note that `from` gives, ignoring anyone else.
+    pub(super) fn take(&self, from: &Name) -> io::Result<(OwnedFd, u64)> {
         loop {
+            let mut note = 0;
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
             let mut control = RecvAncillaryBuffer::new(&mut space);
             let received = retry_on_intr(|| {
-                let mut byte = [0];
-                let data = &mut [IoSliceMut::new(&mut byte)];
+                let data = &mut [IoSliceMut::new(bytemuck::bytes_of_mut(&mut note))];
                 net::recvmsg(&self.socket, data, &mut control, RecvFlags::CMSG_CLOEXEC)
             })?;
             if received.address.and_then(|any| any.try_into().ok()) == Some(address(from)) {
@@ -72,7 +70,7 @@ impl Doorbell {
                     _ => None,
                 });
                 // The kernel drops a descriptor that the receiver has no room for.
-                return file.ok_or(Errno::MFILE.into());
+                return Ok((file.ok_or(Errno::MFILE)?, note));
             }
         }
     }

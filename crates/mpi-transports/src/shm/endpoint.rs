@@ -1,10 +1,12 @@
 //! How the processes of a host come to share a segment.
 
+use std::hash::BuildHasher;
 use std::io;
 use std::os::fd::AsFd;
 
 use bytemuck::{Pod, Zeroable};
 use eager_rndv::Peer;
+use rustc_hash::FxBuildHasher;
 
 use super::Shm;
 use super::doorbell::{Doorbell, Name};
@@ -18,7 +20,7 @@ pub struct Endpoint {
 }
 
 /// What the other members need to know of an [`Endpoint`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct Address {
     pub(super) doorbell: Name,
@@ -44,20 +46,29 @@ impl Endpoint {
     }
 
     /// Joins the segment of `members`, which include this endpoint and are the
-    /// same, in the same order, for all of them. It waits for the first member only.
+    /// same, in the same order, for all of them. It waits for the first member only, and
+    /// fails if that one's list differs.
     pub fn join(self, members: &[(Peer, Address)]) -> io::Result<Shm> {
         let me = members
             .iter()
             .position(|(_, address)| *address == self.address());
         let me = me.ok_or_else(|| io::Error::other("the endpoint is not among the members"))?;
+        let list = FxBuildHasher.hash_one(members);
         let file = if me == 0 {
             let file = Segment::create(members.len())?;
             for (_, address) in &members[1..] {
-                self.doorbell.give(file.as_fd(), &address.doorbell)?;
+                self.doorbell.give(file.as_fd(), list, &address.doorbell)?;
             }
             file
         } else {
-            self.doorbell.take(&members[0].1.doorbell)?.into()
+            match self.doorbell.take(&members[0].1.doorbell)? {
+                (file, theirs) if theirs == list => file.into(),
+                _ => {
+                    return Err(io::Error::other(
+                        "the members of a segment disagree on who they are",
+                    ));
+                }
+            }
         };
         let fences = match members
             .iter()

@@ -8,6 +8,7 @@ mod mapping;
 mod memory;
 mod ring;
 mod segment;
+mod shuttle;
 mod sync;
 mod wake;
 
@@ -23,6 +24,7 @@ pub use self::endpoint::{Address, Endpoint};
 use self::memory::Heap;
 use self::ring::{Consumer, Producer};
 use self::segment::{Mailbox, Segment};
+use self::shuttle::Held;
 use self::sync::Fences;
 use self::wake::{News, SleepFlag};
 
@@ -174,8 +176,11 @@ impl Shm {
             let index = (peer.0 - first_peer) as usize;
             outgoing.resize_with(outgoing.len().max(index + 1), || None);
             outgoing[index] = Some(Outgoing {
-                // SAFETY: only the member `me` produces into the rings from `me`.
-                producer: unsafe { Producer::new(shared.ring(me, member)) },
+                // SAFETY: only the member `me` produces into the rings from `me`, and the
+                // other member takes the other half.
+                producer: unsafe {
+                    Producer::new(shared.ring(me, member), Held::half(me < member))
+                },
                 state: RingState::Unopened,
                 frames: 0,
                 member,
@@ -233,20 +238,12 @@ impl Shm {
     }
 
     #[inline(always)]
-    fn is_far(&mut self, peer: Peer) -> bool {
-        let index = self.index(peer);
-        Self::outgoing(&mut self.outgoing, index)
-            .producer
-            .distance
-            .is_far()
-    }
-
-    #[inline(always)]
     fn push(
         &mut self,
         to: Peer,
         header: Header,
         len: usize,
+        may_shuttle: bool,
         fill: impl FnOnce(&mut [u8]),
     ) -> Option<usize> {
         let index = self.index(to);
@@ -256,7 +253,7 @@ impl Shm {
         {
             return None;
         }
-        let len = outgoing.producer.try_push(header, len, fill)?;
+        let len = outgoing.producer.try_push(header, len, may_shuttle, fill)?;
         outgoing
             .neighbour
             .tell(News::Frame, self.fences, &self.doorbell);
@@ -272,7 +269,13 @@ impl Shm {
         let piece = (unsent.end / 4)
             .clamp(16 << 10, 64 << 10)
             .next_multiple_of(GRAIN);
-        (unsent.len() >= STREAM_FROM && self.is_far(to)).then(|| piece.min(unsent.len()))
+        if unsent.len() < STREAM_FROM {
+            return None;
+        }
+        let index = self.index(to);
+        let producer = &Self::outgoing(&mut self.outgoing, index).producer;
+        let shuttles = || unsent.end < shuttle::SHORT && producer.can_shuttle(unsent.len());
+        (producer.distance.is_far() && !shuttles()).then(|| piece.min(unsent.len()))
     }
 
     /// Sends the next piece of a payload that does not fit a slot.
@@ -287,11 +290,11 @@ impl Shm {
         let unsent = &payload[sent..];
         let Some(piece) = self.streamed_piece(to, &(sent..payload.len())) else {
             let piece = unsent.len().min(piece_size(payload.len(), LEAST_COPIED));
-            return self.push(to, header, piece, |into| {
+            return self.push(to, header, piece, true, |into| {
                 cache::copy::<false>(into, &unsent[..into.len()])
             });
         };
-        let sent = self.push(to, header, piece, |into| {
+        let sent = self.push(to, header, piece, false, |into| {
             cache::copy::<true>(into, &unsent[..into.len()])
         })?;
         self.counters.streamed_bytes += sent as u64;
@@ -309,7 +312,7 @@ impl Shm {
     ) -> Option<usize> {
         let mut stage = std::mem::take(&mut self.stage);
         stage.resize(stage.len().max(piece), 0);
-        let sent = self.push(to, header, piece, |into| {
+        let sent = self.push(to, header, piece, false, |into| {
             fill(&mut stage[..into.len()]);
             cache::copy::<true>(into, &stage[..into.len()]);
         });
@@ -372,6 +375,7 @@ impl Transport for Shm {
                 to,
                 header,
                 unsent.len().min(piece_size(unsent.end, LEAST_PACKED)),
+                true,
                 fill,
             ),
         }
@@ -393,6 +397,7 @@ impl Transport for Shm {
             to,
             header,
             unsent.len(),
+            false,
             #[inline(always)]
             |into| cache::copy_short(into, unsent),
         )
@@ -419,6 +424,13 @@ impl Transport for Shm {
                 let Some(flow) = consumer.try_pop(
                     #[inline(always)]
                     |header, bytes| sink.frame(*peer, header, bytes),
+                    #[inline(always)]
+                    |blocks| {
+                        let back =
+                            Self::outgoing(&mut self.outgoing, (peer.0 - self.first_peer) as usize);
+                        // SAFETY: this is the ring back to the peer, and no sink can reach it.
+                        unsafe { back.producer.gain(blocks) }
+                    },
                 ) else {
                     break;
                 };

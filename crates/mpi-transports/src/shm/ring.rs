@@ -1,10 +1,11 @@
 //! A single-producer, single-consumer ring of frames.
 //!
 //! Each frame takes one slot, a cache line that holds its header, its ready
-//! stamp and a short payload. A longer payload takes the next lines of the data
-//! area. Stamps count frames, so nothing is ever cleared, and a payload can never
-//! be mistaken for a stamp. The consumer reports what it has freed only now and
-//! then, and the producer looks only when it runs out.
+//! stamp and a short payload. A longer payload takes blocks of the pair's
+//! [shuttle](super::shuttle), or else the next lines of the data area. Stamps
+//! count frames, so nothing is ever cleared, and a payload can never be mistaken
+//! for a stamp. The consumer reports what it has freed only now and then, and the
+//! producer looks only when it runs out.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -12,6 +13,7 @@ use bytemuck::{Pod, Zeroable};
 use eager_rndv::{GRAIN, Header};
 
 use super::cache::{Distance, prefetch, prefetch_to_write};
+use super::shuttle::{BLOCKS, Held, SHORT};
 use super::sync::{AtomicU32, AtomicU64, Plain};
 
 /// The longest payload that lies in its slot.
@@ -24,6 +26,9 @@ const AHEAD: u32 = 4;
 /// How many of the next lines a waiting consumer watches, so that a short
 /// payload crosses together with its slot and not after it.
 const WATCHED: usize = 4;
+
+/// In place of a block's number, says that a payload lies in the data area.
+const IN_RING: u8 = u8::MAX;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
@@ -39,16 +44,20 @@ pub(super) struct Slot {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed(4))]
 pub(super) struct Content {
+    /// The payload if it fits, and otherwise the number of its first block.
     inline: [u8; INLINE],
     header: Header,
     len: u32,
 }
 
-/// A ring's memory, which starts zeroed. Both lengths are powers of two, from 4 up.
+/// A ring's memory, which starts zeroed. All lengths are powers of two, from 4 up.
 #[derive(Clone, Copy)]
 pub(super) struct Ring<'a> {
     pub(super) slots: &'a [Slot],
     pub(super) lines: &'a [Plain<Line>],
+    /// Shared with the ring that goes the other way. A block is at least a line, and
+    /// the whole no shorter than `lines`.
+    pub(super) shuttle: &'a [Plain<Line>],
     /// The consumer's latest reported [`Position`].
     pub(super) freed: &'a AtomicU64,
 }
@@ -98,6 +107,18 @@ impl<'a> Ring<'a> {
     fn lines(&self, at: Position) -> &'a [Plain<Line>] {
         &self.lines[at.lines as usize & (self.lines.len() - 1)..]
     }
+
+    /// How many of the shuttle's blocks `len` bytes take.
+    #[inline(always)]
+    fn blocks_for(&self, len: usize) -> usize {
+        ((len - 1) >> (size_of::<Line>() * self.shuttle.len() / BLOCKS).trailing_zeros()) + 1
+    }
+
+    /// The lines of `len` bytes from the block `first` on.
+    #[inline(always)]
+    fn in_shuttle(&self, first: usize, len: usize) -> &'a [Plain<Line>] {
+        &self.shuttle[first * (self.shuttle.len() / BLOCKS)..][..len.div_ceil(GRAIN)]
+    }
 }
 
 pub(super) struct Producer<'a> {
@@ -106,20 +127,36 @@ pub(super) struct Producer<'a> {
     freed: Position,
     /// Whether a frame was refused since `freed` last moved.
     refused: bool,
+    held: Held,
     pub(super) distance: Distance,
 }
 
 impl<'a> Producer<'a> {
     /// # Safety
-    /// `ring` must be as its type says, and never have another producer.
-    pub(super) unsafe fn new(ring: Ring<'a>) -> Self {
+    /// `ring` must be as its type says, and never have another producer. The producer of the
+    /// ring that goes the other way must not hold any block that is `held`.
+    pub(super) unsafe fn new(ring: Ring<'a>, held: Held) -> Self {
         Self {
             ring,
             next: Position::default(),
             freed: Position::default(),
             refused: false,
+            held,
             distance: Distance::default(),
         }
+    }
+
+    /// # Safety
+    /// The blocks must come from the consumer of the ring that goes the other way.
+    #[inline(always)]
+    pub(super) unsafe fn gain(&mut self, blocks: Held) {
+        self.held.add(blocks);
+    }
+
+    /// Whether the shuttle has room for a payload of `len` bytes, which is not empty.
+    #[inline(always)]
+    pub(super) fn can_shuttle(&self, len: usize) -> bool {
+        self.held.find(self.ring.blocks_for(len)).is_some()
     }
 
     /// Pushes a frame with `len` bytes of payload, or fewer whole lines where
@@ -129,10 +166,11 @@ impl<'a> Producer<'a> {
         &mut self,
         header: Header,
         len: usize,
+        may_shuttle: bool,
         fill: impl FnOnce(&mut [u8]),
     ) -> Option<usize> {
         if len <= INLINE {
-            self.claim(0)?;
+            self.claim(0, false)?;
             // SAFETY: the slot is claimed.
             unsafe {
                 self.publish(
@@ -144,29 +182,44 @@ impl<'a> Producer<'a> {
             };
             return Some(len);
         }
-        let lines = self.ring.lines(self.next);
-        let len = len.min(lines.len().min(self.ring.lines.len() / 4) * GRAIN);
-        let lines = &lines[..len.div_ceil(GRAIN)];
-        self.claim(lines.len())?;
-        self.next.lines = self.next.lines.wrapping_add(lines.len() as u32);
-        // SAFETY: the lines and the slot are claimed.
+        let mut len = len.min(self.ring.lines.len() / 4 * GRAIN);
+        let count = self.ring.blocks_for(len);
+        let (lines, place) = if may_shuttle
+            && len > WATCHED * GRAIN
+            && let Some(first) = self.held.find(count)
+        {
+            self.claim(0, true)?;
+            self.held.remove(Held::run(first, count));
+            (self.ring.in_shuttle(first, len), first as u8)
+        } else {
+            let lines = self.ring.lines(self.next);
+            len = len.min(lines.len() * GRAIN);
+            let lines = &lines[..len.div_ceil(GRAIN)];
+            self.claim(lines.len(), true)?;
+            (lines, IN_RING)
+        };
+        // SAFETY: the slot is claimed, and the lines are claimed or were held.
         unsafe {
             Plain::write(
                 lines,
                 #[inline(always)]
                 |lines| fill(&mut bytemuck::cast_slice_mut(lines)[..len]),
             );
+            // Only now, since `fill` may panic.
+            if place == IN_RING {
+                self.next.lines = self.next.lines.wrapping_add(lines.len() as u32);
+            }
             // The slot last, as the consumer is spinning on it.
-            self.publish(header, len, |_| ());
+            self.publish(header, len, |inline| inline[0] = place);
         }
         Some(len)
     }
 
     /// Succeeds if the consumer has freed the next slot and so many lines. It will not
-    /// look at them again before they are published.
+    /// look at them again before they are published. A `timed` look measures the distance.
     #[inline(always)]
-    fn claim(&mut self, lines: usize) -> Option<()> {
-        (self.has_room(lines) || self.find_room(lines)).then_some(())
+    fn claim(&mut self, lines: usize, timed: bool) -> Option<()> {
+        (self.has_room(lines) || self.find_room(lines, timed)).then_some(())
     }
 
     /// # Safety
@@ -178,7 +231,6 @@ impl<'a> Producer<'a> {
             self.next.slots.wrapping_add(1),
         );
         prefetch_to_write(self.ring.slot(self.next.slots.wrapping_add(AHEAD)));
-        self.next.slots = stamp;
         // SAFETY: the caller's promise.
         unsafe {
             Plain::write(
@@ -190,6 +242,7 @@ impl<'a> Producer<'a> {
                 },
             );
         }
+        self.next.slots = stamp;
         slot.stamp.store(stamp, Release);
     }
 
@@ -201,12 +254,12 @@ impl<'a> Producer<'a> {
 
     #[cold]
     #[inline(never)]
-    fn find_room(&mut self, lines: usize) -> bool {
+    fn find_room(&mut self, lines: usize, timed: bool) -> bool {
         let mut look = || {
             let freed = Position::from_bits(self.ring.freed.load(Acquire));
             std::mem::replace(&mut self.freed, freed) != freed
         };
-        if lines > 0 {
+        if timed {
             self.distance.observe(look);
         } else {
             look();
@@ -252,9 +305,14 @@ impl<'a> Consumer<'a> {
         self.ring.slot(self.next.slots).stamp.load(Acquire) == self.next.slots.wrapping_add(1)
     }
 
-    /// Lends the next frame to `take`, if there is one. [`report`](Self::report) must follow.
+    /// Lends the next frame to `take`, if there is one, and gives the blocks that it lies in
+    /// to `gain`, for use once this has returned. [`report`](Self::report) must follow.
     #[inline(always)]
-    pub(super) fn try_pop<R>(&mut self, take: impl FnOnce(Header, &[u8]) -> R) -> Option<R> {
+    pub(super) fn try_pop<R>(
+        &mut self,
+        take: impl FnOnce(Header, &[u8]) -> R,
+        gain: impl FnOnce(Held),
+    ) -> Option<R> {
         let slot = &self.ring.slot(self.next.slots).content;
         let stamp = self.next.slots.wrapping_add(1);
         if !self.has_frame() {
@@ -273,7 +331,10 @@ impl<'a> Consumer<'a> {
                     match content[0].inline.get(..len) {
                         Some(inline) => take(header, inline),
                         None => Plain::read(
-                            self.pop_lines(len),
+                            match content[0].inline[0] {
+                                IN_RING => self.pop_lines(len),
+                                first => self.pop_blocks(first.into(), len, gain),
+                            },
                             #[inline(always)]
                             |lines| take(header, &bytemuck::cast_slice(lines)[..len]),
                         ),
@@ -293,15 +354,26 @@ impl<'a> Consumer<'a> {
         lines
     }
 
+    #[inline(always)]
+    fn pop_blocks(&self, first: usize, len: usize, gain: impl FnOnce(Held)) -> &'a [Plain<Line>] {
+        let lines = self.ring.in_shuttle(first, len);
+        if len < SHORT {
+            lines.iter().for_each(prefetch_to_write);
+        }
+        gain(Held::run(first, self.ring.blocks_for(len)));
+        lines
+    }
+
     /// Tells the producer what is free if that is worth a cache line's trip, and
     /// says whether it did. What it holds back is too little to starve a frame.
     #[inline(always)]
     pub(super) fn report(&mut self) -> bool {
-        let due = self.next.slots == self.report_at;
+        let due = self.next.slots.wrapping_sub(self.report_at) as i32 >= 0;
         if due {
             self.reported_lines = self.next.lines;
             self.report_at = self
-                .report_at
+                .next
+                .slots
                 .wrapping_add(self.ring.slots.len() as u32 / 4);
             self.ring.freed.store(self.next.to_bits(), Release);
         }

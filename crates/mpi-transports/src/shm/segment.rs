@@ -1,7 +1,7 @@
 //! The layout of a host's segment.
 //!
 //! ```text
-//! heap top │ a mailbox per member │ a ring per ordered pair │ heap …
+//! heap top │ a mailbox per member │ a ring per ordered pair │ a shuttle per pair │ heap …
 //! ```
 //!
 //! The file is sparse. Pages are reserved before they are first touched, so
@@ -68,8 +68,17 @@ impl Layout {
         self.rings_at + (to * self.members + from) * self.ring_bytes()
     }
 
+    fn shuttle_bytes(&self) -> usize {
+        self.lines * size_of::<Line>()
+    }
+
+    fn shuttle(&self, a: usize, b: usize) -> usize {
+        let (low, high) = (a.min(b), a.max(b));
+        self.ring(0, self.members) + (high * (high - 1) / 2 + low) * self.shuttle_bytes()
+    }
+
     fn heap(&self) -> usize {
-        self.ring(0, self.members).next_multiple_of(page_size())
+        self.shuttle(0, self.members).next_multiple_of(page_size())
     }
 }
 
@@ -121,11 +130,6 @@ impl Segment {
 
     pub(super) fn map(file: File, members: usize) -> io::Result<Self> {
         let layout = Layout::new(members);
-        if file.metadata()?.len() < layout.heap() as u64 {
-            return Err(io::Error::other(
-                "the members of a segment disagree on who they are",
-            ));
-        }
         Ok(Self {
             mapping: Mapping::new(&file, 0, layout.heap())?,
             file,
@@ -175,17 +179,16 @@ impl Segment {
             Ring {
                 slots: self.slice(at, slots),
                 lines: self.slice(at + slots * size_of::<Slot>(), lines),
+                shuttle: self.slice(self.layout.shuttle(from, to), lines),
                 freed: &self.slice(freed_at, 1)[0],
             }
         }
     }
 
     pub(super) fn reserve_ring(&self, from: usize, to: usize) -> io::Result<()> {
-        reserve(
-            &self.file,
-            self.layout.ring(from, to),
-            self.layout.ring_bytes(),
-        )
+        let Self { file, layout, .. } = self;
+        reserve(file, layout.ring(from, to), layout.ring_bytes())?;
+        reserve(file, layout.shuttle(from, to), layout.shuttle_bytes())
     }
 
     /// Reserves `len` bytes of the heap, and returns their offset in the file.
