@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 
 use super::address::{self, Address};
-use super::handshake::{self, Handshake, Secret};
+use super::handshake::{Handshake, Secret};
 use super::poller::{Poller, Source};
 use super::{Error, Interfaces, Lost, socket};
 
@@ -82,7 +82,7 @@ impl Connector {
         if listeners.is_empty() {
             return Err(problem);
         }
-        let secret = Secret(handshake::random()?);
+        let secret = Secret(crate::random()?);
         Ok(Self {
             poller,
             address: Address { secret, sockets },
@@ -101,7 +101,10 @@ impl Connector {
 
     pub(super) fn add_peer(&mut self, peer: Peer, mut address: Address) {
         address.sort_for(&self.subnets);
-        let state = State::Apart;
+        let state = self
+            .contacts
+            .get(&peer)
+            .map_or(State::Apart, |known| known.state);
         self.contacts.insert(peer, Contact { address, state });
     }
 

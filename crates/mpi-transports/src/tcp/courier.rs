@@ -5,6 +5,7 @@
 //! a thread, which starts on first need and otherwise sleeps. Polls send it too, if they come first.
 
 use std::io::{self, Read, Write};
+use std::mem::MaybeUninit;
 use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
@@ -46,8 +47,8 @@ pub(super) struct Courier(Option<(mpsc::Sender<Arc<Outlet>>, UnixStream)>);
 impl Courier {
     /// Sees to it that `rest` is sent. The outlet must have been drained.
     #[cold]
-    pub(super) fn deliver(&mut self, outlet: &Arc<Outlet>, rest: &[u8]) -> io::Result<()> {
-        *outlet.spill.lock().unwrap_or_else(PoisonError::into_inner) = rest.into();
+    pub(super) fn deliver(&mut self, outlet: &Arc<Outlet>, rest: Vec<u8>) -> io::Result<()> {
+        *outlet.spill.lock().unwrap_or_else(PoisonError::into_inner) = rest;
         let (orders, bell) = match &mut self.0 {
             Some(running) => running,
             idle => {
@@ -63,6 +64,13 @@ impl Courier {
 }
 
 fn run(inbox: &mpsc::Receiver<Arc<Outlet>>, mut ear: &UnixStream) {
+    let mut all = MaybeUninit::uninit();
+    // The program's signals are for its own threads.
+    // SAFETY: the first call fills the set that the second reads.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), std::ptr::null_mut());
+    }
     let mut outlets = Vec::<Arc<Outlet>>::new();
     loop {
         let sockets = outlets.iter();

@@ -12,14 +12,11 @@ use super::exposures::Span;
 use super::link::Request;
 use super::outbox::Job;
 use super::poller::Source;
-use super::wire::{HEAD, MAX_PAYLOAD, Record};
+use super::wire::{HEAD, LONG_PAYLOAD, MAX_PAYLOAD, Record};
 use super::{News, Tcp, socket};
 
 /// With no link, or one that is read directly, how long the other sockets may go unheard.
 const NEGLECT: Duration = Duration::from_micros(50);
-
-/// From this size on, the kernel spends as long on a frame's bytes as on the call.
-const BATCHES_BELOW: usize = 16 << 10;
 
 /// Frames for one peer, to go in one system call.
 pub(super) struct Batch {
@@ -42,29 +39,56 @@ impl Default for Batch {
 
 impl Tcp {
     pub(super) fn send_batch(&mut self) {
+        self.send_batch_and(&[]);
+    }
+
+    /// `tail` is the rest of the batch's last frame.
+    fn send_batch_and(&mut self, tail: &[u8]) {
         let (peer, len) = (self.batch.to, std::mem::take(&mut self.batch.len));
         if len > 0
-            && let Err(error) = self.send_or_spill(peer, len)
+            && let Err(error) = self.send_or_spill(peer, len, tail)
         {
             self.lose(peer, error);
         }
     }
 
-    fn send_or_spill(&mut self, peer: Peer, len: usize) -> io::Result<()> {
+    fn send_or_spill(&mut self, peer: Peer, len: usize, tail: &[u8]) -> io::Result<()> {
         let link = self.links.get_mut(&peer).expect("a batch has a link");
         let bytes = &self.batch.bytes[..len];
-        let sent = socket::send(&link.outlet.socket, bytes, &[])?;
+        let sent = socket::send(&link.outlet.socket, bytes, tail)?;
         self.counters.batches += 1;
         link.in_flight = true;
         self.connector.poller.want_tick();
-        if sent < len {
+        if sent < len + tail.len() {
             self.counters.spills += 1;
             link.outbox.spilled = true;
-            self.courier.deliver(&link.outlet, &bytes[sent..])?;
+            let rest = [&bytes[sent.min(len)..], &tail[sent.saturating_sub(len)..]];
+            self.courier.deliver(&link.outlet, rest.concat())?;
             link.blocked = true;
             (self.connector.poller).watch_link(&link.outlet.socket, peer, true)?;
         }
         Ok(())
+    }
+
+    /// Writes a frame's head past the end of the batch, if the frame may go now.
+    #[inline]
+    fn begin_frame(&mut self, to: Peer, header: Header, len: usize) -> Option<()> {
+        if self.batch.to != to || self.batch.len + HEAD + len > self.batch.bytes.len() {
+            self.send_batch();
+        }
+        let Some(link) = self.links.get_mut(&to) else {
+            self.connector.call(to);
+            return None;
+        };
+        if !link.outbox.admit_frame() {
+            return None;
+        }
+        self.batch.bytes[self.batch.len..][..HEAD]
+            .copy_from_slice(&Record::Frame { header, len }.encode());
+        self.batch.to = to;
+        self.counters.frames_sent += 1;
+        self.counters.bytes_sent += len as u64;
+        Some(())
     }
 
     /// Sends what waits for `peer`, and watches for room if some is left.
@@ -90,7 +114,12 @@ impl Tcp {
         let Some(link) = self.links.get_mut(&peer) else {
             return;
         };
-        match link.receive(peer, &mut self.scratch, &self.exposures, sink) {
+        match link.receive(
+            peer,
+            bytemuck::cast_slice_mut(&mut self.scratch),
+            &self.exposures,
+            sink,
+        ) {
             Ok(()) if link.blocked || !link.outbox.jobs.is_empty() => self.pump(peer),
             Ok(()) => {}
             Err(error) => self.lose(peer, error),
@@ -140,27 +169,32 @@ impl Transport for Tcp {
         fill: impl FnOnce(&mut [u8]),
     ) -> Option<usize> {
         let len = unsent.len().min(MAX_PAYLOAD);
-        if self.batch.to != to || self.batch.len + HEAD + len > self.batch.bytes.len() {
-            self.send_batch();
-        }
-        let Some(link) = self.links.get_mut(&to) else {
-            self.connector.call(to);
-            return None;
-        };
-        if !link.outbox.admit_frame() {
-            return None;
-        }
-        let (head, payload) = self.batch.bytes[self.batch.len..].split_at_mut(HEAD);
-        head.copy_from_slice(&Record::Frame { header, len }.encode());
-        fill(&mut payload[..len]);
-        self.batch.to = to;
+        self.begin_frame(to, header, len)?;
+        fill(&mut self.batch.bytes[self.batch.len + HEAD..][..len]);
         self.batch.len += HEAD + len;
-        self.counters.frames_sent += 1;
-        self.counters.bytes_sent += len as u64;
         if !self.batch.corked {
             self.send_batch();
         }
         Some(len)
+    }
+
+    fn try_send_bytes(
+        &mut self,
+        to: Peer,
+        header: Header,
+        payload: &[u8],
+        sent: usize,
+    ) -> Option<usize> {
+        let piece = &payload[sent..payload.len().min(sent + MAX_PAYLOAD)];
+        if piece.len() < LONG_PAYLOAD {
+            return self.try_send(to, header, 0..piece.len(), |into| {
+                into.copy_from_slice(piece)
+            });
+        }
+        self.begin_frame(to, header, piece.len())?;
+        self.batch.len += HEAD;
+        self.send_batch_and(piece);
+        Some(piece.len())
     }
 
     fn cork(&mut self) {
@@ -173,7 +207,7 @@ impl Transport for Tcp {
     }
 
     fn batches_below(&self, _: Peer) -> usize {
-        BATCHES_BELOW
+        LONG_PAYLOAD
     }
 
     fn poll(&mut self, sink: &mut impl Sink) {

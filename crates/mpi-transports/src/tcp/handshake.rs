@@ -11,24 +11,16 @@ use std::net::{SocketAddr, TcpStream};
 
 use bytemuck::{Pod, Zeroable};
 use eager_rndv::Peer;
-use rustix::rand::{GetRandomFlags, getrandom};
 use siphasher::sip128::{Hasher128, SipHasher24};
 
 use super::address::socket_bytes;
 use super::socket;
 
 /// Changes with the wire format.
-const PROTOCOL: &[u8] = b"tenon-tcp-1";
+const PROTOCOL: &[u8] = b"tenon-tcp-2";
 
 #[derive(Clone, Copy)]
 pub(super) struct Secret(pub(super) [u8; 16]);
-
-pub(super) fn random() -> io::Result<[u8; 16]> {
-    let mut bytes = [0; 16];
-    // Requests this short are never cut.
-    rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))?;
-    Ok(bytes)
-}
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -65,7 +57,7 @@ impl Handshake {
         }
     }
 
-    /// Whether the other end has said anything valid.
+    /// Whether the caller has sent its proof.
     pub(super) fn is_answered(&self) -> bool {
         self.step > 1
     }
@@ -88,7 +80,7 @@ impl Handshake {
     pub(super) fn say(&mut self, me: Peer) -> io::Result<()> {
         let mut message = Message {
             sender: me.0.to_le_bytes(),
-            nonce: random()?,
+            nonce: crate::random()?,
             signature: [0; 16],
         };
         message.signature = self.sign(message);

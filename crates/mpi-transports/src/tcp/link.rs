@@ -5,16 +5,24 @@ use std::io;
 use std::net::TcpStream;
 use std::sync::Arc;
 
-use eager_rndv::{Access, Peer, RemoteAddr, Sink, Token};
+use bytemuck::{Pod, Zeroable};
+use eager_rndv::{Access, Flow, Peer, RemoteAddr, Sink, Token};
 
 use super::courier::Outlet;
 use super::exposures::{Exposures, Span};
 use super::outbox::{Job, Outbox};
 use super::socket::{self, Room};
-use super::wire::{HEAD, MAX_PAYLOAD, MAX_REQUESTS, Record, violation};
+use super::wire::{HEAD, LONG_PAYLOAD, MAX_PAYLOAD, MAX_REQUESTS, Record, violation};
 
-/// The size of the buffer that all links receive into.
-pub(super) const SCRATCH: usize = 2 * (HEAD + MAX_PAYLOAD);
+/// A place for the kernel to copy to at full speed: see [`HEAD`].
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(32))]
+pub(super) struct Aligned([u8; 32]);
+
+/// The buffer that all links receive into.
+pub(super) fn scratch() -> Box<[Aligned]> {
+    bytemuck::zeroed_slice_box(2 * (HEAD + MAX_PAYLOAD) / size_of::<Aligned>())
+}
 
 /// How much to read when a long body may come next. This much of it is copied.
 const PEEK: usize = 4096;
@@ -48,6 +56,17 @@ pub(super) struct Link {
     /// The start of a head, or of a frame, whose end has not come.
     partial: Vec<u8>,
     landing: Landing,
+    /// Whether the sink would rather that the rest stayed in the socket.
+    paused: bool,
+}
+
+/// If `bytes` begin a long frame, its length and that of the next head. Reading just so much keeps
+/// a stream of such frames in the socket until each is wanted.
+fn room_for_long_frame(bytes: &[u8]) -> Option<usize> {
+    match Record::decode(*bytes.first_chunk()?) {
+        Ok(Record::Frame { len, .. }) if len >= LONG_PAYLOAD => Some(HEAD + len + HEAD),
+        _ => None,
+    }
 }
 
 impl Link {
@@ -60,6 +79,7 @@ impl Link {
             in_flight: true,
             partial: Vec::new(),
             landing: Landing::default(),
+            paused: false,
         }
     }
 
@@ -80,6 +100,7 @@ impl Link {
         sink: &mut impl Sink,
     ) -> io::Result<()> {
         let mut body_is_likely = exposures.any() || !self.requests.is_empty();
+        self.paused = false;
         for _ in 0..READS {
             if self.landing.len > 0 {
                 self.land(exposures, |socket, room| {
@@ -92,23 +113,39 @@ impl Link {
                 body_is_likely = true;
             }
             let kept = self.partial.len();
-            let room = match std::mem::take(&mut body_is_likely) && kept < HEAD {
-                true => &mut scratch[kept..PEEK],
-                false => &mut scratch[kept..],
+            let filled = if room_for_long_frame(&self.partial).is_some() {
+                let mut frame = std::mem::take(&mut self.partial);
+                let filled = socket::append(&self.outlet.socket, &mut frame)?;
+                match self.parse(from, &frame, exposures, sink)? {
+                    rest if rest.len() < frame.len() => self.keep(rest),
+                    _ => self.partial = frame,
+                }
+                filled
+            } else {
+                let room = match std::mem::take(&mut body_is_likely) && kept < HEAD {
+                    true => &mut scratch[kept..PEEK],
+                    false => &mut scratch[kept..],
+                };
+                let wanted = room.len();
+                let received = socket::receive(&self.outlet.socket, room.into())?;
+                if received == 0 {
+                    break;
+                }
+                scratch[..kept].copy_from_slice(&self.partial);
+                let rest = self.parse(from, &scratch[..kept + received], exposures, sink)?;
+                self.keep(rest);
+                received == wanted
             };
-            let wanted = room.len();
-            let received = socket::receive(&self.outlet.socket, room.into())?;
-            if received == 0 {
-                break;
-            }
-            scratch[..kept].copy_from_slice(&self.partial);
-            let rest = self.parse(from, &scratch[..kept + received], exposures, sink)?;
-            self.partial = rest.into();
-            if received < wanted {
+            if !filled || self.paused {
                 break;
             }
         }
         Ok(())
+    }
+
+    fn keep(&mut self, rest: &[u8]) {
+        self.partial = Vec::with_capacity(room_for_long_frame(rest).unwrap_or(rest.len()));
+        self.partial.extend_from_slice(rest);
     }
 
     /// Lets `fill` write the start of the rest of a body, and returns how much it wrote.
@@ -144,8 +181,10 @@ impl Link {
         while let Some((&head, mut rest)) = bytes.split_first_chunk() {
             match Record::decode(head)? {
                 Record::Frame { header, len } => match rest.split_off(..len) {
-                    // To pause would only move the copy from the sink to here.
-                    Some(payload) => _ = sink.frame(peer, header, payload),
+                    // To stop here would only move the copy from the sink to `partial`.
+                    Some(payload) => {
+                        self.paused |= sink.frame(peer, header, payload) == Flow::Pause
+                    }
                     None => break,
                 },
                 Record::Write { to, len } => {

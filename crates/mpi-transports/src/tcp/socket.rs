@@ -143,6 +143,15 @@ pub(super) fn receive(socket: &TcpStream, Room(room, _): Room<'_>) -> io::Result
     }
 }
 
+/// Receives into the spare capacity of `bytes`, and says whether that is used up.
+pub(super) fn append(socket: &TcpStream, bytes: &mut Vec<u8>) -> io::Result<bool> {
+    let room = NonNull::from(bytes.spare_capacity_mut());
+    let room = NonNull::slice_from_raw_parts(room.cast(), room.len());
+    // SAFETY: spare capacity is writable, and the kernel has filled as much of it as it says.
+    unsafe { bytes.set_len(bytes.len() + receive(socket, Room::new(room))?) };
+    Ok(bytes.len() == bytes.capacity())
+}
+
 /// Whether the other end closed the connection, as opposed to falling silent or talking nonsense.
 pub(super) fn is_hangup(error: &io::Error) -> bool {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};

@@ -1,13 +1,18 @@
-//! The records on a connection: a head of five little-endian words, and for some a body.
+//! The records on a connection: a head of six little-endian words, and for some a body.
 
 use std::io;
 
 use eager_rndv::{Atomic, Header, RemoteAddr};
 
-pub(super) const HEAD: usize = 40;
+/// The last word only pads. The kernel copies with `rep movsb`, which on AMD processors is 17 times
+/// slower to a place from 1 to 31 bytes further into its page, and a large `malloc` starts 16 in.
+pub(super) const HEAD: usize = 48;
 
 /// The longest payload of a frame.
 pub(super) const MAX_PAYLOAD: usize = 128 << 10;
+
+/// From this size on, the kernel spends as long on a frame's bytes as on the call.
+pub(super) const LONG_PAYLOAD: usize = 16 << 10;
 
 /// The most requests that one end may have unanswered.
 pub(super) const MAX_REQUESTS: usize = 64;
@@ -37,7 +42,7 @@ pub(super) fn violation(what: &'static str) -> io::Error {
 impl Record {
     #[inline]
     pub(super) fn encode(self) -> [u8; HEAD] {
-        let words = match self {
+        let [kind, value, a, b, c] = match self {
             Self::Frame {
                 header: Header([a, b, c]),
                 len,
@@ -52,12 +57,12 @@ impl Record {
             Self::Data { len } => [6, len as u64, 0, 0, 0],
             Self::Done { value } => [7, value, 0, 0, 0],
         };
-        bytemuck::cast(words.map(u64::to_le))
+        bytemuck::cast([kind, value, a, b, c, 0].map(u64::to_le))
     }
 
     #[inline]
     pub(super) fn decode(head: [u8; HEAD]) -> io::Result<Self> {
-        let [kind, value, a, b, c] = bytemuck::cast::<_, [u64; 5]>(head).map(u64::from_le);
+        let [kind, value, a, b, c, _] = bytemuck::cast::<_, [u64; 6]>(head).map(u64::from_le);
         let at = RemoteAddr { addr: a, key: b };
         let len = usize::try_from(value).unwrap_or(usize::MAX);
         let atomic = |operation| Self::Atomic { at, operation };

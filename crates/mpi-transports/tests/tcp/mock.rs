@@ -38,7 +38,7 @@ pub(crate) fn proof(address: &[u8], challenge: &Message, rank: u32) -> Message {
     let mut proof = [7; 36];
     proof[..4].copy_from_slice(&rank.to_le_bytes());
     let (listener, previous) = (&challenge[..4], &challenge[20..]);
-    let signed = [b"tenon-tcp-1\x01", previous, listener, socket, &proof[..20]].concat();
+    let signed = [b"tenon-tcp-2\x01", previous, listener, socket, &proof[..20]].concat();
     proof[20..].copy_from_slice(&SipHasher24::new_with_key(secret).hash(&signed).as_bytes());
     proof
 }
@@ -54,5 +54,9 @@ pub(crate) fn join(listener: &mut Tcp, rank: u32, mut poll: impl FnMut(&mut Tcp)
 
 /// The head of a record.
 pub(crate) fn head(words: [u64; 5]) -> Vec<u8> {
-    words.into_iter().flat_map(u64::to_le_bytes).collect()
+    words
+        .into_iter()
+        .chain([0])
+        .flat_map(u64::to_le_bytes)
+        .collect()
 }
