@@ -55,7 +55,7 @@ pub struct Lock {
     /// The thread that holds the lock, or 0.
     holder: AtomicUsize,
     mutex: Mutex<Record>,
-    /// The mutex's guard, while a [`Held`] stands for it.
+    /// The mutex's guard, while a [`Held`] stands for it. That borrows the lock, hence `'static`.
     guard: UnsafeCell<MaybeUninit<MutexGuard<'static, Record>>>,
 }
 

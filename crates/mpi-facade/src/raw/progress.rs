@@ -82,10 +82,17 @@ impl Core {
         advanced
     }
 
+    /// For a thread with nothing to do: the peer that it waits for may be waiting for these.
+    fn send_what_waits(&mut self) {
+        if !self.one_sided.windows.is_idle() {
+            self.send_waiting_accesses();
+        }
+    }
+
     fn progress_or_listen(&mut self) -> bool {
         let advanced = self.progress();
-        if !advanced && !self.one_sided.windows.is_idle() {
-            self.send_waiting_accesses();
+        if !advanced {
+            self.send_what_waits();
         }
         self.idle_polls = self.idle_polls.wrapping_add(u32::from(!advanced));
         if !advanced && self.idle_polls.is_multiple_of(POLLS_PER_LISTEN) {
@@ -159,7 +166,12 @@ impl Runtime {
     /// yields, so that a loop of tests or probes does not starve the others.
     pub fn poll(&self) {
         let turn = self.take_turn();
-        let advanced = !turn.another_sleeps() && self.during(&turn, Core::progress_or_listen);
+        let advanced = if turn.another_sleeps() {
+            self.during(&turn, Core::send_what_waits);
+            false
+        } else {
+            self.during(&turn, Core::progress_or_listen)
+        };
         drop(turn);
         if !advanced {
             self.check_team();
@@ -218,7 +230,9 @@ impl Runtime {
     pub(super) fn sleep_until<R>(&self, mut ready: impl FnMut(&mut Core) -> Option<R>) -> R {
         loop {
             let turn = self.take_turn();
-            self.during(&turn, Core::progress);
+            if !turn.another_sleeps() {
+                self.during(&turn, Core::progress);
+            }
             match self.during(&turn, &mut ready) {
                 Some(result) => return result,
                 None => self.rest(turn),
@@ -229,6 +243,7 @@ impl Runtime {
     /// Sleeps until something may have happened.
     #[cold]
     fn rest<'a>(&'a self, mut turn: Turn<'a>) {
+        self.during(&turn, Core::send_what_waits);
         if let (Some(gate), true) = (&self.gate, turn.another_sleeps()) {
             let place = gate.join_queue();
             drop(turn);
