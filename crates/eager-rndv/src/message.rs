@@ -62,13 +62,14 @@ impl Message {
         self.status
     }
 
-    /// Its bytes, unless they are still with the sender.
+    /// Its bytes, or else the send that still has them and where they can be read.
     #[inline(always)]
-    pub(crate) fn payload(&self) -> Option<&[u8]> {
-        match &self.body {
-            Body::Inline(words) => Some(&bytemuck::bytes_of(words)[..self.status.len]),
-            Body::Boxed(bytes) => Some(bytes),
-            Body::Offered { .. } | Body::Exposed { .. } => None,
+    pub(crate) fn payload(&self) -> Result<&[u8], (u32, Option<RemoteAddr>)> {
+        match self.body {
+            Body::Inline(ref words) => Ok(&bytemuck::bytes_of(words)[..self.status.len]),
+            Body::Boxed(ref bytes) => Ok(bytes),
+            Body::Offered { send } => Err((send, None)),
+            Body::Exposed { send, from } => Err((send, Some(from))),
         }
     }
 
@@ -78,6 +79,6 @@ impl Message {
     }
 
     pub(crate) fn is_offer_of(&self, wanted: u32) -> bool {
-        matches!(self.body, Body::Offered { send } | Body::Exposed { send, .. } if send == wanted)
+        self.payload().is_err_and(|(send, _)| send == wanted)
     }
 }

@@ -1,33 +1,6 @@
 //! What a flood costs its receiver, by a count of every byte that it allocates.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use eager_rndv::{Config, Context, Engine, Envelope, Mode, Peer, Sending, Tag, sim};
-
-thread_local! {
-    static ALLOCATED: Cell<isize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: it passes every call on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATED.set(ALLOCATED.get() + layout.size() as isize);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        ALLOCATED.set(ALLOCATED.get() - layout.size() as isize);
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 type Flooded = Engine<sim::End, &'static [u8]>;
 
@@ -62,9 +35,8 @@ fn send(job: &mut [Flooded], from: usize, tag: u32, data: &'static [u8]) -> (boo
     );
     // The frame's payload is allocated by the sender and freed by the receiver.
     let in_transit = if done { data.len() } else { 16 };
-    let before = ALLOCATED.get() - in_transit as isize;
-    job[0].progress();
-    (done, ALLOCATED.get() - before)
+    let allocated = allocation_counter::measure(|| _ = job[0].progress()).bytes_current;
+    (done, allocated as isize + in_transit as isize)
 }
 
 #[test]

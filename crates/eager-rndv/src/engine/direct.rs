@@ -51,7 +51,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         {
             let message = state.unexpected.get(found);
             let status = message.status;
-            if let Some(payload) = message.payload()
+            if let Ok(payload) = message.payload()
                 && place.accept(status.len) >= status.len
             {
                 place.unpack(0, payload);

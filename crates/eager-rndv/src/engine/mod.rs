@@ -143,7 +143,8 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// # Safety
     /// The transport and the peers must keep to their contracts and the protocol,
     /// and what buffers return from `contiguous` must be valid while they live.
-    /// An engine that holds borrowed buffers must be dropped, not leaked.
+    /// An engine that holds borrowed buffers must be dropped, not leaked. The caller must
+    /// not replace the transport, or give it a [`Token`](crate::Token) with the top bit set.
     pub unsafe fn allow_zero_copy(&mut self) {
         self.state.zero_copy = true;
     }

@@ -5,7 +5,6 @@ use std::mem::ManuallyDrop;
 use super::link::Chore;
 use super::outbound::Busy;
 use super::{Engine, State};
-use crate::message::Body;
 use crate::wire::Control;
 use crate::{
     Context, Error, Exposure, Message, Pack, Pattern, Peer, RemoteAddr, Status, Tag, Transport,
@@ -233,18 +232,16 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
 impl<S, D: Unpack> State<S, D> {
     /// Gives a message that has wholly arrived, or an offer, to the receive `id`.
     #[inline]
-    pub(super) fn deliver(&mut self, Message { status, body }: Message, id: u32) {
-        let peer = status.envelope.peer;
+    pub(super) fn deliver(&mut self, message: Message, id: u32) {
         let recv = &mut self.recvs[id];
-        recv.matched(status);
-        let payload = match &body {
-            Body::Inline(words) => &bytemuck::bytes_of(words)[..status.len],
-            Body::Boxed(bytes) => bytes,
-            &Body::Offered { send } => return self.answer_offer(peer, id, send, None),
-            &Body::Exposed { send, from } => return self.answer_offer(peer, id, send, Some(from)),
-        };
-        recv.absorb_whole(payload);
-        self.finish_eager(id, &status);
+        recv.matched(message.status);
+        match message.payload() {
+            Ok(payload) => {
+                recv.absorb_whole(payload);
+                self.finish_eager(id, &message.status);
+            }
+            Err((send, from)) => self.answer_offer(message.envelope().peer, id, send, from),
+        }
     }
 
     fn answer_offer(&mut self, peer: Peer, recv: u32, send: u32, from: Option<RemoteAddr>) {

@@ -18,9 +18,6 @@ pub enum Mode {
     Batched,
     /// Not before its receive is posted.
     Synchronous,
-    /// The caller knows that the receive is posted. If it is wrong, the message
-    /// is still delivered, as a standard one.
-    Ready,
 }
 
 /// A send in flight.

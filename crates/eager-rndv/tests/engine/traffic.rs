@@ -30,7 +30,7 @@ fn random_traffic(seed: u64) {
         let mode = [
             Mode::Standard,
             Mode::Standard,
-            Mode::Ready,
+            Mode::Batched,
             Mode::Synchronous,
         ][rng.usize(..4)];
         let sending = engines[from as usize].send(

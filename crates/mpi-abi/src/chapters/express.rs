@@ -21,7 +21,7 @@ use super::datatype::Predefined;
 use super::environment::solo_runtime;
 use super::request::{self, REQUESTS, Request, SENT};
 use crate::abi::*;
-use crate::arg::{FIRST_PAGE, Statuses};
+use crate::arg::{FIRST_PAGE, Statuses, data_address};
 use crate::error::Result;
 
 /// What a send and a receive have in common.
@@ -44,10 +44,9 @@ impl Message {
         // SAFETY: calls do not overlap, and this one makes or frees no communicator while it uses this.
         let comm = &*unsafe { COMMS.unlocked() }.get(comm)?;
         let len = count.try_into().ok()? as usize * Predefined::plain_size(datatype)?;
-        // Null and `MPI_IN_PLACE` are in the first page, or negative.
-        let address = match NonNull::new(buffer.cast_mut().cast()) {
-            Some(address) if buffer as isize >= FIRST_PAGE as isize => address,
-            _ => (len == 0).then(NonNull::dangling)?,
+        let address = match data_address(buffer) {
+            Some(address) => address,
+            None => (len == 0).then(NonNull::dangling)?,
         };
         let bytes = NonNull::slice_from_raw_parts(address, len);
         Some(Self {
@@ -61,6 +60,13 @@ impl Message {
     fn destination(self, dest: c_int, tag: c_int) -> Option<raw::Destination> {
         self.comm
             .destination(Rank(dest as u32), Tag(tag.try_into().ok()?))
+    }
+
+    #[inline(always)]
+    fn origin(self, source: c_int, tag: c_int) -> Option<raw::Origin> {
+        let source = selection(source, MPI_ANY_SOURCE)?.map(Rank);
+        self.comm
+            .origin(source, selection(tag, MPI_ANY_TAG)?.map(Tag))
     }
 
     #[inline(always)]
@@ -91,6 +97,8 @@ fn selection(value: c_int, wildcard: c_int) -> Option<Option<u32>> {
     (value >= 0 || value == wildcard).then_some(value.try_into().ok())
 }
 
+/// # Safety
+/// `pointer` must lie in the first page, or be valid for `'a`.
 #[inline(always)]
 unsafe fn output<'a, T>(pointer: *mut T) -> Option<&'a Cell<T>> {
     // SAFETY: the C caller's promise, and a `Cell<T>` is laid out as a `T`.
@@ -156,13 +164,8 @@ pub(crate) unsafe fn recv(
     comm: MPI_Comm,
     status: *mut MPI_Status,
 ) -> Option<impl FnOnce() -> Result> {
-    let Message {
-        runtime,
-        comm,
-        bytes,
-    } = Message::new(buffer, count, datatype, comm)?;
-    let source = selection(source, MPI_ANY_SOURCE)?.map(Rank);
-    let from = comm.origin(source, selection(tag, MPI_ANY_TAG)?.map(Tag))?;
+    let message = Message::new(buffer, count, datatype, comm)?;
+    let from = message.origin(source, tag)?;
     let status = match status as isize {
         MPI_STATUS_IGNORE => Statuses::IGNORED,
         // SAFETY: the C caller's promise.
@@ -171,7 +174,13 @@ pub(crate) unsafe fn recv(
     Some(
         #[inline(always)]
         // SAFETY: the buffer is valid until the call returns.
-        move || request::report(unsafe { runtime.recv_from(from, bytes) }, status, 0),
+        move || {
+            request::report(
+                unsafe { message.runtime.recv_from(from, message.bytes) },
+                status,
+                0,
+            )
+        },
     )
 }
 
@@ -186,8 +195,7 @@ pub(crate) unsafe fn irecv(
     request: *mut MPI_Request,
 ) -> Option<impl FnOnce() -> Result> {
     let message = Message::new(buffer, count, datatype, comm)?;
-    let source = selection(source, MPI_ANY_SOURCE)?.map(Rank);
-    let from = (message.comm).origin(source, selection(tag, MPI_ANY_TAG)?.map(Tag))?;
+    let from = message.origin(source, tag)?;
     // SAFETY: the C caller's promise.
     let request = unsafe { output(request) }?;
     Some(
