@@ -10,25 +10,55 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::time::Instant;
 
-use mpi_facade::{Comm, Mpi};
+use mpi_facade::{Comm, Mpi, Rank};
 
 use host::Court;
-use workloads::Racer;
+use workloads::{Racer, Workload};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
+const USAGE: &str = "usage: race -c CPU,CPU WORKLOAD SIZE REPEATS, or race -c CPU,CPU -d HOST:PORT";
+
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let ["-c", cpus, "-d", driver] = arguments.iter().map(String::as_str).collect::<Vec<_>>()[..]
-    else {
-        return Err("usage: race -c CPU,CPU -d HOST:PORT".into());
+    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    let ["-c", cpus, ref orders @ ..] = arguments[..] else {
+        return Err(USAGE.into());
     };
-    Ok(Mpi::default().run(|world| serve(world, cpus, driver))?)
+    Ok(Mpi::default().run(|world| {
+        let cpu = cpus.split(',').nth(world.rank().0 as usize);
+        host::pin(cpu.ok_or("each rank needs a CPU")?.parse()?)?;
+        match *orders {
+            ["-d", driver] => serve(world, driver),
+            [name, size, repeats] => run_by_hand(world, name, size.parse()?, repeats.parse()?),
+            _ => Err(USAGE.into()),
+        }
+    })?)
 }
 
-fn serve(world: &Comm, cpus: &str, driver: &str) -> Result<()> {
-    let cpu = cpus.split(',').nth(world.rank().0 as usize);
-    host::pin(cpu.ok_or("each rank needs a CPU")?.parse()?)?;
+/// Seconds and operations. Not inlined, so that a profiler can be told to count this alone.
+#[inline(never)]
+fn timed(racer: &mut Racer, run: Workload, size: usize, repeats: usize) -> Result<(f64, usize)> {
+    let start = Instant::now();
+    let operations = run(racer, size, repeats)?;
+    Ok((start.elapsed().as_secs_f64(), operations))
+}
+
+fn run_by_hand(world: &Comm, name: &str, size: usize, repeats: usize) -> Result<()> {
+    let workload = workloads::find(name).ok_or("unknown workload")?;
+    let mut racer = Racer::new(world);
+    racer.enter_row(workload, size)?;
+    workload(&mut racer, size, repeats / 8 + 1)?;
+    world.barrier()?;
+    let (seconds, operations) = timed(&mut racer, workload, size, repeats)?;
+    if world.rank() == Rank(0) {
+        let each = seconds / operations as f64 * 1e6;
+        println!("{name} {size}: {each:.4} us each, {operations} operations");
+    }
+    Ok(())
+}
+
+fn serve(world: &Comm, driver: &str) -> Result<()> {
     let mut court = Court::new(world)?;
     let mut racer = Racer::new(world);
     let driver = TcpStream::connect(driver)?;
@@ -48,9 +78,7 @@ fn serve(world: &Comm, cpus: &str, driver: &str) -> Result<()> {
         let mut before = court.crossing(world)?;
         for _ in 0..samples.parse()? {
             let faults = host::page_faults();
-            let start = Instant::now();
-            let operations = workload(&mut racer, size, repeats)?;
-            let seconds = start.elapsed().as_secs_f64();
+            let (seconds, operations) = timed(&mut racer, workload, size, repeats)?;
             let faults = host::page_faults() - faults;
             let after = court.crossing(world)?;
             answer += &format!("{seconds} {operations} {faults} {before} {after} ");
