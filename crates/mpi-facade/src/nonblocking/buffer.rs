@@ -1,5 +1,7 @@
 //! What a request may hold, and what it gives back.
 
+use std::mem::{ManuallyDrop, MaybeUninit};
+
 use bytemuck::Pod;
 
 use crate::comm::whole;
@@ -37,6 +39,42 @@ pub(super) mod sealed {
         fn complete(self, _: Status) -> Result<Self> {
             Ok(self)
         }
+    }
+}
+
+/// Buffers that an operation may point into. They are always initialised: the wrapper only keeps a
+/// move from asserting that nothing else points there.
+pub(super) struct Lent<O: Outcome>(MaybeUninit<O>);
+
+// SAFETY: another thread gets one only to drop it, which an outcome allows.
+unsafe impl<O: Outcome> Send for Lent<O> {}
+
+impl<O: Outcome> Lent<O> {
+    #[inline(always)]
+    pub(super) fn new(buffers: O) -> Self {
+        Self(MaybeUninit::new(buffers))
+    }
+
+    /// The buffers, before the operation starts.
+    #[inline(always)]
+    pub(super) fn get(&mut self) -> &mut O {
+        // SAFETY: they are initialised.
+        unsafe { self.0.assume_init_mut() }
+    }
+
+    /// The buffers, once it has ended.
+    #[inline(always)]
+    pub(super) fn into_inner(self) -> O {
+        // SAFETY: they are initialised, and `drop` will not run.
+        unsafe { ManuallyDrop::new(self).0.assume_init_read() }
+    }
+}
+
+impl<O: Outcome> Drop for Lent<O> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: they are initialised.
+        unsafe { self.0.assume_init_drop() }
     }
 }
 

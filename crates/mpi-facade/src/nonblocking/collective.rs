@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{Buffer, BufferMut, Nonblocking, Outcome, Request};
+use super::{Buffer, BufferMut, Lent, Nonblocking, Outcome, Request};
 use crate::comm::call::{Blocks, Call};
 use crate::op::{Combiner, Op, on_bytes};
 use crate::raw::Reduction;
@@ -20,15 +20,15 @@ impl<'a, K> Nonblocking<'a, '_, K> {
         function: Option<Box<dyn Send>>,
         describe: impl FnOnce(&mut O) -> Result<Call<'c>>,
     ) -> Result<Request<'a, O>> {
-        let mut request = Request::holding(self.runtime, buffers);
-        let call = describe(request.buffers())?;
+        let mut buffers = Lent::new(buffers);
+        let call = describe(buffers.get())?;
         // SAFETY: a `Call` stays within its slices. The request, or else its scope
         // or the runtime, keeps them and the function until the collective ends.
         let started = unsafe {
             self.runtime
                 .start(self.comm, &call.collective, call.buffers)
         }?;
-        Ok(request.flying(Some(self.flight(started, function))))
+        Ok(self.request(started, function, buffers))
     }
 
     #[track_caller]

@@ -7,6 +7,7 @@ mod scope;
 
 use std::marker::PhantomData;
 
+use buffer::Lent;
 pub use buffer::{Buffer, BufferMut, Outcome, Received};
 use request::Flight;
 pub use request::{Request, Requests};
@@ -72,14 +73,14 @@ impl<K, T> Communicator<'_, K, T> {
         &'data self,
         body: impl for<'a> FnOnce(Nonblocking<'a, 'data, K>) -> Result<R>,
     ) -> Result<R> {
-        let scope = Scope::default();
-        let starter = Nonblocking {
-            runtime: self.runtime,
-            comm: &self.raw,
-            scope: Some(&scope),
-            data: PhantomData,
-        };
-        scope.run(self.runtime, || body(starter))
+        Scope::run(self.runtime, |scope| {
+            body(Nonblocking {
+                runtime: self.runtime,
+                comm: &self.raw,
+                scope: Some(scope),
+                data: PhantomData,
+            })
+        })
     }
 }
 
@@ -99,17 +100,26 @@ impl<'a, 'data, K> Nonblocking<'a, 'data, K> {
     }
 
     #[inline(always)]
-    fn flight(&self, request: raw::Request, function: Option<Box<dyn Send>>) -> Flight<'a> {
-        Flight {
-            scope: self.scope.map(|scope| (scope, scope.add(request.clone()))),
+    fn request<O: Outcome>(
+        &self,
+        request: raw::Request,
+        function: Option<Box<dyn Send>>,
+        buffers: Lent<O>,
+    ) -> Request<'a, O> {
+        let flight = Flight {
+            scope: self.scope.map(
+                #[inline(always)]
+                |scope| (scope, scope.add(request.clone())),
+            ),
             request,
             function,
-        }
+        };
+        Request::new(self.runtime, Some(flight), buffers)
     }
 
     /// As [`Communicator::send`]. Over a network, in a run of short sends to one rank, all but the
     /// first two may stay here until a call waits or polls, and then go as a batch.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn send<B: Buffer + 'data>(&self, data: B, to: Rank, tag: Tag) -> Result<Request<'a, B>> {
         self.send_in(Mode::Batched, data, to, tag)
@@ -135,15 +145,18 @@ impl<'a, 'data, K> Nonblocking<'a, 'data, K> {
         to: Rank,
         tag: Tag,
     ) -> Result<Request<'a, B>> {
-        let mut request = Request::holding(self.runtime, data);
-        let data = bytes(request.buffers().elements());
+        let mut buffer = Lent::new(data);
+        let data = bytes(buffer.get().elements());
         // SAFETY: the request, or else its scope or the runtime, keeps the buffer until the send ends.
         let started = unsafe { self.runtime.start_send(self.comm, to, tag, data, mode) }?;
-        Ok(request.flying(started.map(|started| self.flight(started, None))))
+        let Some(started) = started else {
+            return Ok(Request::new(self.runtime, None, buffer));
+        };
+        Ok(self.request(started, None, buffer))
     }
 
     /// As [`Communicator::recv`].
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn recv<B: BufferMut + 'data>(
         &self,
@@ -156,19 +169,16 @@ impl<'a, 'data, K> Nonblocking<'a, 'data, K> {
             tag: Tag(0),
             len: 0,
         };
-        let mut request = Request::holding(
-            self.runtime,
-            Received {
-                buffer: into,
-                status,
-            },
-        );
-        let into = bytes_mut(request.buffers().buffer.elements_mut());
+        let mut buffer = Lent::new(Received {
+            buffer: into,
+            status,
+        });
+        let into = bytes_mut(buffer.get().buffer.elements_mut());
         // SAFETY: the buffer is kept as for a send, and any bytes are valid in it.
         let started = unsafe {
             self.runtime
                 .start_recv(self.comm, from.selected(), tag.selected(), into)
         }?;
-        Ok(request.flying(Some(self.flight(started, None))))
+        Ok(self.request(started, None, buffer))
     }
 }

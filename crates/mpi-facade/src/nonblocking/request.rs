@@ -1,8 +1,12 @@
 //! The handle of one operation in flight, and sets of them.
+//!
+//! A request is built last and always inlined, so that it can live in registers. Were it moved
+//! through memory, the loads would wait for the send's store to a contended cache line.
 
-use std::mem::{ManuallyDrop, MaybeUninit};
+use std::mem::ManuallyDrop;
 
 use super::Outcome;
+use super::buffer::Lent;
 use super::scope::Scope;
 use crate::Result;
 use crate::raw::{self, Completions, Runtime};
@@ -15,8 +19,7 @@ pub struct Request<'a, O: Outcome> {
     runtime: &'a Runtime,
     /// `None` for a send that completed at once.
     flight: Option<Flight<'a>>,
-    /// Always initialised. The wrapper keeps moves from asserting that nothing else points into it.
-    outcome: MaybeUninit<O>,
+    buffers: ManuallyDrop<Lent<O>>,
 }
 
 pub(super) struct Flight<'a> {
@@ -28,45 +31,30 @@ pub(super) struct Flight<'a> {
 }
 
 impl<'a, O: Outcome> Request<'a, O> {
-    /// A request whose operation has yet to start.
     #[inline(always)]
-    pub(super) fn holding(runtime: &'a Runtime, outcome: O) -> Self {
+    pub(super) fn new(runtime: &'a Runtime, flight: Option<Flight<'a>>, buffers: Lent<O>) -> Self {
         Self {
             runtime,
-            flight: None,
-            outcome: MaybeUninit::new(outcome),
+            flight,
+            buffers: ManuallyDrop::new(buffers),
         }
-    }
-
-    /// The buffers, before the operation starts.
-    #[inline(always)]
-    pub(super) fn buffers(&mut self) -> &mut O {
-        // SAFETY: it is always initialised.
-        unsafe { self.outcome.assume_init_mut() }
-    }
-
-    #[inline(always)]
-    pub(super) fn flying(mut self, flight: Option<Flight<'a>>) -> Self {
-        self.flight = flight;
-        self
     }
 
     /// Waits until the operation has ended, and gives back its buffers.
-    #[inline]
-    pub fn wait(mut self) -> Result<O> {
-        let status = self
-            .flight
-            .as_ref()
-            .map(|flight| self.runtime.wait(flight.request.clone()));
-        if let Some(Flight {
-            scope: Some((scope, key)),
-            ..
-        }) = self.flight.take()
-        {
-            scope.remove(key);
+    #[inline(always)]
+    pub fn wait(self) -> Result<O> {
+        // The wait unwinds only once the job has halted, and then the buffers are best leaked.
+        let mut this = ManuallyDrop::new(self);
+        let mut status = None;
+        if let Some(flight) = &this.flight {
+            status = Some(this.runtime.wait(flight.request.clone()));
+            if let Some((scope, key)) = flight.scope {
+                scope.remove(key);
+            }
         }
-        // SAFETY: it is initialised, the operation has let go of it, and `drop` will not run.
-        let outcome = unsafe { ManuallyDrop::new(self).outcome.assume_init_read() };
+        this.flight = None;
+        // SAFETY: the operation has let go of them, and `drop` will not run.
+        let outcome = unsafe { ManuallyDrop::take(&mut this.buffers) }.into_inner();
         match status {
             Some(status) => outcome.complete(status?),
             None => Ok(outcome),
@@ -96,56 +84,48 @@ impl<'a, O: Outcome> Request<'a, O> {
     }
 }
 
-/// The buffers of a request that was dropped, kept only to be dropped in turn.
-struct Abandoned<O: Outcome>(MaybeUninit<O>);
-
-// SAFETY: an outcome may be dropped on any thread.
-unsafe impl<O: Outcome> Send for Abandoned<O> {}
-
-impl<O: Outcome> Drop for Abandoned<O> {
-    fn drop(&mut self) {
-        // SAFETY: it is initialised, and the operation has let go of what it owns.
-        unsafe { self.0.assume_init_drop() }
-    }
-}
-
 impl<O: Outcome> Drop for Request<'_, O> {
     #[inline(always)]
     fn drop(&mut self) {
-        let buffers = Abandoned(std::mem::replace(&mut self.outcome, MaybeUninit::uninit()));
-        match self.flight.take() {
-            None => {}
-            // The scope waits for it, and borrowed buffers need no keeping.
-            Some(Flight {
-                scope: Some(_),
-                function: None,
-                ..
-            }) if !std::mem::needs_drop::<O>() => {}
-            Some(flight) => flight.let_go(self.runtime, buffers),
+        // SAFETY: the field is not used again.
+        let buffers = unsafe { ManuallyDrop::take(&mut self.buffers) };
+        let Some(flight) = self.flight.take() else {
+            return;
+        };
+        // A scope waits for its requests, and borrowed buffers need no keeping.
+        if flight.scope.is_none() || flight.function.is_some() || std::mem::needs_drop::<O>() {
+            let scope = flight.scope.map(|(scope, _)| scope);
+            let_go(
+                self.runtime,
+                scope,
+                flight.request,
+                flight.function,
+                buffers,
+            );
         }
     }
 }
 
-impl Flight<'_> {
-    #[inline(never)]
-    fn let_go<O: Outcome>(self, runtime: &Runtime, buffers: Abandoned<O>) {
-        let Self {
-            request,
-            scope,
-            function,
-        } = self;
-        let owner: Box<dyn Send + '_> = Box::new((buffers, function));
-        // SAFETY: only the lifetime changes, and dropping an outcome touches nothing that it borrows.
-        let owner = unsafe { std::mem::transmute::<Box<dyn Send + '_>, Box<dyn Send>>(owner) };
-        match scope {
-            Some((scope, _)) => scope.keep(owner),
-            None if runtime.is_halted() => std::mem::forget(owner),
-            None => {
-                if O::CANCEL_ON_DROP {
-                    runtime.cancel(&request);
-                }
-                runtime.detach(request, owner);
+/// Has the scope, or else the runtime, keep what a request without a handle needs.
+#[inline(never)]
+fn let_go<O: Outcome>(
+    runtime: &Runtime,
+    scope: Option<&Scope>,
+    request: raw::Request,
+    function: Option<Box<dyn Send>>,
+    buffers: Lent<O>,
+) {
+    let owner: Box<dyn Send + '_> = Box::new((buffers, function));
+    // SAFETY: only the lifetime changes, and dropping an outcome touches nothing that it borrows.
+    let owner = unsafe { std::mem::transmute::<Box<dyn Send + '_>, Box<dyn Send>>(owner) };
+    match scope {
+        Some(scope) => scope.keep(owner),
+        None if runtime.is_halted() => std::mem::forget(owner),
+        None => {
+            if O::CANCEL_ON_DROP {
+                runtime.cancel(&request);
             }
+            runtime.detach(request, owner);
         }
     }
 }

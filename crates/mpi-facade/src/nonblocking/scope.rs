@@ -1,72 +1,70 @@
 //! Requests that borrow. The scope ends them all, so forgetting one is harmless.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
-use smallvec::SmallVec;
+use slab::Slab;
 
 use crate::raw::{self, Runtime};
 use crate::{ErrorKind, Result};
 
 /// The requests of a scope that have not been waited for.
-#[derive(Default)]
-pub(super) struct Scope(RefCell<Table>);
+pub(super) struct Scope(Box<RefCell<Table>>);
 
-/// Not a `Slab`, so that the usual scope allocates nothing.
+thread_local! {
+    /// The table of the last scope, so that the next allocates nothing.
+    static SPARE: Cell<Option<Box<RefCell<Table>>>> = const { Cell::new(None) };
+}
+
 #[derive(Default)]
 struct Table {
-    requests: SmallVec<[Option<raw::Request>; 64]>,
-    vacant: SmallVec<[usize; 16]>,
+    requests: Slab<raw::Request>,
     /// What the requests whose handles were dropped need kept.
     owners: Vec<Box<dyn Send>>,
 }
 
 impl Scope {
     /// Runs `body`, and then waits for what it left in flight.
-    #[inline]
-    pub(super) fn run<R>(&self, runtime: &Runtime, body: impl FnOnce() -> Result<R>) -> Result<R> {
+    #[inline(always)]
+    pub(super) fn run<R>(runtime: &Runtime, body: impl FnOnce(&Self) -> Result<R>) -> Result<R> {
+        // Made before the guard, so that the owners outlive it in a panic.
+        let scope = Self(SPARE.take().unwrap_or_default());
         let halt = runtime.halt_on_panic();
-        let mut result = body();
-        // Borrowed, so that the owners outlive the guard if a wait unwinds.
-        let table = self.0.borrow();
-        let requests = table.requests.iter().flatten();
-        if result.is_err() {
+        let result = body(&scope);
+        let ended = scope.end(runtime, result.is_err());
+        std::mem::forget(halt);
+        scope.0.borrow_mut().owners.clear();
+        SPARE.set(Some(scope.0));
+        result.and_then(|value| ended.map(|()| value))
+    }
+
+    /// Waits for every request, and returns the first error that is not a cancellation.
+    fn end(&self, runtime: &Runtime, has_failed: bool) -> Result<()> {
+        let requests = &mut self.0.borrow_mut().requests;
+        if has_failed {
             // Their peers may never hear from us, or we from them.
             requests
-                .clone()
-                .for_each(|request| runtime.abandon(request));
+                .iter()
+                .for_each(|(_, request)| runtime.abandon(request));
         }
-        for request in requests {
-            match runtime.wait(request.clone()) {
-                Err(error) if result.is_ok() && !matches!(error.kind(), ErrorKind::Cancelled) => {
-                    result = Err(error)
-                }
-                _ => {}
+        let mut result = Ok(());
+        for request in requests.drain() {
+            if let Err(error) = runtime.wait(request)
+                && !matches!(error.kind(), ErrorKind::Cancelled)
+            {
+                result = result.and(Err(error));
             }
         }
-        std::mem::forget(halt);
         result
     }
 
     #[inline(always)]
     pub(super) fn add(&self, request: raw::Request) -> usize {
-        let table = &mut *self.0.borrow_mut();
-        match table.vacant.pop() {
-            Some(key) => {
-                table.requests[key] = Some(request);
-                key
-            }
-            None => {
-                table.requests.push(Some(request));
-                table.requests.len() - 1
-            }
-        }
+        self.0.borrow_mut().requests.insert(request)
     }
 
     #[inline]
     pub(super) fn remove(&self, key: usize) {
-        let table = &mut *self.0.borrow_mut();
-        table.requests[key] = None;
-        table.vacant.push(key);
+        drop(self.0.borrow_mut().requests.remove(key));
     }
 
     pub(super) fn keep(&self, owner: Box<dyn Send>) {

@@ -27,6 +27,28 @@ fn a_scope_completes_requests_that_were_dropped_or_forgotten() {
 }
 
 #[test]
+fn nested_and_later_scopes_end_only_their_own_requests() {
+    on(&[1], |world| {
+        for depth in [300, 2, 70] {
+            let (mut outer, mut inner) = (vec![0; depth], [0]);
+            world.scope(|s| {
+                for (index, slot) in outer.chunks_mut(1).enumerate() {
+                    s.recv(slot, Any, Tag(1))?;
+                    world.scope(|s| {
+                        s.recv(&mut inner, Any, Tag(2))?;
+                        s.send_synchronous(vec![index], Rank(0), Tag(2))?.wait()
+                    })?;
+                    assert_eq!(inner, [index]);
+                }
+                (0..depth).try_for_each(|value| world.send(&[value], Rank(0), Tag(1)))
+            })?;
+            assert!(outer.into_iter().eq(0..depth));
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn a_scope_that_fails_cancels_what_it_started() {
     on(&[2], |world| {
         let (mut into, data) = ([0u8], vec![0u8; LONG]);
