@@ -1,5 +1,9 @@
 #![doc = include_str!("../README.md")]
 
+#[cfg(doctest)]
+#[doc = include_str!("../tests/project-readme.md")]
+struct ProjectReadme;
+
 mod comm;
 mod error;
 #[cfg(doctest)]
