@@ -5,10 +5,11 @@ use std::task::Poll;
 
 use bytemuck::Pod;
 
+use crate::execution::Plan;
 use crate::mailbox::{Posted, Sorter};
 use crate::{
-    Buffer, Buffers, Collective, CostModel, Error, Execution, Executor, Group, InvalidCall, LogGp,
-    Mailbox, Operation, Rank, Reducible, Reduction, Schedule, Step,
+    Blocking, Buffer, Buffers, Collective, CostModel, Error, Execution, Executor, Group,
+    InvalidCall, LogGp, Mailbox, Operation, Rank, Reducible, Reduction, Schedule, Step,
 };
 
 /// One rank of a group whose messages go through a [`Mailbox`].
@@ -114,8 +115,20 @@ impl<M: Mailbox> Communicator<M> {
             .executor
             .plan(&self.group, collective, buffers.in_place)?;
         check_bounds(&plan.schedule, lens)?;
+        // SAFETY: every step is within the buffers.
+        unsafe { self.run_plan(plan, collective, buffers) }
+    }
+
+    /// # Safety
+    /// The bytes that the steps of `plan` touch are valid, and nothing else uses them.
+    unsafe fn run_plan(
+        &mut self,
+        plan: Box<Plan<Infallible, Posted>>,
+        collective: &Collective<'_>,
+        buffers: Buffers,
+    ) -> Result<(), Error<M::Error>> {
         self.network.clear_receives();
-        // SAFETY: every step is within the buffers, and the execution ends in this call. Spans
+        // SAFETY: the caller's promise, and the execution ends in this call. Spans
         // that overlap and panics are both harmless, because the sorter touches memory only inside
         // a call, one message at a time.
         let mut execution = unsafe {
@@ -145,6 +158,32 @@ impl<M: Mailbox> Communicator<M> {
                 self.network.wait().map_err(Error::Network)?;
             }
         }
+    }
+}
+
+// SAFETY: the schedule is that of the collective, and the sorter touches memory only inside a call.
+// With sides, a collective describes fewer blocks than the group has ranks.
+unsafe impl<M: Mailbox> Blocking for Communicator<M> {
+    type Error = Error<M::Error>;
+
+    fn rank(&self) -> Rank {
+        self.group.rank()
+    }
+
+    fn size(&self) -> u32 {
+        self.group.size()
+    }
+
+    unsafe fn run_unchecked(
+        &mut self,
+        collective: &Collective<'_>,
+        buffers: Buffers,
+    ) -> Result<(), Self::Error> {
+        let plan = self
+            .executor
+            .plan(&self.group, collective, buffers.in_place)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.run_plan(plan, collective, buffers) }
     }
 }
 

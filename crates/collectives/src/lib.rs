@@ -2,6 +2,7 @@
 
 mod algorithms;
 mod between;
+mod blocking;
 mod builder;
 mod call;
 mod collective;
@@ -22,6 +23,7 @@ mod signature;
 mod tree;
 
 pub use algorithms::{Algorithm, Family};
+pub use blocking::Blocking;
 pub use collective::{Buffers, Collective, Edge, Span};
 pub use communicator::Communicator;
 pub use copy::copy;

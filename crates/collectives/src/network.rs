@@ -126,6 +126,14 @@ unsafe impl Send for Landing {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Landing {}
 
+/// As [`Landing::plain`].
+impl From<NonNull<[u8]>> for Landing {
+    #[inline]
+    fn from(out: NonNull<[u8]>) -> Self {
+        Self::plain(out)
+    }
+}
+
 impl Landing {
     /// Pieces of a message begin at multiples of this many bytes, so none splits an element.
     pub const PIECE_ALIGNMENT: usize = 64;

@@ -1,5 +1,7 @@
 //! General topologies. Edges may repeat, and may lead from a rank to itself.
 
+use bytemuck::{Pod, Zeroable};
+
 use crate::Error;
 use crate::error::{check_length, check_rank};
 
@@ -58,8 +60,9 @@ impl Graph {
     }
 }
 
-/// A directed edge of a distributed graph.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A directed edge of a distributed graph. It can be sent as its bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
 pub struct Edge {
     /// The rank that sends.
     pub source: u32,
@@ -99,6 +102,18 @@ impl DistGraph {
             destinations: destinations.into(),
             weights: weights.map(|(incoming, outgoing)| [incoming.into(), outgoing.into()]),
         })
+    }
+
+    /// For each of `size` ranks, those of `edges` that it needs for [`from_edges`](Self::from_edges).
+    pub fn route(size: u32, edges: &[Edge]) -> Result<Vec<Vec<Edge>>, Error> {
+        let mut lists = vec![Vec::new(); size as usize];
+        for &edge in edges {
+            lists[check_rank(edge.source, size)? as usize].push(edge);
+            if edge.destination != edge.source {
+                lists[check_rank(edge.destination, size)? as usize].push(edge);
+            }
+        }
+        Ok(lists)
     }
 
     /// The part of `rank`, picked from `edges` in their order.

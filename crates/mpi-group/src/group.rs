@@ -148,6 +148,20 @@ impl Group {
         )
     }
 
+    /// Whether this group comes first when it is [joined](Self::join) with `other`.
+    pub fn precedes(&self, other: &Self) -> bool {
+        self.process(0) < other.process(0)
+    }
+
+    /// The union of two disjoint groups, in an order that is the same from either.
+    pub fn join(&self, other: &Self) -> Self {
+        if self.precedes(other) {
+            self.union(other)
+        } else {
+            other.union(self)
+        }
+    }
+
     /// The members that are also in `other`, in this group's order.
     pub fn intersection(&self, other: &Self) -> Self {
         Self::of_distinct(self.iter().filter(|&process| other.contains(process)))

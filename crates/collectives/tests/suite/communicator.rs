@@ -4,8 +4,8 @@ use std::sync::mpsc::{Receiver, RecvError, Sender, channel};
 use std::thread;
 
 use collectives::{
-    Buffer, Collective, Communicator, Error, Group, Hosts, InvalidCall, Label, Letter, Mailbox,
-    Operation, Rank, Reduction, Span,
+    Blocking, Buffer, Collective, Communicator, Error, Group, Hosts, InvalidCall, Label, Letter,
+    Mailbox, Operation, Rank, Reduction, Span,
 };
 
 pub(crate) struct Channels {
@@ -76,6 +76,36 @@ fn typed_collectives() {
             assert_eq!(word, [round % 5]);
         }
         communicator.barrier().unwrap();
+    });
+}
+
+#[test]
+fn lists_arrive_whole_though_only_their_senders_know_their_lengths() {
+    let list = |from: u32, to: u32| vec![[from, to, 7]; (from * to % 3) as usize];
+    on_ranks(4, |rank, communicator| {
+        let lists: Vec<_> = (0..4).map(|to| list(rank, to)).collect();
+        let expected: Vec<_> = (0..4).flat_map(|from| list(from, rank)).collect();
+        assert_eq!(communicator.alltoall_lists(&lists).unwrap(), expected);
+        assert!(matches!(
+            communicator.alltoall_lists(&lists[1..]),
+            Err(Error::Invalid(InvalidCall::BlockCount { given: 3, .. }))
+        ));
+        for root in 0..4 {
+            let mut heard = list(rank, 1);
+            communicator.broadcast_list(Rank(root), &mut heard).unwrap();
+            assert_eq!(heard, list(root, 1));
+        }
+        let values = communicator.allgather_one(rank * 2).unwrap();
+        assert_eq!(values.as_ref(), [0, 2, 4, 6]);
+    });
+}
+
+#[test]
+fn all_learn_who_objects_first() {
+    on_ranks(4, |rank, communicator| {
+        assert_eq!(communicator.first_to_object(false).unwrap(), None);
+        let first = communicator.first_to_object(rank >= 2).unwrap();
+        assert_eq!(first, Some(Rank(2)));
     });
 }
 

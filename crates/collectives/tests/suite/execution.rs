@@ -1,8 +1,5 @@
 //! The executor on a simulated network.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use collectives::{
     Algorithm, Buffers, Collective, Error, Executor, Group, Hosts, InvalidCall, LogGp, Operation,
     Rank, Reduction,
@@ -136,29 +133,6 @@ fn scratch_memory_that_cannot_be_had_is_an_error() {
     assert!(matches!(started, Err(InvalidCall::OutOfMemory { .. })));
 }
 
-struct CountingAllocator;
-
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-#[global_allocator]
-static ALLOCATOR: CountingAllocator = CountingAllocator;
-
-// SAFETY: it only counts, and leaves the rest to the system's allocator.
-unsafe impl GlobalAlloc for CountingAllocator {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
 #[test]
 fn a_new_group_and_a_repeated_call_allocate_nothing() {
     let hosts = Hosts::new([0, 0, 1, 1, 2]);
@@ -174,9 +148,8 @@ fn a_new_group_and_a_repeated_call_allocate_nothing() {
         executor.finish(&mut group, execution);
     };
     call();
-    let before = ALLOCATIONS.get();
-    (0..100).for_each(|_| call());
-    assert_eq!(ALLOCATIONS.get(), before);
+    let allocations = allocation_counter::measure(|| (0..100).for_each(|_| call()));
+    assert_eq!(allocations.count_total, 0);
     assert_eq!(
         (
             executor.counters().started,

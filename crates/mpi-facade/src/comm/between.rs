@@ -12,18 +12,13 @@ use crate::raw::Collective;
 use crate::{Result, Root};
 
 impl<T> InterComm<'_, T> {
-    fn run_between(&self, call: Call<'_>) -> Result<()> {
-        // SAFETY: a `Call` stays within its slices, and any bytes are valid in them.
-        unsafe { self.runtime.run(&self.raw, &call.collective, call.buffers) }
-    }
-
     fn remote_size(&self) -> usize {
         self.remote_group().size() as usize
     }
 
     /// Copies the root's `data` to everyone's on the other side.
     pub fn broadcast<E: Pod>(&self, data: &mut [E], root: Root) -> Result<()> {
-        self.run_between(Call::broadcast(data, self.raw.root_between(root)?)?)
+        self.run(Call::broadcast(data, self.raw.root_between(root)?)?)
     }
 
     /// Combines the `input` of everyone on the other side into the root's `output`.
@@ -42,7 +37,7 @@ impl<T> InterComm<'_, T> {
         };
         let root = self.raw.root_between(root)?;
         with_reduction(op, |reduction| {
-            self.run_between(apart(
+            self.run(apart(
                 Collective::Reduce {
                     root,
                     len,
@@ -56,9 +51,7 @@ impl<T> InterComm<'_, T> {
 
     /// Gives everyone the combination of the other side's `input`.
     pub fn allreduce<E: Pod>(&self, input: &[E], output: &mut [E], op: impl Op<E>) -> Result<()> {
-        with_reduction(op, |op| {
-            self.run_between(Call::allreduce(input, output, op)?)
-        })
+        with_reduction(op, |op| self.run(Call::allreduce(input, output, op)?))
     }
 
     /// Divides the combination of the other side's `input` among this side.
@@ -69,7 +62,7 @@ impl<T> InterComm<'_, T> {
         op: impl Op<E>,
     ) -> Result<()> {
         with_reduction(op, |op| {
-            self.run_between(Call::reduce_scatter(&self.raw, input, output, op)?)
+            self.run(Call::reduce_scatter(&self.raw, input, output, op)?)
         })
     }
 
@@ -80,7 +73,7 @@ impl<T> InterComm<'_, T> {
             _ => size_of_val(input),
         };
         let root = self.raw.root_between(root)?;
-        self.run_between(apart(Collective::Gather { root, block }, input, output)?)
+        self.run(apart(Collective::Gather { root, block }, input, output)?)
     }
 
     /// Divides the root's `input` among the other side.
@@ -90,7 +83,7 @@ impl<T> InterComm<'_, T> {
             _ => size_of_val(output),
         };
         let root = self.raw.root_between(root)?;
-        self.run_between(apart(Collective::Scatter { root, block }, input, output)?)
+        self.run(apart(Collective::Scatter { root, block }, input, output)?)
     }
 
     /// Joins the other side's `input` in everyone's `output`. The sides' inputs may differ in length.
@@ -122,7 +115,7 @@ impl<T> InterComm<'_, T> {
     ) -> Result<()> {
         check_len("send_counts", send_counts, self.remote_size())?;
         let (sends, receives) = (&mut Blocks::default(), &mut Blocks::default());
-        self.run_between(Call::alltoallv(
+        self.run(Call::alltoallv(
             (input, send_counts, sends),
             (output, recv_counts, receives),
         )?)
@@ -133,7 +126,7 @@ impl<T> InterComm<'_, T> {
         let block = share("output", output, self.remote_size())?;
         let receives = Blocks::strided(self.remote_size(), block, block);
         let (sends, receives) = (sends.spans(), receives.spans());
-        self.run_between(apart(
+        self.run(apart(
             Collective::Alltoallv { sends, receives },
             input,
             output,

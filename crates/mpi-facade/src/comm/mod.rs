@@ -128,7 +128,10 @@ impl<'mpi, T> Comm<'mpi, T> {
 
     /// The inter-communicator between this group and another. Collective over
     /// both. Our `leader` meets theirs, which is `remote_leader` in `bridge`.
-    /// `tag` tells apart calls that run at once.
+    /// `tag` tells apart calls that run at once. Only the leader's last three arguments count.
+    ///
+    /// A bad argument on one rank fails the call on its whole side, and on the other too if the
+    /// leader can reach it.
     #[track_caller]
     pub fn connect(
         &self,
@@ -137,13 +140,10 @@ impl<'mpi, T> Comm<'mpi, T> {
         remote_leader: Rank,
         tag: Tag,
     ) -> Result<InterComm<'mpi, T>> {
-        check_same_job(self.runtime, bridge.runtime)?;
-        Ok(self.sibling(self.runtime.connect(
-            &self.raw,
-            leader,
-            Some((&bridge.raw, remote_leader)),
-            tag,
-        )?))
+        let bridge = check_same_job(self.runtime, bridge.runtime)
+            .map(|()| (&*bridge.raw, remote_leader))
+            .ok();
+        Ok(self.sibling(self.runtime.connect(&self.raw, leader, bridge, tag)?))
     }
 }
 

@@ -8,7 +8,7 @@ use mpi_group::{Cartesian, DistGraph};
 use super::Comm;
 use super::call::Call;
 use crate::raw::Topology;
-use crate::{Axis, Rank, Result, Single, Tag};
+use crate::{Axis, Error, Rank, Result, Single, Tag};
 
 /// A communicator whose ranks form a grid or torus, in row-major order.
 pub struct Grid<'mpi, T = Single>(Comm<'mpi, T>);
@@ -27,12 +27,14 @@ impl<'mpi, T> Comm<'mpi, T> {
             .map(|raw| Grid(self.sibling(raw))))
     }
 
-    /// The graph in which this rank receives from `sources` and sends to `destinations`. Collective.
+    /// The graph in which this rank receives from `sources` and sends to `destinations`. Collective,
+    /// and a bad rank on one fails it on all.
     #[track_caller]
     pub fn graph(&self, sources: &[Rank], destinations: &[Rank]) -> Result<Graph<'mpi, T>> {
         let numbers = |ranks: &[Rank]| ranks.iter().map(|rank| rank.0).collect::<Vec<_>>();
         let part =
-            DistGraph::adjacent(self.size(), &numbers(sources), &numbers(destinations), None)?;
+            DistGraph::adjacent(self.size(), &numbers(sources), &numbers(destinations), None);
+        let part = (self.runtime).check_together(&self.raw, part.map_err(Error::from))?;
         let raw = self
             .runtime
             .with_topology(&self.raw, Topology::DistGraph(part))?;

@@ -98,35 +98,35 @@ impl Unpack for Place {
     }
 }
 
-/// A [`Place`] of plain bytes, which is light enough to stay in registers.
-#[derive(Clone, Copy)]
-pub(super) struct Bytes(NonNull<[u8]>);
+/// A landing that the engine may finish with before it needs a request. It is lighter than a
+/// [`Place`], and plain bytes are light enough to stay in registers.
+pub(super) struct Brief<L>(L);
 
-impl Bytes {
+impl<L> Brief<L> {
     /// # Safety
     /// As for [`Place::new`].
     #[inline(always)]
-    pub(super) unsafe fn new(bytes: NonNull<[u8]>) -> Self {
-        Self(bytes)
+    pub(super) unsafe fn new(landing: L) -> Self {
+        Self(landing)
     }
 }
 
-impl From<Bytes> for Place {
+impl<L: Into<Landing>> From<Brief<L>> for Place {
     #[inline(always)]
-    fn from(bytes: Bytes) -> Self {
-        Self::Landing(Landing::plain(bytes.0))
+    fn from(Brief(landing): Brief<L>) -> Self {
+        Self::Landing(landing.into())
     }
 }
 
-impl Unpack for Bytes {
+impl<L: Copy + Into<Landing>> Unpack for Brief<L> {
     #[inline(always)]
     fn accept(&mut self, len: usize) -> usize {
-        len.min(self.0.len())
+        len.min(self.0.into().capacity())
     }
 
     #[inline(always)]
     fn unpack(&mut self, offset: usize, from: &[u8]) {
         // SAFETY: as for a `Place`.
-        unsafe { Landing::plain(self.0).deliver(offset, from) }
+        unsafe { self.0.into().deliver(offset, from) }
     }
 }

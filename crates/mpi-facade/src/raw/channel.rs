@@ -4,12 +4,12 @@ use std::ptr::NonNull;
 
 use collectives::{Arrival, Landing, Network, Stray};
 use eager_rndv::{
-    Context, Envelope, Mode, Pattern, Peer, Receiving, RecvId, SendId, Sending, Status, Tag, Unpack,
+    Context, Envelope, Mode, Pattern, Peer, Receiving, RecvId, SendId, Sending, Status, Tag,
 };
 
 use mpi_transports::Backoff;
 
-use super::buffer::{Place, Source};
+use super::buffer::{Brief, Place, Source};
 use super::comm::is_ad_hoc;
 use super::progress::unwind;
 use super::request::engine_error;
@@ -27,31 +27,6 @@ pub(super) struct Channel<'a> {
     pub(super) launcher: &'a Launcher,
     /// Whether to spin for a message, which serves no other thread or collective.
     pub(super) spins: bool,
-}
-
-/// A landing that the engine may finish with before it needs a request, and so lighter than a
-/// [`Place`]. Made only under the promise that `Place::new` asks.
-struct Brief(Landing);
-
-impl Unpack for Brief {
-    #[inline(always)]
-    fn accept(&mut self, len: usize) -> usize {
-        len.min(self.0.capacity())
-    }
-
-    #[inline(always)]
-    fn unpack(&mut self, offset: usize, from: &[u8]) {
-        // SAFETY: the receive has not ended, `from` is the transport's, and offsets are whole grains.
-        unsafe { self.0.deliver(offset, from) }
-    }
-}
-
-impl From<Brief> for Place {
-    #[inline(always)]
-    fn from(Brief(landing): Brief) -> Self {
-        // SAFETY: the promise under which it was made.
-        unsafe { Self::new(landing) }
-    }
 }
 
 fn envelope(status: Status) -> collectives::Envelope {
@@ -146,7 +121,8 @@ impl Network for Channel<'_> {
             return unsafe { self.receive(from, sequence, landing) }.map(Arrival::Posted);
         }
         let (pattern, mut backoff) = (self.expect(from, sequence), Backoff::new(false));
-        let place = Brief(landing);
+        // SAFETY: the caller's promise.
+        let place = unsafe { Brief::new(landing) };
         Ok(
             match self.engine.recv_polling(pattern, place, || backoff.spin()) {
                 Receiving::Done(_, status) => Arrival::Landed(envelope(status)),

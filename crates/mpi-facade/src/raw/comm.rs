@@ -86,7 +86,7 @@ impl Comm {
     /// How [`Runtime::run`] numbers `root`.
     pub fn root_between(&self, root: Root) -> Result<Rank> {
         let (ours, theirs) = (self.group(), &self.peers);
-        let (our_start, their_start) = if comes_first(ours, theirs) {
+        let (our_start, their_start) = if ours.precedes(theirs) {
             (0, ours.size())
         } else {
             (theirs.size(), 0)
@@ -142,19 +142,6 @@ impl Comm {
     }
 }
 
-fn comes_first(side: &Group, other: &Group) -> bool {
-    side.process(0) < other.process(0)
-}
-
-/// The members of both sides of an inter-communicator, in an order that both work out.
-pub(super) fn both_sides(a: &Group, b: &Group) -> Group {
-    if comes_first(a, b) {
-        a.union(b)
-    } else {
-        b.union(a)
-    }
-}
-
 impl Runtime {
     pub(super) fn hosts_of(&self, members: &Group) -> Hosts {
         match &self.hosts {
@@ -168,7 +155,7 @@ impl Runtime {
     pub(super) fn assemble(&self, id: ContextId, local: Group, remote: Option<Group>) -> Comm {
         let members = remote
             .as_ref()
-            .map_or_else(|| local.clone(), |remote| both_sides(&local, remote));
+            .map_or_else(|| local.clone(), |remote| local.join(remote));
         let hosts = self.hosts_of(&members);
         self.assemble_on(id, local, remote, members, hosts)
     }
@@ -183,7 +170,7 @@ impl Runtime {
         hosts: Hosts,
     ) -> Comm {
         let between = remote.as_ref().map(|remote| {
-            let first = if comes_first(&local, remote) {
+            let first = if local.precedes(remote) {
                 &local
             } else {
                 remote

@@ -5,11 +5,11 @@ use std::iter;
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
+use collectives::Blocking;
 use ctxid::{ContextId, Proposal, Step};
 use eager_rndv::Peer;
-use smallvec::{SmallVec, smallvec};
 
-use super::comm::{ad_hoc_context, both_sides};
+use super::comm::ad_hoc_context;
 use super::{Buffers, Collective, Comm, Reduction, Request, Runtime};
 use crate::{Error, Group, Rank, Result, Tag};
 
@@ -41,6 +41,21 @@ pub(super) fn proposal_exchange() -> Collective<'static> {
 }
 
 impl Runtime {
+    /// Gives back `checked`, the outcome of checking this rank's arguments, unless that failed on
+    /// another rank of `comm`. So all go on to the collective call, or none does.
+    pub fn check_together<T, E: From<Error>>(
+        &self,
+        comm: &Comm,
+        checked: Result<T, E>,
+    ) -> Result<T, E> {
+        let first = self.members(comm.slot).first_to_object(checked.is_err());
+        let value = checked?;
+        match first? {
+            None => Ok(value),
+            Some(rank) => Err(Error::argument(format!("{rank} gave a bad argument")).into()),
+        }
+    }
+
     /// A communicator like `comm`, whose messages are apart from its.
     #[track_caller]
     pub fn duplicate(&self, comm: &Comm) -> Result<Comm> {
@@ -98,6 +113,7 @@ impl Runtime {
                 key: key.into(),
             },
         )?;
+        let choices = choices.as_ref();
         let part = |side: &Group| {
             let choice = |process| choices[members.rank_of(process).expect("a member") as usize];
             side.split(
@@ -127,12 +143,16 @@ impl Runtime {
     /// with groups that are equal or disjoint.
     #[track_caller]
     pub fn create(&self, comm: &Comm, group: &Group) -> Result<Option<Comm>> {
-        check_subset(comm, group)?;
-        if comm.remote_group().is_none() {
-            return self.derive(comm, group.clone(), None);
-        }
-        let rank = group.rank_of(self.with(|core| core.me));
-        self.split(comm, rank.map(|_| 0), rank.unwrap_or(0) as i32)
+        // A rank with a bad group still takes part, or its later IDs would differ from the others'.
+        let checked = check_subset(comm, group);
+        let group = checked.as_ref().map_or(Group::EMPTY, |()| group.clone());
+        let made = if comm.remote_group().is_none() {
+            self.derive(comm, group, None)
+        } else {
+            let rank = group.rank_of(self.with(|core| core.me));
+            self.split(comm, rank.map(|_| 0), rank.unwrap_or(0) as i32)
+        };
+        checked.and(made)
     }
 
     /// As [`create`](Self::create), but only the members of `group` need call.
@@ -149,6 +169,9 @@ impl Runtime {
     /// The inter-communicator between `local`'s group and another. Its `leader`
     /// alone passes a `bridge`: a communicator and the other leader's rank in it.
     /// `tag` tells apart calls that run at once.
+    ///
+    /// A bad argument on one rank fails the call on its whole side, and on the other too if the
+    /// leader can reach it.
     #[track_caller]
     pub fn connect(
         &self,
@@ -157,25 +180,21 @@ impl Runtime {
         bridge: Option<(&Comm, Rank)>,
         tag: Tag,
     ) -> Result<Comm> {
-        local.peer(leader)?;
-        // The bridge's ID, and then the other group. If the leader fails, it is left empty.
-        let met = (local.rank() == leader).then(|| self.meet_leader(local.group(), bridge, tag));
-        let mut news = met
-            .as_ref()
-            .and_then(|met| met.as_ref().ok().cloned())
-            .unwrap_or_default();
-        let mut len = [news.len()];
-        self.broadcast_values(local, leader, &mut len)?;
-        news.resize(len[0], 0);
-        self.broadcast_values(local, leader, &mut news)?;
+        let checked = self.check_together(local, local.peer(leader));
+        let ours = checked.is_ok().then(|| local.group());
+        let met = (local.rank() == leader).then(|| self.meet_leader(ours, bridge, tag));
+        checked?;
+        let mut card = met.iter().flatten().flatten().copied().collect();
+        self.members(local.slot).broadcast_list(leader, &mut card)?;
         met.transpose()?;
 
-        let (&bridge, others) = news
-            .split_first()
-            .ok_or_else(|| Error::argument("the leader could not reach the other group"))?;
+        let Some((name, others)) = card.split_first() else {
+            return Err(Error::argument(
+                "the leader or a rank of the other group gave a bad argument",
+            ));
+        };
         let remote = Group::new(others.iter().map(|&process| process as u32))?;
-        // Inverted, to differ from a `create_group` on the bridge with the same tag.
-        self.found(local.group(), Some(remote), (!bridge, tag))
+        self.found(local.group(), Some(remote), name)
     }
 
     /// The communicator of `local`, which has this process in it, or the inter-communicator between
@@ -192,7 +211,7 @@ impl Runtime {
                     "the groups of an inter-communicator must not overlap or be empty",
                 ));
             }
-            Some(remote) => both_sides(local, remote),
+            Some(remote) => local.join(remote),
         };
         let id = self.among(members, name, |slot| {
             self.settle_id(slot, self.with(|core| core.ids.agree(())))
@@ -208,7 +227,7 @@ impl Runtime {
             return Err(Error::argument("only an inter-communicator can be merged"));
         }
         let (members, highs) = self.share(comm, u8::from(high))?;
-        let merged = members.split((), highs.iter().map(|&high| ((), high)))?;
+        let merged = members.split((), highs.as_ref().iter().map(|&high| ((), high)))?;
         Ok(self
             .derive(comm, merged, None)?
             .expect("everyone is a member"))
@@ -271,70 +290,34 @@ impl Runtime {
     }
 
     /// The members on both sides of `comm`, and the `value` of each.
-    fn share<T: Pod>(&self, comm: &Comm, value: T) -> Result<(Group, SmallVec<[T; 16]>)> {
+    fn share<T: Pod>(&self, comm: &Comm, value: T) -> Result<(Group, impl AsRef<[T]>)> {
         let members = self.with(|core| core.comms[comm.slot as usize].members.clone());
-        let mut values: SmallVec<[T; 16]> = smallvec![value; members.size() as usize];
-        // SAFETY: there is a value for each member.
-        unsafe { self.allgather_values(comm.slot, &mut values, 1) }?;
-        Ok((members, values))
+        Ok((members, self.members(comm.slot).allgather_one(value)?))
     }
 
-    /// Fills in the other members' blocks of `values`.
-    ///
-    /// # Safety
-    /// There are `block` values for each member of `slot`.
-    unsafe fn allgather_values<T: Pod>(
-        &self,
-        slot: u32,
-        values: &mut [T],
-        block: usize,
-    ) -> Result<()> {
-        let block = block * size_of::<T>();
-        let buffers = Buffers::in_place(values.as_mut_ptr().cast());
-        // SAFETY: the caller's promise, and the buffer is plain data that outlives the call.
-        unsafe { self.run_on(slot, &Collective::Allgather { block }, buffers) }
-    }
-
-    fn broadcast_values<T: Pod>(&self, comm: &Comm, root: Rank, values: &mut [T]) -> Result<()> {
-        let broadcast = Collective::Broadcast {
-            root,
-            len: size_of_val(values),
-        };
-        // SAFETY: the buffer is that long, is plain data, and outlives the call.
-        unsafe {
-            self.run(
-                comm,
-                &broadcast,
-                Buffers::in_place(values.as_mut_ptr().cast()),
-            )
-        }
-    }
-
-    /// Swaps groups with the other leader, out of reach of the program's receives on the bridge.
+    /// Swaps cards with the other leader, out of reach of the program's receives on the bridge. A
+    /// card has a name for the call and then a group. It is blank if that side has given up.
     fn meet_leader(
         &self,
-        ours: &Group,
+        ours: Option<&Group>,
         bridge: Option<(&Comm, Rank)>,
         tag: Tag,
     ) -> Result<Vec<u64>> {
-        let (bridge, other) = bridge.ok_or_else(|| Error::argument("the leader needs a bridge"))?;
-        let (id, Peer(other)) = (bridge.id.to_u64(), bridge.peer(other)?);
-        let me = self.with(|core| core.me);
-        let leaders = both_sides(&Group::single(me), &Group::single(other));
-        let theirs = usize::from(me < other);
-        self.among(leaders, ("leaders", id, tag), |slot| {
-            let mut sizes = [ours.size() as usize; 2];
-            // SAFETY: there are at most two leaders.
-            unsafe { self.allgather_values(slot, &mut sizes, 1) }?;
-            let block = sizes[0].max(sizes[1]);
-            let padded: Vec<_> = ours.iter().chain(iter::repeat(0)).take(block).collect();
-            let mut both = padded.repeat(2);
-            // SAFETY: as above.
-            unsafe { self.allgather_values(slot, &mut both, block) }?;
-            let others = both[theirs * block..][..sizes[theirs]].iter();
-            Ok(iter::once(id)
-                .chain(others.map(|&process| process.into()))
-                .collect())
+        let (bridge, other) =
+            bridge.ok_or_else(|| Error::argument("the leader needs a bridge of this job"))?;
+        let (me, Peer(other)) = (self.with(|core| core.me), bridge.peer(other)?);
+        // Other leaders may use the same bridge and tag at the same time, even for the same groups.
+        let call = (bridge.id, tag, me.min(other), me.max(other));
+        let card = |ours: &Group| {
+            let name = ad_hoc_context(call).0;
+            iter::once(name).chain(ours.iter().map(u64::from)).collect()
+        };
+        let leaders = Group::single(me).join(&Group::single(other));
+        let cards: Vec<_> = (leaders.iter())
+            .map(|leader| ours.filter(|_| leader == other).map_or(Vec::new(), card))
+            .collect();
+        self.among(leaders, call, |slot| {
+            self.members(slot).alltoall_lists(&cards)
         })
     }
 }

@@ -43,12 +43,12 @@ pub use eager_rndv::Mode;
 pub(crate) use launcher::{Launcher, Team};
 pub use lock::{Held, Lock};
 pub use mpi_datatype::{Region, Typed};
+pub use mpi_group::Topology;
 pub use p2p::{Message, Status};
 pub(crate) use progress::Halted;
 pub use request::{Completions, Request};
 pub use solo::{Destination, Origin, Solo};
 pub use startup::{Language, Options};
-pub use topology::Topology;
 pub use window::Window;
 
 use crate::Error;

@@ -4,7 +4,7 @@ use eager_rndv::{Pattern, Receiving, RecvId, SendId, Sending, Unpack};
 use mpi_datatype::Region;
 use mpi_transports::Backoff;
 
-use super::buffer::{Bytes, Place, Source};
+use super::buffer::{Brief, Place, Source};
 use super::request::{Kind, engine_error};
 use super::{Comm, Core, Mode, Origin, Request, Runtime, Stall};
 use crate::{Rank, Result, Tag};
@@ -180,7 +180,7 @@ impl Runtime {
         // SAFETY: the receive ends before the call does.
         unsafe {
             match into.into() {
-                Region::Bytes(bytes) => self.recv_into(pattern, Bytes::new(bytes)),
+                Region::Bytes(bytes) => self.recv_into(pattern, Brief::new(bytes)),
                 typed => self.recv_typed(pattern, Place::of(typed)),
             }
         }

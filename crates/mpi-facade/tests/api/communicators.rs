@@ -1,5 +1,5 @@
 use mpi_facade::op::Sum;
-use mpi_facade::{Any, Axis, Rank, Tag};
+use mpi_facade::{Any, Axis, Group, Rank, Tag};
 
 use crate::{on, ring};
 
@@ -228,6 +228,51 @@ fn collectives_on_an_inter_communicator_cross_to_the_other_side() {
             }
         }
         assert!(inter.broadcast(&mut one, Root::Remote(Rank(9))).is_err());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_bad_rank_on_one_rank_fails_a_graph_on_all() {
+    on(&[3], |world| {
+        let is_wrong = world.rank() == Rank(1);
+        let source = if is_wrong { Rank(9) } else { Rank(0) };
+        let error = world.graph(&[source], &[]).err().unwrap();
+        let expected = match is_wrong {
+            true => "rank 9 is out of range: there are 3 ranks",
+            false => "rank 1 gave a bad argument",
+        };
+        assert_eq!(error.to_string(), expected);
+        world.duplicate()?.barrier()
+    });
+}
+
+#[test]
+fn a_bad_leader_on_one_rank_fails_both_sides_of_a_connection() {
+    on(&[5], |world| {
+        let me = world.rank().0;
+        let side = world.split(me % 2, 0)?.unwrap();
+        let connect = |leader| side.connect(Rank(leader), world, Rank(1 - me % 2), Tag(0));
+        let error = connect(if me == 4 { 9 } else { 0 }).err().unwrap();
+        let expected = match me {
+            4 => "rank 9 is out of range",
+            0 | 2 => "rank 2 gave a bad argument",
+            _ => "of the other group gave a bad argument",
+        };
+        assert!(error.to_string().contains(expected), "{error}");
+        connect(0)?.barrier()
+    });
+}
+
+#[test]
+fn a_bad_group_on_one_rank_keeps_its_parent_in_step() {
+    on(&[3], |world| {
+        let me = world.rank().0;
+        for _ in 0..8 {
+            let group = Group::single(if me == 1 { 9 } else { me });
+            assert_eq!(world.create(&group).is_err(), me == 1);
+            assert_eq!(world.duplicate()?.allreduce_one(1, Sum)?, 3);
+        }
         Ok(())
     });
 }

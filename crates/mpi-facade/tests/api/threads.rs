@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use mpi_facade::op::Sum;
 use mpi_facade::raw::Lock;
-use mpi_facade::{Mpi, Result, Tag};
+use mpi_facade::{Mpi, Rank, Result, Tag};
 
 use crate::{noise, ring};
 
@@ -47,6 +47,29 @@ fn threads_exchange_and_make_communicators_at_once() {
                 .into_iter()
                 .try_for_each(|worker| worker.join().unwrap())
         })
+    });
+}
+
+#[test]
+fn two_pairs_of_leaders_connect_the_same_groups_with_one_tag_at_once() {
+    Mpi::with_ranks(4).multithreaded().run_in_threads(|world| {
+        let half = world.rank().0 / 2;
+        let side = world.split(half, 0)?.unwrap();
+        let sides = [(0, side.duplicate()?), (1, side)];
+        thread::scope(|threads| {
+            for (leader, side) in &sides {
+                let theirs = Rank(2 * (1 - half) + leader);
+                threads.spawn(move || {
+                    for _ in 0..20 {
+                        let inter = side.connect(Rank(*leader), world, theirs, Tag(0)).unwrap();
+                        let mut sum = [0];
+                        inter.allreduce(&[*leader], &mut sum, Sum).unwrap();
+                        assert_eq!(sum, [2 * leader]);
+                    }
+                });
+            }
+        });
+        Ok(())
     });
 }
 

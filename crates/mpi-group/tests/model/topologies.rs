@@ -167,3 +167,17 @@ fn errors_name_the_bad_value() {
         assert_eq!(error.unwrap().to_string(), message);
     }
 }
+
+proptest! {
+    #[test]
+    fn routed_edges_give_each_rank_its_part(ends in vec((0..4u32, 0..4u32), 0..12)) {
+        let edge = |(weight, (source, destination))| Edge { source, destination, weight };
+        let edges: Vec<_> = (0..).zip(ends).map(edge).collect();
+        for (rank, list) in (0..).zip(DistGraph::route(4, &edges).unwrap()) {
+            let part = |edges| DistGraph::from_edges(4, rank, edges, true).unwrap();
+            prop_assert_eq!(part(&list), part(&edges));
+        }
+        let fits = edges.iter().all(|edge| edge.source.max(edge.destination) < 3);
+        prop_assert_eq!(DistGraph::route(3, &edges).is_ok(), fits);
+    }
+}

@@ -217,7 +217,8 @@ impl Runtime {
     /// and may [`restart`](Self::restart) them in any.
     ///
     /// # Safety
-    /// As for [`start`](Self::start), from each restart until its request is complete.
+    /// As for [`start`](Self::start), from each restart until its request is complete. The result
+    /// is given to no other runtime.
     pub unsafe fn prepare(
         &self,
         comm: &Comm,

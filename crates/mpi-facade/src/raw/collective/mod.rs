@@ -4,6 +4,7 @@ mod background;
 
 use std::task::Poll;
 
+use collectives::Blocking;
 use eager_rndv::Peer;
 use mpi_transports::Backoff;
 
@@ -12,7 +13,36 @@ pub use background::Prepared;
 
 use super::channel::Channel;
 use super::{Buffers, Collective, Comm, Core, Execution, Runtime, Stall};
-use crate::Result;
+use crate::{Error, Rank, Result};
+
+/// The members of a slot, for the exchanges that make communicators.
+pub(super) struct Members<'a> {
+    runtime: &'a Runtime,
+    slot: u32,
+}
+
+// SAFETY: the size is that of the slot's group, and the runtime halts if a collective unwinds.
+unsafe impl Blocking for Members<'_> {
+    type Error = Error;
+
+    fn rank(&self) -> Rank {
+        (self.runtime).with(|core| core.comms[self.slot as usize].sequence.rank())
+    }
+
+    fn size(&self) -> u32 {
+        (self.runtime).with(|core| core.comms[self.slot as usize].sequence.size())
+    }
+
+    #[inline]
+    unsafe fn run_unchecked(
+        &mut self,
+        collective: &Collective<'_>,
+        buffers: Buffers,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.runtime.run_on(self.slot, collective, buffers) }
+    }
+}
 
 impl Core {
     /// # Safety
@@ -101,6 +131,13 @@ impl Core {
 }
 
 impl Runtime {
+    pub(super) fn members(&self, slot: u32) -> Members<'_> {
+        Members {
+            runtime: self,
+            slot,
+        }
+    }
+
     /// Runs a collective. On an inter-communicator it goes from each side to the other, with the
     /// arguments that [`collectives::Group::between`] describes and a root from
     /// [`Comm::root_between`].
