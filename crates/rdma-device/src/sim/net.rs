@@ -42,7 +42,7 @@ pub(super) struct Request {
 #[derive(Clone, Debug)]
 pub(super) enum Reply {
     Ack,
-    /// Becomes `Data` on arrival: the latest moment at which a device could fetch the bytes.
+    /// Becomes `Data` on arrival or when its QP fails: the latest that a device could fetch the bytes.
     Fetch(crate::RemoteAddr, u32),
     Data(Vec<u8>),
     NotReady {
@@ -75,6 +75,9 @@ pub(super) enum Action {
 /// A place in the agenda. The serial number keeps actions of equal time in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Ticket(Time, u64);
+
+/// An entry that was taken off the agenda.
+pub(super) type Recalled = (Ticket, (QpId, Action));
 
 #[derive(Debug)]
 pub(super) struct Net {
@@ -126,6 +129,21 @@ impl Net {
         if let Some(ticket) = ticket.take() {
             self.agenda.remove(&ticket);
         }
+    }
+
+    /// Takes back the replies to reads that `owner` has sent, whose bytes are yet to be fetched.
+    /// None of its packets arrives after `tail`.
+    pub(super) fn recall_fetches(&mut self, owner: QpId, tail: Time) -> Vec<Recalled> {
+        let is_fetch = |_: &Ticket, (_, action): &mut (QpId, Action)| {
+            matches!(action, Action::Arrive { from, packet: Packet::Reply(_, Reply::Fetch(..)) }
+                if *from == owner)
+        };
+        let under_way = ..=Ticket(tail, u64::MAX);
+        self.agenda.extract_if(under_way, is_fetch).collect()
+    }
+
+    pub(super) fn restore(&mut self, (ticket, entry): Recalled) {
+        self.agenda.insert(ticket, entry);
     }
 
     pub(super) fn next_time(&self) -> Option<Time> {

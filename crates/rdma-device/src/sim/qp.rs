@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use super::Rule;
-use super::net::{Action, Packet, Payload, QpId, Ticket, Time};
+use super::net::{Action, Packet, Payload, QpId, Recalled, Ticket, Time};
 use super::queues::{Pieces, Receive, Slots};
 use super::requester::Requester;
 use super::responder::Responder;
@@ -294,7 +294,12 @@ impl Qp {
     pub(super) fn set_error(&mut self, env: &mut Env<'_>) {
         if self.state != QpState::Error {
             self.state = QpState::Error;
-            self.stop(env);
+            // The reads that it has accepted are still answered, with the bytes of this moment.
+            for (ticket, (to, mut reply)) in self.stop(env) {
+                if env.fetch(&mut reply) {
+                    env.net.restore((ticket, (to, reply)));
+                }
+            }
             self.flush(env);
             if self.queues.shared && env.host.config.limits.last_receive_event {
                 env.host.raise(Event::LastReceiveReached(self.id.number));
@@ -302,9 +307,12 @@ impl Qp {
         }
     }
 
-    fn stop(&mut self, env: &mut Env<'_>) {
+    /// Ends all later access to memory. Returns the replies to reads that still needed some.
+    fn stop(&mut self, env: &mut Env<'_>) -> Vec<Recalled> {
         env.net.cancel(&mut self.timer);
         env.net.cancel(&mut self.doorbell);
+        let tail = self.path.as_ref().map_or(0, |path| path.tail);
+        env.net.recall_fetches(self.id, tail)
     }
 
     fn flush(&mut self, env: &mut Env<'_>) {

@@ -67,13 +67,13 @@ impl World {
     /// Does everything that is due by `until`, and moves the clock there.
     pub(super) fn run(&mut self, until: Time) {
         while let Some((id, mut action)) = self.net.pop(until) {
-            if let Action::Arrive { from, packet } = &mut action {
-                if !self.nodes[id.node].host.link_up {
-                    continue;
-                }
-                if let Packet::Reply(_, reply @ Reply::Fetch(..)) = packet
-                    && !self.fetch(*from, reply)
-                {
+            if let Action::Arrive { from, .. } = action {
+                let is_heard = self.nodes[id.node].host.link_up;
+                let mut sender = Env {
+                    net: &mut self.net,
+                    host: &mut self.nodes[from.node].host,
+                };
+                if !is_heard || !sender.fetch(&mut action) {
                     continue;
                 }
             }
@@ -88,18 +88,28 @@ impl World {
         }
         self.net.now = self.net.now.max(until);
     }
+}
 
-    /// Replaces the reply to a read by its bytes. Returns false if their owner has died.
-    fn fetch(&mut self, owner: QpId, reply: &mut Reply) -> bool {
-        let host = &self.nodes[owner.node].host;
-        if let Reply::Fetch(from, len) = *reply
-            && !host.killed
-        {
-            let bytes = (host.memory.remote(from, len, Access::REMOTE_READ))
+impl Env<'_> {
+    /// If `action` is this host's reply to a read, puts the bytes in it. Returns false if it is
+    /// lost instead, because the host has died.
+    pub(super) fn fetch(&mut self, action: &mut Action) -> bool {
+        let Action::Arrive {
+            from: owner,
+            packet: Packet::Reply(_, reply),
+        } = action
+        else {
+            return true;
+        };
+        let Reply::Fetch(from, len) = *reply else {
+            return true;
+        };
+        if !self.host.killed {
+            let bytes = (self.host.memory.remote(from, len, Access::REMOTE_READ))
                 .and_then(|span| span.read())
-                .map_err(|fault| fault.blame(&mut self.net, owner, Status::RemoteAccess));
+                .map_err(|fault| fault.blame(self.net, *owner, Status::RemoteAccess));
             *reply = bytes.map_or_else(Reply::Refused, Reply::Data);
         }
-        !host.killed
+        !self.host.killed
     }
 }

@@ -134,6 +134,32 @@ fn a_write_overtakes_a_read_unless_fenced() {
     assert_eq!([read_sees(UNSIGNALED), read_sees(SendFlags::FENCE)], [1, 0]);
 }
 
+/// Its owner may free the memory at once, though the registration lives on in a cache.
+#[test]
+fn a_stopped_qp_fetches_nothing_more_for_a_read_under_way() {
+    let read_sees = |stop: fn(&mut Side<sim::SimDevice>)| {
+        let lab = SimLab::new(1);
+        let [mut a, mut b] = lab.pair_with(&impatient());
+        b.memory.write(0, &1u64.to_ne_bytes());
+        a.post(1, b.read_at(0), 0..8);
+        // The request, and then its reply.
+        while lab.fabric.traffic().packets < 2 {
+            lab.fabric.step();
+        }
+        stop(&mut b);
+        b.memory.write(0, &2u64.to_ne_bytes());
+        lab.outcome(&mut a.cq).1.map(|_| a.word(0))
+    };
+    assert_eq!(read_sees(|_| ()), Ok(2));
+    assert_eq!(read_sees(|b| b.qp.set_error().unwrap()), Ok(1));
+    let lost = Err(Status::RetryExceeded);
+    assert_eq!(read_sees(|b| b.qp.reset().unwrap()), lost);
+    let replace = |b: &mut Side<sim::SimDevice>| {
+        b.qp = b.device.create_rc(&RcConfig::new(&b.cq)).unwrap();
+    };
+    assert_eq!(read_sees(replace), lost);
+}
+
 #[test]
 fn the_cpu_may_share_a_word_only_with_global_atomics() {
     for (atomics, rules) in [
