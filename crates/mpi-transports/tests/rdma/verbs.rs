@@ -3,8 +3,6 @@
 mod job;
 mod suite;
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
@@ -21,27 +19,6 @@ impl job::Network for Host {
 
     fn pause(&self, descriptors: &[BorrowedFd<'_>], time: Duration) {
         job::readable(descriptors, time);
-    }
-}
-
-thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: the system's allocator does the work.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise is the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: as above.
-        unsafe { System.dealloc(block, layout) }
     }
 }
 
@@ -68,9 +45,7 @@ fn six_ranks_share_two_queue_pairs_each() {
 #[test]
 fn a_small_send_is_one_inline_request_and_no_allocation() {
     suite::a_small_send_is_one_inline_request(&Host, |send| {
-        let before = ALLOCATIONS.get();
-        send();
-        assert_eq!(ALLOCATIONS.get(), before);
+        assert_eq!(allocation_counter::measure(send).count_total, 0);
     });
 }
 

@@ -1,33 +1,10 @@
 //! The fast path allocates nothing. The simulator itself allocates, so this is shown here.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
+use allocation_counter::measure;
 use qp_pool::{Config, Event, PeerId};
 
 use crate::lab;
 use crate::rig::Rig;
-
-thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
-
-struct Counting;
-
-// SAFETY: it only passes calls on.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: by the caller.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        // SAFETY: by the caller.
-        unsafe { System.dealloc(start, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn a_stream_of_messages_allocates_nothing() {
@@ -37,8 +14,7 @@ fn a_stream_of_messages_allocates_nothing() {
     let [sender, receiver] = &mut rig.members[..] else {
         unreachable!()
     };
-    let mut allocations_in_a_stream = || {
-        let before = ALLOCATIONS.get();
+    let mut stream = || {
         let (mut sent, mut received) = (0, 0);
         while received < 1000 {
             let len = if sent % 10 == 0 { 8192 } else { 8 };
@@ -55,10 +31,9 @@ fn a_stream_of_messages_allocates_nothing() {
             sender.pool.poll(&mut count).unwrap();
             receiver.pool.poll(&mut count).unwrap();
         }
-        ALLOCATIONS.get() - before
     };
     // The device's lists of requests grow to their size during the first.
-    allocations_in_a_stream();
-    assert_eq!(allocations_in_a_stream(), 0);
+    stream();
+    assert_eq!(measure(stream).count_total, 0);
     rig.finish();
 }
