@@ -95,7 +95,8 @@ impl Qp {
     }
 }
 
-impl Device for Loopback {
+// SAFETY: for pools of equal sizes, its only users: each request is done before it completes.
+unsafe impl Device for Loopback {
     type Mr = Handle;
     type Channel = Handle;
     type Cq = Handle;

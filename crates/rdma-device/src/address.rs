@@ -77,11 +77,6 @@ impl Mtu {
         128 << self as u32
     }
 
-    /// The MTU of exactly this many bytes, if there is one.
-    pub fn from_bytes(bytes: u32) -> Option<Self> {
-        Self::ALL.into_iter().find(|mtu| mtu.bytes() == bytes)
-    }
-
     pub(crate) fn from_code(code: u32) -> Option<Self> {
         Self::ALL.into_iter().find(|&mtu| mtu as u32 == code)
     }

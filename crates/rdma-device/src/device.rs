@@ -16,7 +16,14 @@ use crate::{
 /// keeps alive what it was made from, so objects and handles may be dropped in any order.
 ///
 /// Queue sizes past [`limits`](Self::limits) are refused with [`Error::Limit`](crate::Error::Limit).
-pub trait Device: Clone + Debug + Send + Sync + 'static {
+///
+/// # Safety
+///
+/// Callers free and lend memory on a device's word. So it and its objects must touch memory only as
+/// the registrations and requests allow, complete each request at most once, under its own `id` and
+/// with its true length, and be done with the memory by then. A queue pair that is reset or dropped
+/// must touch none afterwards, for its own requests or its peer's.
+pub unsafe trait Device: Clone + Debug + Send + Sync + 'static {
     /// A memory registration.
     type Mr: MemoryRegion;
     /// A completion channel.

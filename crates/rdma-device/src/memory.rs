@@ -18,7 +18,7 @@ bitflags::bitflags! {
 
 impl Access {
     /// The rights that a registration gets: verbs lets peers modify only locally writable memory.
-    pub fn granted(self) -> Self {
+    pub(crate) fn granted(self) -> Self {
         if self.intersects(Self::REMOTE_WRITE | Self::REMOTE_ATOMIC) {
             self | Self::LOCAL_WRITE
         } else {

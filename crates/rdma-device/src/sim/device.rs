@@ -109,7 +109,8 @@ impl SimDevice {
     }
 }
 
-impl Device for SimDevice {
+// SAFETY: memory is touched only under a live key, for a QP that has not been stopped.
+unsafe impl Device for SimDevice {
     type Mr = SimMr;
     type Channel = SimChannel;
     type Cq = SimCq;

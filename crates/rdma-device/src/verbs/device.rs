@@ -225,7 +225,8 @@ impl fmt::Debug for VerbsDevice {
     }
 }
 
-impl Device for VerbsDevice {
+// SAFETY: verbs makes the same promises, and requests and completions pass through unchanged.
+unsafe impl Device for VerbsDevice {
     type Mr = VerbsMr;
     type Channel = VerbsChannel;
     type Cq = VerbsCq;
