@@ -46,6 +46,13 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         Ok(any)
     }
 
+    /// As [`read_device_events`](Self::read_device_events), where no error can be returned.
+    pub(super) fn note_device_events(&mut self) {
+        if let Err(error) = self.read_device_events() {
+            self.fatal.get_or_insert(error);
+        }
+    }
+
     /// Returns whether there were any.
     #[inline]
     pub(super) fn receive_handshakes(&mut self) -> Result<bool, Error> {
@@ -82,6 +89,8 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         let progress = self.perform_actions() | self.finish_retirements(now);
         if self.next_keepalive.is_some_and(|due| due <= now) {
             self.next_keepalive = None;
+            // A failed device may complete nothing, and a caller that never sleeps must hear of it too.
+            self.note_device_events();
             for slot in 0..self.links.len() {
                 if self.connections.is_open(slot) {
                     self.probe(slot);

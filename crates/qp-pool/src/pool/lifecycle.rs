@@ -172,9 +172,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     }
 
     pub(super) fn report_failure(&mut self, peer: PeerId, mut cause: Cause) {
-        if let Err(error) = self.read_device_events() {
-            self.fatal.get_or_insert(error);
-        }
+        self.note_device_events();
         if let Some((operation, failure)) = cause.request()
             && self.link_down
         {

@@ -54,6 +54,8 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     /// Starts a one-sided operation. On `Ok`, exactly one
     /// [`Event::Completed`](crate::Event::Completed) will carry `token`.
     ///
+    /// One that a device refuses, for a bad key or a misaligned word, fails the peer.
+    ///
     /// # Safety
     ///
     /// Until that event, or until the pool is dropped, the operation's local memory must stay

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use qp_pool::{Cause, Config, Op, OpError, PeerId, Pool, SendError};
-use rdma_device::{Access, Buffer};
+use qp_pool::{Cause, Config, Error, Op, OpError, PeerId, Pool, SendError};
+use rdma_device::{Access, Buffer, Device, Event};
 
 use crate::lab;
 use crate::rig::{Lab, Rig};
@@ -85,6 +85,29 @@ fn a_local_link_that_stays_down_clears_the_peer() {
         message.contains("a send failed") && message.contains("local link is down"),
         "{message}"
     );
+}
+
+#[test]
+fn a_caller_that_never_sleeps_hears_that_its_device_has_failed() {
+    for read_device_events in [true, false] {
+        let lab = lab();
+        let config = Config {
+            read_device_events,
+            ..Config::default()
+        };
+        let mut rig = Rig::new(&lab, 2, &config);
+        rig.deliver(0, 1, b"connected");
+        let member = &mut rig.members[0];
+        member.device.fail();
+        if !read_device_events {
+            let event = member.device.poll_event().unwrap();
+            member.pool.handle_device_event(event.unwrap());
+        }
+        lab.0.advance(config.keepalive.unwrap());
+        // Not every poll reads the clock.
+        let error = (0..100).find_map(|_| member.pool.poll(|_| ()).err());
+        assert_eq!(error, Some(Error::Fatal(Event::DeviceFailed)));
+    }
 }
 
 #[test]
