@@ -32,7 +32,7 @@ impl<R: Registrar> Cache<R> {
     ///
     /// # Errors
     ///
-    /// If `len` is zero or the kernel has no room.
+    /// If `len` is zero, the kernel has no room, or the cache was inherited through `fork`.
     pub fn allocate(&self, len: usize) -> io::Result<Buffer<R>> {
         let mapping = Mapping::new(len)?;
         let pages = mapping.span().pages();

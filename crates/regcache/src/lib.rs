@@ -22,5 +22,7 @@ pub use cache::Cache;
 pub use config::{Config, Counters};
 pub use error::Error;
 pub use lease::Lease;
+#[cfg(feature = "rdma-device")]
+pub use rdma_device;
 pub use registrar::{Access, Registrar};
 pub use watch::check_watching;

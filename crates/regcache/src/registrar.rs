@@ -19,6 +19,8 @@ bitflags::bitflags! {
 pub trait Registrar {
     /// One registration. Dropping it deregisters, on whichever thread lets go of it last. A lease
     /// may outlive the cache, so this must keep alive whatever that needs.
+    ///
+    /// It may be dropped with the cache's lock held, so it must not own a lease or buffer of that cache.
     type Registration;
     /// Why a registration was refused.
     type Error: std::error::Error + 'static;

@@ -12,6 +12,8 @@ use rustix::io::Errno;
 use crate::mapping::Mapping;
 use crate::span::Span;
 
+const NEEDS: &str = "userfaultfd needs Linux 5.18 with write protection (6.10 on aarch64)";
+
 /// What the kernel says of a range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
@@ -53,8 +55,7 @@ impl Uffd {
             ioctls: 0,
         };
         // SAFETY: this is the request's argument.
-        unsafe { uffd.ioctl(UFFDIO_API, api) }
-            .map_err(|e| explain("userfaultfd needs Linux 5.18 with write protection", e))?;
+        unsafe { uffd.ioctl(UFFDIO_API, api) }.map_err(|e| explain(NEEDS, e))?;
 
         // A kernel or a filter that refused every probe as invalid would pass stale memory as fresh.
         let page = Mapping::new(1)?;
