@@ -66,10 +66,10 @@ impl Keeper {
         let (reports, pipe) = io::pipe()?;
         let mut pids = vec![None; ranks.len()];
         let launcher = process::getpid();
-        let old_mask = Set::of(1..=libc::SIGRTMAX()).mask(libc::SIG_BLOCK);
-        // SAFETY: `keep` neither allocates nor locks, and it runs with one thread.
-        let pid = unsafe { fork(|| keep(launcher, images, &ranks, &mut pids, &pipe)) };
-        old_mask.mask(libc::SIG_SETMASK);
+        let pid = signals::with_all_blocked(|| {
+            // SAFETY: `keep` neither allocates nor locks, and it runs with one thread.
+            unsafe { fork(|| keep(launcher, images, &ranks, &mut pids, &pipe)) }
+        });
         Ok(Self {
             pid: pid?,
             reports: Some(reports),

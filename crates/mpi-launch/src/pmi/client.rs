@@ -107,11 +107,6 @@ impl Client {
         matches!(self.link, Link::Local(_))
     }
 
-    /// The launcher's name for the job, the same on every rank. It is no secret.
-    pub fn job_name(&self) -> &str {
-        &self.job_name
-    }
-
     /// Which program of `mpiexec A : B` this rank runs, from 0.
     pub fn app_number(&mut self) -> Result<i32, Error> {
         field(&self.call("get_appnum", "appnum")?, "appnum")

@@ -121,7 +121,8 @@ impl Server {
         self.ranks[rank as usize].phase == Phase::Finalized
     }
 
-    pub(crate) fn set_hosts(&mut self, host_of_rank: &[usize]) {
+    /// Numbers each rank's host, from 0, before any input. Otherwise ranks are told that all share one.
+    pub fn set_hosts(&mut self, host_of_rank: &[usize]) {
         match mapping::format(host_of_rank) {
             text if text.len() < MAX_VALUE => self.store.insert(mapping::KEY.into(), text),
             _ => self.store.remove(mapping::KEY),

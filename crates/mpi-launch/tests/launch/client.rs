@@ -21,6 +21,7 @@ crate::tests![
     a_foreign_launcher_gets_one_short_request_at_a_time,
     a_foreign_launchers_death_is_an_error,
     jobs_run_from_several_threads,
+    another_launcher_can_tell_ranks_their_hosts,
 ];
 
 fn alone(role: &str) -> Command {
@@ -182,4 +183,14 @@ fn a_foreign_launchers_death_is_an_error() {
 
 fn jobs_run_from_several_threads() {
     run(&mut alone("concurrent-jobs")).succeeds();
+}
+
+fn another_launcher_can_tell_ranks_their_hosts() {
+    let mut server = mpi_launch::Server::new([4]);
+    server.set_hosts(&[0, 0, 1, 1]);
+    let requests = b"cmd=init pmi_version=1\ncmd=get key=PMI_process_mapping\n";
+    server.handle_input(3, requests).unwrap();
+    let reply = std::iter::from_fn(|| server.poll_reply()).last();
+    let expected = "cmd=get_result rc=0 value=(vector,(0,2,2))\n";
+    assert_eq!(reply, Some((3, expected.into())));
 }

@@ -193,6 +193,9 @@ fn a_host_that_cannot_be_reached_ends_the_job() {
         1,
         "a: no contact with rank 0: no answer for 300ms: the host is down or cut off",
     );
+    let version = env!("CARGO_PKG_VERSION");
+    let chatty = format!("sh -c 'echo tenon tunnel {version}; echo chatter; sleep 100'");
+    run(mpiexec("-H a -ssh").args([&chatty, "true"])).complains(1, "garbled: does something that");
 }
 
 fn a_death_is_told_once_with_its_host_and_survivors_hear_of_it() {

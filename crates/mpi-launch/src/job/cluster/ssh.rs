@@ -15,8 +15,7 @@ use super::Cluster;
 use super::proxy::Request;
 use super::tunnel::{STDIN, Tunnel};
 use crate::job::host::{Event, Host, Order, Plan};
-use crate::job::invalid;
-use crate::job::signals::Set;
+use crate::job::{invalid, signals};
 use crate::wait::{input, is_ready, wait};
 
 /// Variables that describe this host or this login, and would mislead on another.
@@ -108,8 +107,14 @@ impl Remote {
     }
 
     fn explain(&mut self, error: &io::Error) -> String {
-        if error.kind() != io::ErrorKind::UnexpectedEof {
-            return format!("{error}: the host is down or cut off");
+        match error.kind() {
+            io::ErrorKind::UnexpectedEof => {}
+            io::ErrorKind::InvalidData => {
+                return format!(
+                    "{error}: does something that its login script starts print to stdout?"
+                );
+            }
+            _ => return format!("{error}: the host is down or cut off"),
         }
         // ssh may close its stdout before it says why.
         let deadline = Instant::now() + Duration::from_millis(200);
@@ -159,10 +164,8 @@ fn pipe_from_stdin() -> io::Result<OwnedFd> {
         }
     };
     // The thread must take no signal. With SIGTTIN blocked, a background job's stdin just ends.
-    let old_mask = Set::of(1..=libc::SIGRTMAX()).mask(libc::SIG_BLOCK);
-    let thread = std::thread::Builder::new().spawn(move || drop(copy()));
-    old_mask.mask(libc::SIG_SETMASK);
-    thread.map(|_| reader.into())
+    signals::with_all_blocked(|| std::thread::Builder::new().spawn(move || drop(copy())))?;
+    Ok(reader.into())
 }
 
 fn spawn_ssh(cluster: &Cluster, host: &str) -> io::Result<Child> {
