@@ -50,7 +50,7 @@ pub(crate) fn pack(tenon: &Installation, output: &Path) -> Result<PathBuf> {
         .arg(&tenon.prefix)
         .args(["bin", "include", "lib", "--directory"])
         .arg(paths::source(""))
-        .args(["LICENSE-APACHE", "LICENSE-MIT"])
+        .args(["README.md", "docs", "LICENSE-APACHE", "LICENSE-MIT"])
         .run()?;
     Ok(tarball)
 }

@@ -29,8 +29,8 @@ enum Task {
     Install(install::Args),
     /// Pack the MPI as a tarball that works wherever it is unpacked
     Dist(dist::Args),
-    /// Run the OSU benchmarks and other C programs on the installed MPI
-    TestApps(suite::Args),
+    /// Run the outside suites, and our C and Fortran programs, on the installed MPI
+    TestApps(test_apps::Args),
     /// Run the RDMA blocks and the MPI on Soft-RoCE, in a VM
     TestRdma(suite::Args),
     /// Run jobs on hosts that are network namespaces, through ssh, Slurm and Hydra

@@ -1,6 +1,5 @@
 //! What the test suites share: their options, and running and reporting their cases.
 
-use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Instant;
@@ -23,16 +22,10 @@ pub(crate) struct Args {
     skip: Vec<String>,
     /// Run the whole suite, and not only its quick part
     #[arg(long)]
-    pub(crate) full: bool,
+    full: bool,
     /// Test the Tenon that is installed here, rather than building this checkout
     #[arg(long, value_name = "DIR")]
     prefix: Option<PathBuf>,
-    /// End each job of an outside suite after this long
-    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
-    time_limit: u32,
-    /// Try one in this many of the random datatypes that MPICH's test lists ask for
-    #[arg(long, value_name = "N", default_value = "8")]
-    pub(crate) sample: NonZeroU32,
     /// How many small jobs to run at once
     #[arg(long, short, value_name = "N", default_value_t = 2)]
     jobs: usize,
@@ -49,8 +42,6 @@ pub(crate) struct Suite<'a> {
     args: &'a Args,
     /// Whether the slow cases are wanted too.
     pub(crate) full: bool,
-    /// In seconds, for one job.
-    pub(crate) time_limit: u32,
     /// The name of each case that has run, and whether it passed.
     results: Mutex<Vec<(String, bool)>>,
 }
@@ -60,7 +51,6 @@ impl<'a> Suite<'a> {
         Self {
             args,
             full: args.full,
-            time_limit: args.time_limit,
             results: Mutex::default(),
         }
     }

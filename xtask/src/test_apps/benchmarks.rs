@@ -35,29 +35,31 @@ const UNFINALIZED: &str = "pt2pt/osu_latency_mt";
 /// A benchmark, its ranks and its transport.
 type Job<B> = (B, usize, &'static str);
 
-pub(super) fn cases(suite: &mut Suite, tenon: &Installation) -> Result<()> {
+pub(super) fn cases(suite: &mut Suite, tenon: &Installation, seconds: u32) -> Result<()> {
     if suite.may_want("osu/") {
         under_each_launcher(suite, tenon);
         if suite.full {
             suite.case(&format!("osu/{UNFINALIZED}"), || without_finalizing(tenon));
         }
         let jobs = osu_jobs(suite.full)?;
-        run(suite, tenon, jobs, |osu| {
+        run(suite, tenon, seconds, jobs, |osu| {
             format!("osu/{}{}", osu.name, osu.options)
         });
     }
     let jobs = imb_jobs(suite.full);
-    run(suite, tenon, jobs, |imb| format!("imb/{}", imb.name));
+    run(suite, tenon, seconds, jobs, |imb| {
+        format!("imb/{}", imb.name)
+    });
     Ok(())
 }
 
 fn run<B: Benchmark + Send>(
     suite: &mut Suite,
     tenon: &Installation,
+    seconds: u32,
     jobs: Vec<Job<B>>,
     name: impl Fn(&B) -> String + Sync,
 ) {
-    let seconds = suite.time_limit;
     let named = |job: Job<B>| (format!("{}, {} ranks, {}", name(&job.0), job.1, job.2), job);
     suite.side_by_side(
         jobs.into_iter().map(named),

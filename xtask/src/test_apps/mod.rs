@@ -1,4 +1,4 @@
-//! Runs C programs, ours and other people's, on the installed MPI.
+//! Runs programs, ours and other people's, on the installed MPI.
 
 mod abi;
 mod benchmarks;
@@ -11,6 +11,7 @@ mod mpich;
 mod programs;
 mod tools;
 
+use std::num::NonZeroU32;
 use std::process::Command;
 
 use anyhow::Result;
@@ -18,9 +19,23 @@ use anyhow::Result;
 use crate::command::limited;
 use crate::install::Installation;
 use crate::peers;
-use crate::suite::{Args, Suite};
+use crate::suite::{self, Suite};
 
+/// In seconds, for each job that `--time-limit` does not govern.
 const TIME_LIMIT: u32 = 300;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    suite: suite::Args,
+    /// End each job of an outside suite after this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+    time_limit: u32,
+    /// Try one in this many of the random datatypes that MPICH's test lists ask for
+    #[arg(long, value_name = "N", default_value = "8")]
+    sample: NonZeroU32,
+}
 
 #[derive(Clone, Copy, Debug)]
 enum Launcher {
@@ -51,16 +66,16 @@ fn mpiexec(tenon: &Installation, ranks: usize, seconds: u32) -> Command {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let tenon = args.installation()?;
-    let mut suite = Suite::new(args);
-    mpi4py::cases(&mut suite, &tenon);
+    let tenon = args.suite.installation()?;
+    let mut suite = Suite::new(&args.suite);
+    mpi4py::cases(&mut suite, &tenon, args.time_limit);
     abi::cases(&mut suite, &tenon);
     tools::cases(&mut suite, &tenon);
     dist::cases(&mut suite, &tenon);
     fortran::cases(&mut suite, &tenon);
     programs::cases(&mut suite, &tenon)?;
-    benchmarks::cases(&mut suite, &tenon)?;
+    benchmarks::cases(&mut suite, &tenon, args.time_limit)?;
     lammps::cases(&mut suite, &tenon);
-    mpich::cases(&mut suite, &tenon, args.sample)?;
+    mpich::cases(&mut suite, &tenon, args.time_limit, args.sample)?;
     suite.finish()
 }

@@ -31,7 +31,7 @@ const JOBS: [(Abi, usize, &str); 7] = [
     (Abi::Mpich, 1, "shm"),
 ];
 
-pub(super) fn cases(suite: &mut Suite, tenon: &Installation) {
+pub(super) fn cases(suite: &mut Suite, tenon: &Installation, seconds: u32) {
     let (jobs, modules) = match suite.full {
         true => (&JOBS[..], "test_"),
         false => (&[(Abi::Mpich, 2, "shm")][..], QUICK),
@@ -43,7 +43,6 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation) {
         };
         (format!("mpi4py/{build}, {ranks} ranks, {transport}"), job)
     });
-    let seconds = suite.time_limit;
     suite.side_by_side(named, |&(abi, ranks, transport)| {
         let loader = Loader::new(tenon.library_of(abi))?;
         let mut job = mpiexec(tenon, ranks, seconds);

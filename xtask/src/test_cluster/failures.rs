@@ -14,7 +14,8 @@ use crate::suite::Suite;
 const KILLED: &str = "rank 5 was killed by signal 9";
 const PROMPTLY: Duration = Duration::from_secs(2);
 
-pub(super) fn cases(suite: &mut Suite, cluster: &Cluster, quick: bool) {
+pub(super) fn cases(suite: &mut Suite, cluster: &Cluster) {
+    let repeats = if suite.full { 5 } else { 1 };
     for phase in ["start-up", "eager", "rendezvous", "collective", "finalize"] {
         for (place, options, host) in [
             ("4 hosts", EIGHT_RANKS, "node3"),
@@ -22,7 +23,7 @@ pub(super) fn cases(suite: &mut Suite, cluster: &Cluster, quick: bool) {
         ] {
             suite.case(&format!("death/in {phase}, {place}"), || {
                 // Which news arrives first is a race, so it is run often.
-                (0..if quick { 1 } else { 5 }).try_for_each(|_| {
+                (0..repeats).try_for_each(|_| {
                     let ended =
                         Ended::of(&mut cluster.mpiexec(&format!("{options} ./job die {phase}")))?;
                     ended.failed(137, &format!("{host}: {KILLED}"))?;
@@ -79,10 +80,10 @@ pub(super) fn cases(suite: &mut Suite, cluster: &Cluster, quick: bool) {
     });
 
     // The full suite checks the default bound, and outlasts every timeout of the transports.
-    let (options, bound, pause) = if quick {
-        ("-contact-timeout 3 -x TENON_TCP_TIMEOUT=5", 3, 8)
-    } else {
+    let (options, bound, pause) = if suite.full {
         ("", 10, 30)
+    } else {
+        ("-contact-timeout 3 -x TENON_TCP_TIMEOUT=5", 3, 8)
     };
     let options = format!("{options} {EIGHT_RANKS} -timeout 120");
     suite.case("liveness/a stopped rank is not declared dead", || {

@@ -11,7 +11,7 @@ use super::running::Ended;
 use crate::command::Run;
 use crate::suite::Suite;
 
-pub(super) fn cases(suite: &mut Suite, cluster: &Cluster, hydra: &Path, quick: bool) {
+pub(super) fn cases(suite: &mut Suite, cluster: &Cluster, hydra: &Path) {
     ssh_cases(suite, cluster);
     suite.case("hydra/8 ranks on 4 hosts", || {
         let options = format!("-iface switch {EIGHT_RANKS} -launcher-exec");
@@ -36,7 +36,7 @@ pub(super) fn cases(suite: &mut Suite, cluster: &Cluster, hydra: &Path, quick: b
         });
     }
 
-    let jobs = if quick { 100 } else { 1000 };
+    let jobs = if suite.full { 1000 } else { 100 };
     suite.case(&format!("scale/{jobs} short jobs in a row"), || {
         (0..jobs).try_for_each(|job| {
             // Every tenth crosses the network.

@@ -53,8 +53,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         prefix: prefix.into(),
     })?;
     let mut suite = Suite::new(args);
-    launchers::cases(&mut suite, &cluster, &hydra, !args.full);
+    launchers::cases(&mut suite, &cluster, &hydra);
     network::cases(&mut suite, &cluster);
-    failures::cases(&mut suite, &cluster, !args.full);
+    failures::cases(&mut suite, &cluster);
     suite.finish()
 }

@@ -21,9 +21,10 @@ const EXAMPLES: [(&str, &str); 4] = [
     ("qp-pool", "tokio_echo"),
 ];
 
-pub(super) fn cases(suite: &mut Suite, quick: bool) {
+pub(super) fn cases(suite: &mut Suite) {
+    let full = suite.full;
     // The first is the conformance suite.
-    for package in &PACKAGES[..if quick { 1 } else { PACKAGES.len() }] {
+    for package in &PACKAGES[..if full { PACKAGES.len() } else { 1 }] {
         suite.case(&format!("blocks/{package}, tests"), || {
             // Some of the tests fork, or cut a link that the others would be using.
             let printed = vm()?
@@ -34,7 +35,7 @@ pub(super) fn cases(suite: &mut Suite, quick: bool) {
             Ok(())
         });
     }
-    for (package, example) in EXAMPLES.into_iter().filter(|_| !quick) {
+    for (package, example) in EXAMPLES.into_iter().filter(|_| full) {
         suite.case(&format!("blocks/{package}, example {example}"), || {
             let program = build(package, example)?;
             Command::new(&program).read()?;

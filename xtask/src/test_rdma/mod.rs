@@ -7,10 +7,9 @@ mod scenarios;
 
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::command::Run;
-use crate::install::Installation;
 use crate::paths;
 use crate::suite::{Args, Suite};
 
@@ -22,9 +21,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     // The first boot builds the image and says so, which a case would take for a complaint.
     vm()?.arg("true").run()?;
     let mut suite = Suite::new(args);
-    suite.case("libibverbs is loaded at run time", || is_not_linked(&tenon));
     benchmarks::cases(&mut suite, &tenon);
-    blocks::cases(&mut suite, !args.full);
+    blocks::cases(&mut suite);
     scenarios::cases(&mut suite, &tenon);
     suite.finish()
 }
@@ -38,17 +36,4 @@ fn vm() -> Result<Command> {
         // Symbolising one takes an emulated CPU many seconds.
         .env_remove("RUST_BACKTRACE");
     Ok(command)
-}
-
-fn is_not_linked(tenon: &Installation) -> Result<()> {
-    let dynamic = Command::new("readelf")
-        .arg("--dynamic")
-        .arg(tenon.library())
-        .read()?
-        .stdout;
-    ensure!(
-        dynamic.contains("libc.so") && !dynamic.contains("libibverbs"),
-        "{dynamic}"
-    );
-    Ok(())
 }

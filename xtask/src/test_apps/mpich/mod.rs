@@ -43,7 +43,12 @@ const ENDLESS: &str = "init/timeout";
 /// The exit status of a job that ran out of time.
 const TIMED_OUT: i32 = 124;
 
-pub(super) fn cases(suite: &mut Suite, tenon: &Installation, sample: NonZeroU32) -> Result<()> {
+pub(super) fn cases(
+    suite: &mut Suite,
+    tenon: &Installation,
+    seconds: u32,
+    sample: NonZeroU32,
+) -> Result<()> {
     if !suite.may_want("mpich/") {
         return Ok(());
     }
@@ -64,7 +69,6 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation, sample: NonZeroU32)
         .iter()
         .map(|test| (name(test), test))
         .partition(|(_, test)| test.memory > Some(SHARED_MEMORY_LIMIT));
-    let seconds = suite.time_limit;
     suite.side_by_side(small, |test| judge(&builder, test, seconds));
     for (name, test) in large {
         suite.case(&name, || judge(&builder, test, seconds));
