@@ -8,6 +8,9 @@ use super::Communicator;
 use crate::raw::{Mode, Region};
 use crate::{Datatype, ErrorKind, Rank, Result, Status, Tag};
 
+/// Packing so few bytes on the stack costs less than the allocation that describes a part.
+const SHORT_PART: usize = 256;
+
 /// Matches any source, or any tag.
 #[derive(Clone, Copy, Debug)]
 pub struct Any;
@@ -168,6 +171,11 @@ impl<K, T> Communicator<'_, K, T> {
         to: Rank,
         tag: Tag,
     ) -> Result<()> {
+        if datatype.size() <= SHORT_PART {
+            let copy = &mut [0; SHORT_PART][..datatype.size()];
+            datatype.pack(bytemuck::cast_slice(data), 1, 0, copy)?;
+            return self.send(copy, to, tag);
+        }
         let data = part(bytes(data), datatype)?;
         // SAFETY: the part lies within a slice that is borrowed for the call.
         unsafe { self.runtime.send(&self.raw, to, tag, data, Mode::Standard) }

@@ -206,7 +206,11 @@ impl Runtime {
             },
         ) {
             Receiving::Done(_, status) => Ok(status.into()),
-            Receiving::Pending(id) => self.wait_recv(id),
+            Receiving::Pending(id) => {
+                // Field by field, or the other arm's result would go through memory too, and stall.
+                let Status { source, tag, len } = self.wait_recv(id)?;
+                Ok(Status { source, tag, len })
+            }
         }
     }
 
