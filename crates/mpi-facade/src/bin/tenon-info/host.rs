@@ -59,7 +59,7 @@ pub(crate) fn check_userfaultfd(report: &mut Report) {
         Err(error) => report.note(
             "userfaultfd",
             format_args!("{error}, so RDMA registers each long message anew"),
-            "use Linux 5.11 or later, and allow `userfaultfd` in the container's seccomp profile",
+            "use Linux 5.18 or later, and allow `userfaultfd` in the container's seccomp profile",
         ),
     }
 }
