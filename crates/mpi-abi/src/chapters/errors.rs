@@ -69,6 +69,10 @@ impl Handler {
         Ok(comm.local.with(|local| local.handler.clone()))
     }
 
+    pub(crate) fn is_fatal(&self) -> bool {
+        matches!(self.0, MPI_ERRORS_ARE_FATAL | MPI_ERRORS_ABORT)
+    }
+
     fn handle(&self) -> Arg<MPI_Errhandler> {
         Arg::new("errhandler", self.0)
     }

@@ -255,7 +255,31 @@ pub(crate) unsafe fn dist_graph_create_adjacent(
     _reorder: Int,
     new: Out<MPI_Comm>,
 ) -> Result {
-    info::check_hints(hints)?;
+    let parent = comm.intra()?;
+    // SAFETY: the caller's promise.
+    let graph = info::check_hints(hints).and_then(|()| unsafe {
+        adjacent(
+            &parent,
+            sources,
+            source_weights,
+            destinations,
+            destination_weights,
+        )
+    });
+    create(
+        comm,
+        Topology::DistGraph(parent.check_together(graph)?),
+        new,
+    )
+}
+
+unsafe fn adjacent(
+    parent: &Comm,
+    sources: Slice<c_int>,
+    source_weights: Open<c_int>,
+    destinations: Slice<c_int>,
+    destination_weights: Open<c_int>,
+) -> Result<DistGraph> {
     let read = |weights: Open<c_int>, ranks: Slice<c_int>| {
         // SAFETY: there is a weight for each neighbour, unless there are none at all.
         unsafe { weights.first(ranks.value.len()) }?.all_unsigned(MPI_ERR_ARG)
@@ -271,14 +295,14 @@ pub(crate) unsafe fn dist_graph_create_adjacent(
         )),
     };
     let graph = DistGraph::adjacent(
-        comm.get()?.group().size(),
+        parent.group().size(),
         &sources.all_unsigned(MPI_ERR_RANK)?,
         &destinations.all_unsigned(MPI_ERR_RANK)?,
         weights
             .as_ref()
             .map(|(incoming, outgoing)| (&incoming[..], &outgoing[..])),
     );
-    create(comm, Topology::DistGraph(graph?), new)
+    Ok(graph?)
 }
 
 pub(crate) unsafe fn dist_graph_create(
@@ -291,20 +315,33 @@ pub(crate) unsafe fn dist_graph_create(
     _reorder: Int,
     new: Out<MPI_Comm>,
 ) -> Result {
-    info::check_hints(hints)?;
+    let parent = comm.intra()?;
+    // SAFETY: the caller's promise.
+    let edges = info::check_hints(hints)
+        .and_then(|()| unsafe { edges(sources, degrees, destinations, weights) });
+    let weighted = weights.value.addr() != MPI_UNWEIGHTED;
+    let graph = runtime()?.gather_graph(&parent, &parent.check_together(edges)?, weighted)?;
+    create(comm, Topology::DistGraph(graph), new)
+}
+
+unsafe fn edges(
+    sources: Slice<c_int>,
+    degrees: Slice<c_int>,
+    destinations: Open<c_int>,
+    weights: Open<c_int>,
+) -> Result<Vec<Edge>> {
     let degrees = degrees.all_unsigned(MPI_ERR_ARG)?;
     let count = degrees.iter().map(|&degree| degree as usize).sum();
     // SAFETY: the arrays have an element for each edge.
     let read = |array: Open<c_int>, class| unsafe { array.first(count) }?.all_unsigned(class);
     let destinations = read(destinations, MPI_ERR_RANK)?;
-    let weighted = weights.value.addr() != MPI_UNWEIGHTED;
-    let weights = if weighted {
-        read(weights, MPI_ERR_ARG)?
-    } else {
+    let weights = if weights.value.addr() == MPI_UNWEIGHTED {
         vec![1; count]
+    } else {
+        read(weights, MPI_ERR_ARG)?
     };
     let sources = sources.all_unsigned(MPI_ERR_RANK)?.into_iter().zip(degrees);
-    let edges: Vec<_> = sources
+    Ok(sources
         .flat_map(|(source, degree)| std::iter::repeat_n(source, degree as usize))
         .zip(destinations.into_iter().zip(weights))
         .map(|(source, (destination, weight))| Edge {
@@ -312,9 +349,7 @@ pub(crate) unsafe fn dist_graph_create(
             destination,
             weight,
         })
-        .collect();
-    let graph = runtime()?.gather_graph(&*comm.intra()?, &edges, weighted)?;
-    create(comm, Topology::DistGraph(graph), new)
+        .collect())
 }
 
 pub(crate) fn dist_graph_neighbors_count(

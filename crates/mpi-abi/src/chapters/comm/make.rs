@@ -1,6 +1,6 @@
 //! Making communicators.
 
-use mpi_facade::Group;
+use mpi_facade::{Group, Rank, Tag};
 
 use super::{Comm, Communicator, HOST, RESOURCE, free, publish};
 use crate::abi::*;
@@ -57,10 +57,24 @@ pub(crate) fn dup_with_info(comm: Communicator, hints: Info, new: Out<MPI_Comm>)
 pub(crate) fn split(comm: Communicator, color: Int, key: Int, new: Out<MPI_Comm>) -> Result {
     let parent = comm.get()?;
     let color = match color.value {
-        MPI_UNDEFINED => None,
-        _ => Some(color.unsigned(MPI_ERR_ARG)? as u32),
+        MPI_UNDEFINED => Ok(None),
+        _ => color.unsigned(MPI_ERR_ARG).map(|color| Some(color as u32)),
     };
+    let color = parent.or_take_part(color, |runtime| runtime.split(&parent, None, 0))?;
     publish(&parent, runtime()?.split(&parent, color, key.value)?, new)
+}
+
+/// Whether a `kind` of split goes by host, which is the only resource that Tenon tells apart.
+fn is_by_host(kind: Int, hints: Info) -> Result<bool> {
+    info::check_hints(hints)?;
+    Ok(match kind.value {
+        MPI_COMM_TYPE_SHARED | MPI_COMM_TYPE_HW_UNGUIDED => true,
+        MPI_COMM_TYPE_HW_GUIDED | MPI_COMM_TYPE_RESOURCE_GUIDED => {
+            info::hint(hints, RESOURCE)?.is_some_and(|resource| resource == HOST.as_bytes())
+        }
+        MPI_UNDEFINED => false,
+        _ => return Err(kind.but(MPI_ERR_ARG, "that is no MPI_COMM_TYPE_ constant")),
+    })
 }
 
 pub(crate) fn split_type(
@@ -71,16 +85,9 @@ pub(crate) fn split_type(
     new: Out<MPI_Comm>,
 ) -> Result {
     let parent = comm.get()?;
-    info::check_hints(hints)?;
-    // The only resource that Tenon tells apart is the host.
-    let by_host = match kind.value {
-        MPI_COMM_TYPE_SHARED | MPI_COMM_TYPE_HW_UNGUIDED => true,
-        MPI_COMM_TYPE_HW_GUIDED | MPI_COMM_TYPE_RESOURCE_GUIDED => {
-            info::hint(hints, RESOURCE)?.is_some_and(|resource| resource == HOST.as_bytes())
-        }
-        MPI_UNDEFINED => false,
-        _ => return Err(kind.but(MPI_ERR_ARG, "that is no MPI_COMM_TYPE_ constant")),
-    };
+    let by_host = parent.or_take_part(is_by_host(kind, hints), |runtime| {
+        runtime.split_by_host(&parent, None)
+    })?;
     let made = runtime()?.split_by_host(&parent, by_host.then_some(key.value))?;
     let unguided = kind.value == MPI_COMM_TYPE_HW_UNGUIDED;
     let is_whole = made
@@ -114,11 +121,10 @@ fn subgroup(parent: &Comm, group: Arg<MPI_Group>) -> Result<Group> {
 
 pub(crate) fn create(comm: Communicator, group: Arg<MPI_Group>, new: Out<MPI_Comm>) -> Result {
     let parent = comm.get()?;
-    publish(
-        &parent,
-        runtime()?.create(&parent, &subgroup(&parent, group)?)?,
-        new,
-    )
+    let group = parent.or_take_part(subgroup(&parent, group), |runtime| {
+        runtime.create(&parent, &Group::EMPTY)
+    })?;
+    publish(&parent, runtime()?.create(&parent, &group)?, new)
 }
 
 pub(crate) fn create_group(
@@ -182,17 +188,22 @@ pub(crate) fn intercomm_create(
     new: Out<MPI_Comm>,
 ) -> Result {
     let local = local.intra()?;
-    let leader = local.peer(leader, MPI_ERR_RANK)?;
-    let bridge = (local.rank() == leader).then(|| bridge.get()).transpose()?;
-    let bridge = match &bridge {
-        Some(bridge) => Some((&***bridge, bridge.peer(remote_leader, MPI_ERR_RANK)?)),
-        None => None,
+    let check = || {
+        let leader = local.peer(leader, MPI_ERR_RANK)?;
+        let mut way = None;
+        if local.rank() == leader {
+            let bridge = bridge.get()?;
+            way = Some((bridge.peer(remote_leader, MPI_ERR_RANK)?, bridge));
+        }
+        Ok((leader, way, p2p::tag(tag)?))
     };
-    publish(
-        &local,
-        Some(runtime()?.connect(&local, leader, bridge, p2p::tag(tag)?)?),
-        new,
-    )
+    // A leader that is no rank fails the call on this side, and the true one tells the other side.
+    let (leader, way, tag) = local.or_take_part(check(), |runtime| {
+        runtime.connect(&local, Rank(u32::MAX), None, Tag(0))
+    })?;
+    let bridge = way.as_ref().map(|(other, bridge)| (&***bridge, *other));
+    let made = runtime()?.connect(&local, leader, bridge, tag)?;
+    publish(&local, Some(made), new)
 }
 
 pub(crate) fn intercomm_merge(comm: Communicator, high: Int, new: Out<MPI_Comm>) -> Result {

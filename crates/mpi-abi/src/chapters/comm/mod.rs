@@ -63,6 +63,32 @@ impl Object {
         self.local.with(|local| local.handle)
     }
 
+    /// Gives back the `checked` arguments of a collective call. If they are bad, it first lets
+    /// `take_part` do this rank's share, so that the others are not left waiting.
+    pub(crate) fn or_take_part<T, R>(
+        &self,
+        checked: Result<T>,
+        take_part: impl FnOnce(&raw::Runtime) -> R,
+    ) -> Result<T> {
+        if checked.is_err() && !self.errors_are_fatal() {
+            take_part(runtime()?);
+        }
+        checked
+    }
+
+    /// Gives back the `checked` arguments of a collective call, unless those of any rank are bad.
+    pub(crate) fn check_together<T>(&self, checked: Result<T>) -> Result<T> {
+        match checked {
+            Err(error) if self.errors_are_fatal() => Err(error),
+            _ => runtime()?.check_together(self, checked),
+        }
+    }
+
+    /// If so, the rank that knows the cause should end the job before the others hear of an error.
+    fn errors_are_fatal(&self) -> bool {
+        self.local.with(|local| local.handler.is_fatal())
+    }
+
     /// Checks a rank that a message goes to or comes from.
     #[inline(always)]
     pub(crate) fn peer(&self, rank: Int, class: c_int) -> Result<Rank> {
