@@ -63,19 +63,10 @@ impl Requests for Slice<'_, MPI_Request> {
 }
 
 /// Whether a call waits for what it looks for, or looks once.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Patience {
     Wait,
     Test,
-}
-
-impl Patience {
-    fn look<R>(self, ready: impl FnMut(&Completions) -> Option<R>) -> Result<Option<R>> {
-        Ok(match self {
-            Self::Wait => Some(runtime()?.wait_until(ready)),
-            Self::Test => runtime()?.test(ready),
-        })
-    }
 }
 
 /// A list of requests, read once so that waiting touches no handle.
@@ -101,8 +92,7 @@ impl Survey {
 
     fn test_all(&self) -> Result<bool> {
         let active = self.active();
-        let all =
-            Patience::Test.look(|now| (self.complete(now).count() == active).then_some(()))?;
+        let all = runtime()?.test(|now| (self.complete(now).count() == active).then_some(()));
         Ok(all.is_some())
     }
 }
@@ -213,11 +203,11 @@ pub(crate) fn any(
 ) -> Result {
     let survey = Survey::new(requests)?;
     let idle = survey.active() == 0;
-    let patience = flag.map_or(Patience::Wait, |_| Patience::Test);
-    let found = if idle {
-        None
-    } else {
-        patience.look(|now| survey.complete(now).next())?
+    let first = |now: &Completions| survey.complete(now).next();
+    let found = match flag {
+        _ if idle => None,
+        Some(_) => runtime()?.test(first),
+        None => Some(runtime()?.wait_until(first)),
     };
     flag.map_or(Ok(()), |flag| flag.put(idle || found.is_some()))?;
     index.put(found.map_or(MPI_UNDEFINED, |found| found as c_int))?;
@@ -239,12 +229,13 @@ pub(crate) fn some(
     if survey.active() == 0 {
         return count.put(MPI_UNDEFINED);
     }
+    let runtime = runtime()?;
     // What has arrived counts too, even if some request is complete already.
-    runtime()?.poll();
-    let found = patience.look(|now| {
-        Some(survey.complete(now).collect::<SmallVec<[_; 16]>>()).filter(|found| !found.is_empty())
-    })?;
-    let found = found.unwrap_or_default();
+    runtime.poll();
+    let found = runtime.wait_until(|now| {
+        let found: SmallVec<[_; 16]> = survey.complete(now).collect();
+        (patience == Patience::Test || !found.is_empty()).then_some(found)
+    });
     count.put_size(found.len())?;
     indices.fill(found.iter().map(|&index| index as c_int));
     finish_each(requests, found.into_iter().enumerate(), statuses, None)

@@ -117,6 +117,19 @@ static void a_send_to_oneself_is_cancelled_by_the_next_test(void) {
     MPI_Test_cancelled(&status, &cancelled);
     CHECK(complete && cancelled);
 }
+
+static void a_matched_receive_from_oneself_is_completed_by_the_next_test(void) {
+    MPI_Request sending, receiving;
+    MPI_Message message;
+    int complete;
+    out[0] = 31, in[0] = 0;
+    MPI_Issend(out, 1, MPI_INT, rank, 31, WORLD, &sending);
+    MPI_Mprobe(rank, 31, WORLD, &message, MPI_STATUS_IGNORE);
+    MPI_Imrecv(in, 1, MPI_INT, &message, &receiving);
+    MPI_Test(&receiving, &complete, MPI_STATUS_IGNORE);
+    CHECK(complete && in[0] == 31);
+    MPI_Wait(&sending, MPI_STATUS_IGNORE);
+}
 #endif
 
 static void freed_requests_run_on(void) {
@@ -158,6 +171,7 @@ int main(void) {
     generalized();
 #ifdef TENON_MPI
     a_send_to_oneself_is_cancelled_by_the_next_test();
+    a_matched_receive_from_oneself_is_completed_by_the_next_test();
 #endif
     some_is_fair(MPI_Testsome);
     some_is_fair(MPI_Waitsome);
