@@ -219,7 +219,11 @@ impl<H: Handle, T> Slots<H, T> {
         self.reserve();
         let slot = self.all.len() as u32;
         if slot > SLOT {
-            let message = format_args!("{slot} {} handles are live; is one never freed?", H::NOUN);
+            let message = format!("{slot} {} handles are live; is one never freed?", H::NOUN);
+            if H::KIND == MPI_Request::KIND {
+                // The operation has started, and an error would have its buffers freed under it.
+                environment::fail(MPI_ERR_NO_MEM, &message);
+            }
             return Err(Error::new(MPI_ERR_NO_MEM, message));
         }
         self.all.push(Slot::empty());
