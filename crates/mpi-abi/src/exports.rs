@@ -18,6 +18,7 @@ use mpi_facade::raw::Mode::{Standard, Synchronous};
 use crate::abi::*;
 use crate::arg::Arg;
 use crate::chapters::collective::Blocking;
+use crate::chapters::collective::Blocks::{OneEach, OneForAll};
 use crate::chapters::completion::Patience;
 use crate::chapters::reduction::Rootless;
 use crate::handles::Handle;

@@ -7,4 +7,5 @@ mod entry;
 mod error;
 mod exports;
 mod handles;
+mod room;
 mod sync;

@@ -16,7 +16,6 @@ use mpi_facade::raw::{Completions, Mode};
 use super::comm::{Comm, Communicator};
 use super::datatype::Type;
 use super::environment::runtime;
-use super::exchange::Scratch;
 use super::fortran::Convertible;
 use super::p2p::Outgoing;
 use super::persistent;
@@ -25,6 +24,7 @@ use super::task::{Job, Jobs, Together};
 use crate::abi::*;
 use crate::arg::{Buffer, Count, Int, Integer, Out};
 use crate::error::{Error, Result};
+use crate::room::Room;
 use crate::sync::{Guarded, Shared};
 
 /// A communicator with a buffer of its own, or `None` for the process.
@@ -122,9 +122,9 @@ fn post(outgoing: &Outgoing, comm: &Comm) -> Result<Option<Arc<Job>>> {
         Error::new(MPI_ERR_BUFFER, message)
     })?;
     let (lease, place) = pool.lease(size)?;
-    let mut spare = Scratch::new(if place.is_some() { 0 } else { size })?;
+    let mut spare = Room::new(if place.is_some() { 0 } else { size })?;
     // SAFETY: the room is this message's alone until the job, which keeps it, has ended.
-    let copy = unsafe { outgoing.staged(place.unwrap_or(spare.room())) };
+    let copy = unsafe { outgoing.staged(place.unwrap_or(spare.bytes())) };
     let sending = copy.start(comm, Mode::Standard)?;
     if sending == SENT {
         return Ok(None);

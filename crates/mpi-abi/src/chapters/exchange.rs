@@ -1,8 +1,5 @@
 //! A send and a receive under one request.
 
-use std::mem::MaybeUninit;
-use std::ptr::NonNull;
-
 use mpi_facade::raw::Mode;
 
 use super::comm::{Comm, Communicator};
@@ -12,26 +9,8 @@ use super::request;
 use super::task::Together;
 use crate::abi::*;
 use crate::arg::{Buffer, Count, Int, Out};
-use crate::error::{Error, Result};
-
-/// Room on the heap for the copy of a message.
-pub(crate) struct Scratch(Vec<MaybeUninit<u8>>);
-
-impl Scratch {
-    pub(crate) fn new(size: usize) -> Result<Self> {
-        let mut room = Vec::new();
-        room.try_reserve_exact(size)
-            .map_err(|error| Error::new(MPI_ERR_NO_MEM, error))?;
-        // SAFETY: there is that much capacity, and the bytes need no value.
-        unsafe { room.set_len(size) };
-        Ok(Self(room))
-    }
-
-    pub(crate) fn room(&mut self) -> NonNull<[u8]> {
-        let room = NonNull::from(&mut *self.0);
-        NonNull::slice_from_raw_parts(room.cast(), room.len())
-    }
-}
+use crate::error::Result;
+use crate::room::Room;
 
 fn start(
     comm: Comm,
@@ -81,8 +60,8 @@ pub(crate) fn isendrecv_replace(
     let comm = comm.get()?;
     let outgoing = Outgoing::new(buffer, count, datatype, dest, sendtag, &comm)?;
     let incoming = Incoming::new(buffer, count, datatype, source, recvtag, &comm)?;
-    let mut copy = Scratch::new(outgoing.data().len())?;
+    let mut copy = Room::new(outgoing.data().len())?;
     // SAFETY: the request keeps the room.
-    let outgoing = unsafe { outgoing.staged(copy.room()) };
+    let outgoing = unsafe { outgoing.staged(copy.bytes()) };
     request.put(start(comm, outgoing, incoming, copy)?)
 }

@@ -3,6 +3,7 @@
 use mpi_facade::Rank;
 use mpi_facade::raw::{Buffers, Collective};
 
+use super::collective::Blocks::{self, OneEach, OneForAll};
 use super::collective::{Form, Operand, Spans, Staging, Types, Use, Varied};
 use super::comm::Communicator;
 use super::datatype::Type;
@@ -29,20 +30,20 @@ fn exchange(send: impl Side, receive: impl Side, comm: Communicator, form: impl 
     )
 }
 
-/// Equal blocks, each `step` blocks after the one before.
-fn uniform(buffer: Buffer, count: Count, datatype: Type, step: usize) -> impl Side {
+/// A side whose blocks are equal.
+fn uniform(buffer: Buffer, count: Count, datatype: Type, blocks: Blocks) -> impl Side {
     move |staging: &mut Staging, neighbours: &[Option<Rank>], used| {
-        let blocks = neighbours.len();
-        if blocks == 0 {
+        let peers = neighbours.len();
+        if peers == 0 {
             return Ok(Default::default());
         }
         let operand = Operand::new(buffer, count, datatype);
         // The block of a neighbour that does not exist is not ours to touch.
-        if step > 0 && neighbours.contains(&None) {
-            return staging.sparse(operand, blocks, |index| neighbours[index].is_some(), used);
+        if blocks == OneEach && neighbours.contains(&None) {
+            return staging.sparse(operand, peers, |index| neighbours[index].is_some(), used);
         }
-        let area = staging.equal(operand, blocks.pow(step as u32), used)?;
-        Ok((area.address, area.spans(blocks, step)))
+        let area = staging.equal(operand, blocks.count(peers), used)?;
+        Ok((area.address, area.spans(peers, blocks)))
     }
 }
 
@@ -62,7 +63,7 @@ unsafe fn varied(blocks: Varied<impl Integer, impl Integer, impl Types>) -> impl
     }
 }
 
-/// An allgather sends the same block to all, with a `step` of 0; an all-to-all has 1.
+/// An allgather or an all-to-all, which differ in the blocks that are `sent`.
 pub(crate) fn equal(
     sendbuf: Buffer,
     sendcount: Count,
@@ -72,11 +73,11 @@ pub(crate) fn equal(
     recvtype: Type,
     comm: Communicator,
     form: impl Form,
-    step: usize,
+    sent: Blocks,
 ) -> Result {
     exchange(
-        uniform(sendbuf, sendcount, sendtype, step),
-        uniform(recvbuf, recvcount, recvtype, 1),
+        uniform(sendbuf, sendcount, sendtype, sent),
+        uniform(recvbuf, recvcount, recvtype, OneEach),
         comm,
         form,
     )
@@ -96,7 +97,7 @@ pub(crate) unsafe fn allgatherv(
     // SAFETY: the arrays have an element for each neighbour.
     let receive = unsafe { varied(Varied::new(recvbuf, recvcounts, displs, recvtype)) };
     exchange(
-        uniform(sendbuf, sendcount, sendtype, 0),
+        uniform(sendbuf, sendcount, sendtype, OneForAll),
         receive,
         comm,
         form,

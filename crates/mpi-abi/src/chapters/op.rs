@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex};
 use mpi_facade::datatype::Datatype;
 use mpi_facade::raw::{Element, Operation, Reduction, Region};
 
-use super::collective::Room;
 use super::datatype::{Arithmetic, Pinned, Type};
 use crate::abi::*;
 use crate::arg::{Arg, Int, Out};
 use crate::error::Result;
 use crate::handles::Handles;
+use crate::room::Room;
 use crate::sync::lock;
 
 pub(crate) type Op = Arg<MPI_Op>;
@@ -185,8 +185,8 @@ wide_kernels! {
 fn user_function(call: Arc<Call>, pinned: Pinned, layout: Datatype) -> Result<Function> {
     /// About how many bytes are laid out at a time, which keeps them in the cache.
     const BATCH: usize = 64 << 10;
-    /// The most room on either side of the items for a callback that copies whole structs.
-    const MARGIN: usize = 4 << 10;
+    /// Up to this extent, a struct may be longer than its datatype says, as when that is not resized.
+    const SMALL: usize = 4 << 10;
 
     let (size, stride) = (layout.size().max(1), layout.extent().unsigned_abs());
     if layout.is_contiguous(2) {
@@ -207,17 +207,19 @@ fn user_function(call: Arc<Call>, pinned: Pinned, layout: Datatype) -> Result<Fu
         }));
     }
     let items = (BATCH / stride.max(size)).max(1);
-    let (span, margin) = (layout.span(items)?, stride.min(MARGIN));
+    let span = layout.span(items)?;
+    // A callback may copy whole structs, and what the datatype leaves out may lie on either side.
+    let left_out = stride.saturating_sub(layout.true_extent());
+    let margin = left_out.max(stride.min(SMALL));
     // A multiple of the rooms' alignment, so that fields are as aligned as in the program's buffer.
-    let first = span.start.saturating_sub_unsigned(margin) & !(align_of::<u128>() as isize - 1);
+    let first = span.start.saturating_sub_unsigned(margin) & !(Room::ALIGN as isize - 1);
     let bytes = span.end.abs_diff(first).saturating_add(margin);
     let rooms = Mutex::new([Room::new(bytes)?, Room::new(bytes)?]);
     Ok(Arc::new(move |left, right| {
         let mut rooms = lock(&rooms);
         let bases = rooms.each_mut().map(|room| {
-            room.address()
-                .as_ptr()
-                .wrapping_offset(first.wrapping_neg())
+            let start = room.bytes().cast::<u8>().as_ptr();
+            start.wrapping_offset(first.wrapping_neg())
         });
         for (left, right) in left
             .chunks(items * size)

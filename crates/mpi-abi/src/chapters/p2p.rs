@@ -10,12 +10,12 @@ use mpi_facade::{Rank, Tag};
 use super::comm::{Comm, Communicator};
 use super::datatype::Type;
 use super::environment::runtime;
-use super::exchange::Scratch;
 use super::request::{self, FROM_NOBODY, SENT};
 use crate::abi::*;
 use crate::arg::{Buffer, Count, Int, Out, Statuses};
 use crate::error::Result;
 use crate::handles::Handles;
+use crate::room::Room;
 
 pub(crate) static MESSAGES: Handles<MPI_Message, (raw::Message, Comm)> = Handles::new();
 
@@ -268,9 +268,9 @@ pub(crate) fn sendrecv_replace(
     if outgoing.is_to_nobody() {
         return incoming.run(&comm, status);
     }
-    let mut copy = Scratch::new(outgoing.data().len())?;
+    let mut copy = Room::new(outgoing.data().len())?;
     // SAFETY: `copy` has the room, and outlives the exchange.
-    let outgoing = unsafe { outgoing.staged(copy.room()) };
+    let outgoing = unsafe { outgoing.staged(copy.bytes()) };
     exchange(&comm, outgoing, incoming, status)
 }
 
@@ -336,8 +336,8 @@ pub(crate) fn imrecv(
             let runtime = runtime()?;
             // SAFETY: the buffer is valid until the receive completes.
             let receive = unsafe { runtime.start_recv_claimed(claimed, into) };
-            // A send of this rank's own now hands over its data, so that one test completes the
-            // receive. Programs count on that: mpi4py's tests free the buffer after one.
+            // A send of this rank's own takes one poll to hand over its data and another to deliver
+            // it, and programs count on one test. A second poll there would slow every fruitless test.
             runtime.test(|now| now.is_complete(&receive).then_some(()));
             request::plain(receive, comm)?
         }

@@ -143,9 +143,40 @@ static void user_defined(void) {
     MPI_Op_free(&op);
 }
 
+/* Most of it lies outside the datatype, before the value or after it. */
+enum { CELLS = 1 << 16 };
+struct record { long cells[CELLS]; };
+static int keyed_cell;
+
+static void keep_larger(void *in, void *inout, int *count, MPI_Datatype *type) {
+    struct record *a = in, *b = inout;
+    EACH(i, *count) if (a[i].cells[keyed_cell] > b[i].cells[keyed_cell]) b[i] = a[i];
+}
+
+static void whole_structs_are_copied(int cell) {
+    static struct record mine[2], largest[2];
+    MPI_Datatype value, type;
+    MPI_Op op;
+    keyed_cell = cell;
+    MPI_Type_create_indexed_block(1, 1, &cell, MPI_LONG, &value);
+    MPI_Type_create_resized(value, 0, sizeof *mine, &type);
+    MPI_Type_commit(&type);
+    MPI_Op_create(keep_larger, 1, &op);
+    mine[0].cells[cell] = rank + 1, mine[1].cells[cell] = size - rank;
+    MPI_Allreduce(mine, largest, 2, type, op, WORLD);
+    EACH(i, 2) CHECK(largest[i].cells[cell] == size);
+    EACH(i, 2) largest[i].cells[cell] = 0;
+    MPI_Reduce_local(mine, largest, 2, type, op);
+    EACH(i, 2) CHECK(largest[i].cells[cell] == mine[i].cells[cell]);
+    MPI_Op_free(&op);
+    MPI_Type_free(&type);
+    MPI_Type_free(&value);
+}
+
 int main(void) {
     start(MPI_THREAD_SINGLE);
     predefined();
     user_defined();
+    EACH(place, 3) whole_structs_are_copied(place * (CELLS - 1) / 2);
     return MPI_Finalize();
 }

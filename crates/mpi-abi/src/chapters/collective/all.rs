@@ -2,6 +2,7 @@
 
 use mpi_facade::raw::{Buffers, Collective, Span};
 
+use super::Blocks::{self, OneEach, OneForAll};
 use super::{Area, Form, Operand, Staging, Types, Use, Varied, check_own_block, distinct, peers};
 use crate::arg::{Buffer, Count, Integer, Open};
 use crate::chapters::comm::{Comm, Communicator};
@@ -9,18 +10,17 @@ use crate::chapters::datatype::Type;
 use crate::error::Result;
 
 /// Every such collective on an inter-communicator, whose two directions may differ in size.
-/// The blocks of `input` are `step` blocks apart.
 #[cold]
 fn between(
     comm: Comm,
     input: Area,
-    step: usize,
+    sent: Blocks,
     output: *mut u8,
     receives: &[Span],
     staging: Staging,
     form: impl Form,
 ) -> Result {
-    let sends = &input.spans(peers(&comm), step);
+    let sends = &input.spans(peers(&comm), sent);
     form.go(
         comm,
         &Collective::Alltoallv { sends, receives },
@@ -30,14 +30,14 @@ fn between(
     )
 }
 
-/// An allgather sends the same block to all, with a `step` of 0; an all-to-all has 1.
+/// An allgather or an all-to-all, which differ in the blocks that are `sent`.
 #[inline(always)]
 fn equal(
     send: Operand,
     receive: Operand,
     comm: Communicator,
     form: impl Form,
-    step: usize,
+    sent: Blocks,
 ) -> Result {
     let (comm, mut staging) = (comm.get()?, Staging::NONE);
     let (peers, is_inter) = (peers(&comm), comm.remote_group().is_some());
@@ -46,32 +46,32 @@ fn equal(
     let buffers = if in_place {
         Buffers::in_place(output.address)
     } else {
-        let input = staging.equal(send, peers.pow(step as u32), Use::Read)?;
+        let input = staging.equal(send, sent.count(peers), Use::Read)?;
         if is_inter {
             return between(
                 comm,
                 input,
-                step,
+                sent,
                 output.address,
-                &output.spans(peers, 1),
+                &output.spans(peers, OneEach),
                 staging,
                 form,
             );
         }
         check_own_block(input.block, output.block)?;
-        match step {
-            0 if input.lies_at(output.address, output.span(comm.rank().0 as usize)) => {
+        match sent {
+            OneForAll if input.lies_at(output.address, output.span(comm.rank().0 as usize)) => {
                 Buffers::in_place(output.address)
             }
-            0 => Buffers::new(input.address, output.address),
-            _ => distinct(send.buffer, input, output)?,
+            OneForAll => Buffers::new(input.address, output.address),
+            OneEach => distinct(send.buffer, input, output)?,
         }
     };
-    let collective = match step {
-        0 => Collective::Allgather {
+    let collective = match sent {
+        OneForAll => Collective::Allgather {
             block: output.block,
         },
-        _ => Collective::Alltoall {
+        OneEach => Collective::Alltoall {
             block: output.block,
         },
     };
@@ -93,7 +93,7 @@ pub(crate) fn allgather(
         Operand::new(recvbuf, recvcount, recvtype),
         comm,
         form,
-        0,
+        OneForAll,
     )
 }
 
@@ -112,7 +112,7 @@ pub(crate) fn alltoall(
         Operand::new(recvbuf, recvcount, recvtype),
         comm,
         form,
-        1,
+        OneEach,
     )
 }
 
@@ -139,7 +139,7 @@ pub(crate) unsafe fn allgatherv(
     } else {
         let input = staging.equal(Operand::new(sendbuf, sendcount, sendtype), 1, Use::Read)?;
         if is_inter {
-            return between(comm, input, 0, output, &spans, staging, form);
+            return between(comm, input, OneForAll, output, &spans, staging, form);
         }
         let own = spans[comm.rank().0 as usize];
         check_own_block(input.block, own.len)?;

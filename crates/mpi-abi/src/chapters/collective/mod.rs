@@ -14,7 +14,7 @@ use mpi_facade::raw::{Buffers, Collective};
 pub(crate) use all::{allgather, allgatherv, alltoall, alltoallv};
 pub(crate) use form::{Blocking, Form};
 pub(crate) use rooted::{Role, bcast, gather, gatherv, scatter, scatterv, stand_by};
-pub(crate) use staging::{Area, Operand, Room, Spans, Staging, Types, Use, Varied};
+pub(crate) use staging::{Area, Blocks, Operand, Spans, Staging, Types, Use, Varied};
 
 use super::comm::{Comm, Communicator};
 use crate::abi::*;

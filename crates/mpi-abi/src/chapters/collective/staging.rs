@@ -4,7 +4,7 @@
 //! the collective, and unpacked from there after it.
 
 use std::ffi::c_void;
-use std::mem::{ManuallyDrop, MaybeUninit};
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
 use mpi_facade::raw::{Region, Span};
@@ -13,7 +13,8 @@ use smallvec::SmallVec;
 use crate::abi::*;
 use crate::arg::{Address, Arg, Buffer, Count, FIRST_PAGE, Integer, Open};
 use crate::chapters::datatype::{Layout, Type};
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::room::Room;
 
 pub(crate) type Spans = SmallVec<[Span; 16]>;
 
@@ -33,6 +34,25 @@ impl Use {
             Self::Update
         } else {
             Self::Write
+        }
+    }
+}
+
+/// How the equal blocks of a buffer go with a rank's peers.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Blocks {
+    /// As an allgather sends them.
+    OneForAll,
+    /// As an all-to-all sends them, and as both receive them.
+    OneEach,
+}
+
+impl Blocks {
+    #[inline(always)]
+    pub(crate) fn count(self, peers: usize) -> usize {
+        match self {
+            Self::OneForAll => 1,
+            Self::OneEach => peers,
         }
     }
 }
@@ -99,9 +119,13 @@ impl Area {
         }
     }
 
-    /// So many spans, each `step` blocks after the one before.
-    pub(crate) fn spans(self, spans: usize, step: usize) -> Spans {
-        (0..spans).map(|index| self.span(step * index)).collect()
+    /// The span that goes with each of so many `peers`.
+    pub(crate) fn spans(self, peers: usize, blocks: Blocks) -> Spans {
+        let span = |peer| match blocks {
+            Blocks::OneForAll => self.span(0),
+            Blocks::OneEach => self.span(peer),
+        };
+        (0..peers).map(span).collect()
     }
 
     /// Whether this rank's own block is already the `span` of `all` that it is to be copied to or
@@ -176,29 +200,6 @@ impl<C: Integer, D: Integer, T: Types> Varied<C, D, T> {
 
 fn empty() -> Region {
     NonNull::slice_from_raw_parts(NonNull::dangling(), 0).into()
-}
-
-/// Memory of our own, aligned for any element.
-pub(crate) struct Room(Vec<MaybeUninit<u128>>);
-
-impl Room {
-    pub(crate) fn new(bytes: usize) -> Result<Self> {
-        let mut room = Vec::new();
-        match room.try_reserve_exact(bytes.div_ceil(size_of::<u128>())) {
-            Ok(()) => Ok(Self(room)),
-            Err(_) => Err(Error::new(
-                MPI_ERR_NO_MEM,
-                format_args!("cannot allocate {bytes} bytes for a copy of the data"),
-            )),
-        }
-    }
-
-    /// It holds while the room lives, wherever that moves.
-    pub(crate) fn address(&mut self) -> NonNull<u8> {
-        NonNull::new(self.0.as_mut_ptr())
-            .expect("a vector's address")
-            .cast()
-    }
 }
 
 /// The packed copies of one call's buffers. One word, and null when there are none.
@@ -352,7 +353,7 @@ impl Staging {
                 .map(Region::len)
                 .fold(0, usize::saturating_add),
         )?;
-        let (base, staged) = (room.address(), self.0.get_or_insert_default());
+        let (base, staged) = (room.bytes().cast::<u8>(), self.0.get_or_insert_default());
         staged.rooms.push(room);
         let mut end = 0;
         let place = |region: Region| {
