@@ -93,7 +93,7 @@ impl Region {
     /// Fills `into` with the packed bytes from `offset` on. Pieces may come in any order.
     ///
     /// # Safety
-    /// The data must be readable, and lie outside `into`.
+    /// The data must be readable and initialised, and lie outside `into`.
     ///
     /// # Panics
     /// If the piece reaches past [`len`](Self::len).
@@ -120,7 +120,8 @@ impl Region {
     /// Copies as many packed bytes as both regions have, and returns how many that is.
     ///
     /// # Safety
-    /// This data must be readable, that of `to` writable with any bytes, and the two apart.
+    /// This data must be readable and initialised, that of `to` writable with any bytes, and the
+    /// two apart.
     pub unsafe fn copy_to(&self, to: &Self) -> usize {
         /// Stays in the first-level cache beside the lines that it is copied from and to.
         const BOUNCE: usize = 8192;

@@ -102,6 +102,26 @@ impl<const PACKS: bool> Cursor<PACKS> {
         }
     }
 
+    /// Packs two runs of 8 bytes, `stride` apart. One store for both lets twice as many lines be on
+    /// their way from another core's cache, and the compiler would not merge them.
+    #[inline(always)]
+    unsafe fn pack_pair(self, stride: isize) {
+        let second = self.moved(stride, 8);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: it reads and writes only those runs, which need no alignment.
+        unsafe {
+            use std::arch::x86_64::{_mm_loadu_si64, _mm_storeu_si128, _mm_unpacklo_epi64};
+            let [low, high] = [self, second].map(|at| _mm_loadu_si64(at.memory));
+            _mm_storeu_si128(self.packed.cast(), _mm_unpacklo_epi64(low, high));
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.copy(8);
+            second.copy(8);
+        }
+    }
+
     /// Copies one run, with few enough cases that a mix of lengths is predicted well.
     #[inline(always)]
     pub(super) unsafe fn run(self, len: usize) {
@@ -131,6 +151,15 @@ impl<const PACKS: bool> Cursor<PACKS> {
         // Closer runs share a line too often to ask for it each time, and longer ones gain little.
         let prefetches = step >= LINE / 2 && len <= 16 && step.saturating_mul(count) > PAGE;
         let ahead = prefetches.then(|| stride.wrapping_mul((PAGE / step).max(4) as isize));
+        if PACKS && (len, pitch) == (8, 8) && step <= LINE / 2 {
+            let pairs = count / 2;
+            // SAFETY: the caller's promise covers the pairs, and the last run if that is odd.
+            return unsafe {
+                self.repeat(pairs, 2 * stride, 16, ahead, |at| at.pack_pair(stride));
+                let rest = self.moved(stride.wrapping_mul(2 * pairs as isize), 16 * pairs);
+                rest.run(8 * (count % 2));
+            };
+        }
         // SAFETY: the caller's promise.
         unsafe { with_copy!(len, |copy| self.repeat(count, stride, pitch, ahead, copy)) }
     }
