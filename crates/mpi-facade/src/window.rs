@@ -59,11 +59,10 @@ impl<'mpi, T> Comm<'mpi, T> {
     /// must divide 960, as every power of two up to 64 does.
     #[track_caller]
     pub fn window<E: Pod>(&self, len: usize) -> Result<Window<'mpi, E, T>> {
-        // Long accesses are cut at multiples of 960 bytes, which must not split an element.
         const {
             assert!(
-                960usize.is_multiple_of(size_of::<E>()),
-                "the size must divide 960"
+                mpi_window::WHOLE.is_multiple_of(size_of::<E>()),
+                "a long access would split an element of this size"
             )
         };
         let memory = Memory::Own(Backing::Allocated {
@@ -94,7 +93,7 @@ impl<E: Pod, T> Window<'_, E, T> {
     /// Runs `work` under the exclusive lock of `rank`'s part. Locks are granted in turn.
     ///
     /// The lock of a rank that shares no memory with this one may be taken as late as the first
-    /// access, so make one before anything else that relies on it, such as another window's lock.
+    /// access or this thread's next lock, so make one before a message that relies on it.
     pub fn lock<R>(
         &mut self,
         rank: Rank,
@@ -125,6 +124,8 @@ impl<E: Pod, T> Window<'_, E, T> {
     }
 
     /// Runs `work` under a shared lock of every part. Its accesses are complete when this returns.
+    ///
+    /// The locks take a round trip to each rank on another host, so do much in one call.
     pub fn share<R>(&mut self, work: impl FnOnce(Atomics<'_, E>) -> Result<R>) -> Result<R> {
         let parts = &self.parts;
         parts.runtime.lock_all(&parts.raw, true)?;

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use collectives::{Element, Operation};
 use eager_rndv::{Engine, Peer, Reach, sim};
 use mpi_group::Group;
-use mpi_window::{Access, Action, Backing, Config, Op, Shape, Windows};
+use mpi_window::{Access, Action, Backing, Config, Lock, Op, Shape, Windows};
 
 fn main() -> mpi_window::Result {
     let network = sim::Config {
@@ -43,7 +43,7 @@ fn main() -> mpi_window::Result {
         let (engine, windows) = &mut ranks[me];
         // SAFETY: they are the members' cards.
         let window = unsafe { windows.open(engine.transport_mut(), offer, &cards) }?;
-        let mut lock = windows.lock_all(&window, true)?;
+        let mut lock = windows.lock(&window, 0, Lock::Shared, true)?;
         assert!(windows.poll(engine, &window, &mut lock)?.is_ready());
 
         let (one, mut ticket) = (1u64.to_ne_bytes(), [0; 8]);
@@ -58,7 +58,7 @@ fn main() -> mpi_window::Result {
         // SAFETY: the buffers outlive the unlock, and all accesses are atomic.
         assert!(unsafe { windows.access(engine, &window, &mut fetch) }?.is_ready());
 
-        let mut unlock = windows.unlock(&window, None)?;
+        let mut unlock = windows.unlock(&window, Some(0))?;
         loop {
             let (engine, windows) = &mut ranks[me];
             if windows.poll(engine, &window, &mut unlock)?.is_ready() {

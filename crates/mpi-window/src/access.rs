@@ -353,7 +353,7 @@ impl Windows {
             // SAFETY: the caller's promise.
             return unsafe { access.perform(network, shared, control, at) };
         }
-        let link = state.link_for_access(shared, access.rank);
+        let link = state.link(access.rank);
         network.check(Some(link.peer()))?;
         // SAFETY: the caller's promise.
         unsafe { access.send(network, shared, link, at) }

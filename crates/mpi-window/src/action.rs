@@ -1,6 +1,6 @@
 //! What an access does to the target's memory, on whichever process it is done.
 
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
 use collectives::{Element, Operation, Reduction};
 
@@ -18,11 +18,11 @@ pub enum Op {
 }
 
 /// Called as `function(number, origin, target)` on equally many bytes at any alignment, to combine
-/// `origin` into `target`. The size of an element must divide 960.
+/// `origin` into `target`. The size of an element must divide [`WHOLE`].
 pub type Foreign = fn(u16, &[u8], &mut [u8]);
 
-/// Accesses are cut only at multiples of this, which the size of every element divides.
-pub(crate) const WHOLE: usize = 960;
+/// Accesses are cut only at multiples of this many bytes, which the size of an element must divide.
+pub const WHOLE: usize = 960;
 
 /// What an access does. All but the first two are atomic, and keep their order from one origin to
 /// one target.
@@ -51,15 +51,18 @@ pub(crate) trait Place {
 }
 
 impl Action {
+    #[inline]
     pub(crate) fn is_atomic(self) -> bool {
         !matches!(self, Self::Put | Self::Get)
     }
 
+    #[inline]
     pub(crate) fn reads(self) -> bool {
         !matches!(self, Self::Put | Self::Accumulate(_))
     }
 
     /// How many bytes go to the target for each that is accessed.
+    #[inline]
     pub(crate) fn operands(self) -> usize {
         match self {
             Self::Get | Self::Accumulate(Op::Keep) | Self::Fetch(Op::Keep) => 0,
@@ -143,23 +146,6 @@ impl Op {
                 let reduction = Reduction::builtin(element, operation).expect("it was accepted");
                 reduction.apply(origin, target);
             }
-        }
-    }
-}
-
-/// As [`ptr::copy`], with no call for the size of a common element.
-#[inline(always)]
-pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match len {
-            8 => ptr::copy(from, to, 8),
-            4 => ptr::copy(from, to, 4),
-            // Vector loops are the faster while the bytes are likely to be in the cache.
-            ..=0x1_0000 if from.addr().abs_diff(to.addr()) >= len => {
-                collectives::copy(from, to, len)
-            }
-            _ => ptr::copy(from, to, len),
         }
     }
 }

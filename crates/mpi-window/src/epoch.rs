@@ -2,16 +2,14 @@
 
 use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::thread::{self, ThreadId};
 
 use eager_rndv::Peer;
 use mpi_group::Group;
 use rustc_hash::FxHashMap;
 
 use crate::control::Ticket;
-use crate::link::Link;
 use crate::wait::{Ending, Goal};
-use crate::windows::{Shared, State};
+use crate::windows::State;
 use crate::wire::Request;
 use crate::{Error, Lock, Misuse, Network, Result, Wait, Window, Windows};
 
@@ -20,8 +18,6 @@ pub(crate) struct Epochs {
     pub(crate) access: Epoch,
     /// By rank.
     pub(crate) holds: Box<[Hold]>,
-    /// The last lock that each thread asked a target for, until it takes another or unlocks that.
-    pub(crate) last_asked: Vec<(Option<ThreadId>, u32)>,
     /// While this process's part is exposed, the origins that have yet to complete.
     pub(crate) exposure: Option<Vec<Peer>>,
     pub(crate) posts: Tally,
@@ -49,8 +45,6 @@ pub(crate) enum Hold {
     /// In the queue of a lock that is mapped here.
     Queued(Ticket),
     Held(Ticket),
-    /// The target will be asked for a shared lock at the first access, if there is one.
-    Deferred,
     /// The target takes the lock before it carries out our accesses.
     Asked,
 }
@@ -112,31 +106,6 @@ impl State {
         Ok((self.holds(rank).then_some(())).ok_or(Misuse::NoAccess(rank))?)
     }
 
-    #[inline(always)]
-    pub(crate) fn link_for_access(&mut self, shared: &mut Shared, rank: u32) -> &mut Link {
-        if let Hold::Deferred = self.epochs.holds[rank as usize] {
-            self.ask(shared, rank, Lock::Shared);
-        }
-        self.link(rank)
-    }
-
-    fn ask(&mut self, shared: &mut Shared, rank: u32, lock: Lock) {
-        self.hold(rank, Hold::Asked);
-        self.link(rank).push_lock(shared, lock);
-    }
-
-    /// Joins the queue for `rank`'s lock, and returns what is left to wait for.
-    pub(crate) fn request_lock(&mut self, shared: &mut Shared, rank: u32, lock: Lock) -> Goal {
-        match self.view.targets[rank as usize].control {
-            Some(control) => self.hold(rank, Hold::Queued(control.enqueue(lock))),
-            None => {
-                self.ask(shared, rank, lock);
-                self.epochs.last_asked.push((shared.thread(), rank));
-            }
-        }
-        Goal::Locks(rank..rank + 1)
-    }
-
     /// Fails if an access epoch is open.
     fn check_closed(&self) -> Result<(), Misuse> {
         let used = self.view.used.load(Relaxed) || self.view.stored.load(Relaxed);
@@ -189,17 +158,11 @@ impl State {
     }
 }
 
-impl Shared {
-    fn thread(&self) -> Option<ThreadId> {
-        self.threads.then(|| thread::current().id())
-    }
-}
-
 /// `checked` is `false` where the caller knows that no other lock conflicts, or that the matching
 /// post has been made (`MPI_MODE_NOCHECK`).
 impl Windows {
     /// Opens an epoch of access to `rank`. Where the lock is not mapped here, this does not wait
-    /// for it, but the accesses do, and so does this thread's next lock in the window. So origins
+    /// for it, but the accesses do, and so does this thread's next lock in any window. So origins
     /// that all take their locks in one order cannot deadlock.
     pub fn lock(&mut self, window: &Window, rank: u32, lock: Lock, checked: bool) -> Result<Wait> {
         let (state, shared) = self.state(window);
@@ -211,28 +174,19 @@ impl Windows {
         }
         if !checked {
             state.hold(rank, Hold::Given);
-            return Ok(Wait(Goal::Locks(rank..rank + 1)));
         }
-        let asked = &mut state.epochs.last_asked;
-        let ours = asked.iter().position(|&(by, _)| by == shared.thread());
-        Ok(Wait(match ours.map(|index| asked.swap_remove(index)) {
-            Some((_, earlier)) => Goal::Grant {
-                earlier,
-                rank,
-                lock,
-            },
-            None => state.request_lock(shared, rank, lock),
-        }))
+        Ok(shared.wait_for_locks(rank..rank + 1, lock, checked))
     }
 
-    /// Opens an epoch of access to every rank, under shared locks.
+    /// Opens an epoch of access to every rank, under shared locks. It waits for each in the order of
+    /// their ranks, which takes a round trip to each whose lock is not mapped here.
     pub fn lock_all(&mut self, window: &Window, checked: bool) -> Result<Wait> {
-        let state = self.state(window).0;
+        let (state, shared) = self.state(window);
         state.begin(Epoch::AllLocked)?;
         if !checked {
             state.hold_all(Hold::Given);
         }
-        Ok(Wait(Goal::Locks(0..window.group().size())))
+        Ok(shared.wait_for_locks(0..window.group().size(), Lock::Shared, checked))
     }
 
     /// Completes the accesses to `rank`, and ends its epoch. `None` ends that of

@@ -34,7 +34,9 @@ pub enum Error {
         len: usize,
     },
     /// The target found that an earlier access was out of its bounds.
-    #[error("rank {0} refused an access to memory that it has not attached to the window")]
+    #[error(
+        "rank {0} refused an access to memory that it does not have, or has not attached to the window"
+    )]
     Refused(u32),
     /// The two sides of an access differ in size.
     #[error("the origin has {origin} bytes, but the target has {target}")]
@@ -60,8 +62,13 @@ pub enum Error {
     #[error("no memory is attached at {0:#x}")]
     NotAttached(usize),
     /// A shared window's members cannot map each other's memory.
-    #[error("rank {0} shares no memory with this one")]
+    #[error(
+        "cannot map the part of rank {0}: it is on another host, or this process is out of address space"
+    )]
     NotShared(u32),
+    /// Another member could not map a shared window. Whoever exchanges the cards must tell the rest.
+    #[error("rank {0} could not map the shared window")]
+    Unmapped(u32),
     /// Memory for a window could not be allocated here.
     #[error("cannot allocate {len} bytes: {cause}")]
     Memory {

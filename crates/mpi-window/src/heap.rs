@@ -47,6 +47,10 @@ pub(crate) fn allocate(
     let padded = len.saturating_add(align - 1);
     let memory = source.map_or_else(|| private(padded), |source| source.allocate(padded));
     let memory = memory.map_err(|cause| Error::Memory { len, cause })?;
+    assert!(
+        memory.bytes().len() >= padded,
+        "a transport allocates as much as it is asked to"
+    );
     let start = memory.bytes().cast::<u8>();
     // SAFETY: the padding covers the way to an aligned address.
     let start = unsafe { start.add(start.addr().get().wrapping_neg() % align) };

@@ -3,10 +3,13 @@
 mod access;
 mod action;
 mod control;
+mod copy;
+mod direct;
 mod epoch;
 mod error;
 mod heap;
 mod link;
+mod locks;
 mod network;
 mod open;
 mod plain;
@@ -18,7 +21,7 @@ mod windows;
 mod wire;
 
 pub use access::{Access, Shape};
-pub use action::{Action, Foreign, Op};
+pub use action::{Action, Foreign, Op, WHOLE};
 pub use control::Lock;
 pub use error::{Error, Misuse, Result};
 pub use heap::Heap;

@@ -44,6 +44,8 @@ pub trait Messages {
     unsafe fn recv(&mut self, pattern: Pattern, into: NonNull<[u8]>) -> RecvId;
     unsafe fn recv_claimed(&mut self, message: Message, into: NonNull<[u8]>) -> RecvId;
     fn claim(&mut self, pattern: Pattern) -> Option<Message>;
+    /// How many messages have arrived before their receives so far.
+    fn unexpected(&self) -> u64;
     /// Receives a message into nothing.
     fn discard(&mut self, message: Message);
     fn poll_send(&mut self, id: SendId) -> Option<Result<(), Error>>;
@@ -76,6 +78,10 @@ impl<T: Transport, S: Pack + Lend, D: Unpack + Lend> Messages for Engine<T, S, D
 
     fn claim(&mut self, pattern: Pattern) -> Option<Message> {
         self.claim(pattern)
+    }
+
+    fn unexpected(&self) -> u64 {
+        self.counters().unexpected
     }
 
     fn discard(&mut self, message: Message) {

@@ -21,7 +21,8 @@ use crate::{Error, Part, Result, Window, Windows};
 #[derive(Clone, Copy, Debug)]
 pub enum Backing<'a> {
     /// The caller's. Neighbours map it if it came from a [`Heap`](crate::Heap).
-    /// If it starts at null, displacements are addresses.
+    /// If it starts at null, displacements are addresses, and the target refuses those at which
+    /// [`Config::has_memory`](crate::Config::has_memory) finds none.
     Given(*mut [u8]),
     /// New zeroed memory, which neighbours map.
     Allocated {
@@ -58,11 +59,14 @@ pub struct Card {
 const MAPPED: u32 = 1;
 const OFFLOADED: u32 = 2;
 const DECLINED: u32 = 4;
+const ABSOLUTE: u32 = 8;
 
 /// A window that waits for its members' cards.
 #[must_use]
 pub struct Offer {
     card: Card,
+    /// That of its state, which tells it from the offers of other [`Windows`].
+    view: Arc<View>,
     bytes: NonNull<[u8]>,
     /// In a shared window, where each part begins, and then where the last one ends.
     offsets: Option<Vec<usize>>,
@@ -197,37 +201,41 @@ impl Windows {
             slot: self.states.vacant_key() as u32,
             flags: flag(MAPPED, control.is_some())
                 | flag(OFFLOADED, offloaded.is_some())
-                | flag(DECLINED, error.is_some()),
+                | flag(DECLINED, error.is_some())
+                | flag(ABSOLUTE, is_absolute),
             len: len as u64,
             unit: unit as u64,
             control: control.unwrap_or_default(),
             mapped: mapped.unwrap_or_default(),
             offloaded: offloaded.unwrap_or_default(),
         };
+        let view = View::new(
+            group.clone(),
+            rank,
+            Box::new([]),
+            self.shared.threads,
+            is_dynamic,
+        );
         // Others may have all the cards, and ask things of this state, before we do.
         self.states.insert(State {
             slot: card.slot,
-            view: View::new(
-                group.clone(),
-                rank,
-                Box::new([]),
-                self.shared.threads,
-                is_dynamic,
-            ),
+            view: Arc::clone(&view),
             members: Box::new([]),
             epochs: Epochs::default(),
             links: group.iter().map(|_| None).collect(),
             streams: group.iter().map(|_| None).collect(),
             linked: Vec::new(),
-            regions: match is_dynamic {
-                true => Regions::Attached(Default::default()),
-                false => Regions::Fixed {
-                    base: if is_absolute {
-                        0
-                    } else {
-                        bytes.as_ptr().expose_provenance()
-                    },
-                    len: if starts.is_some() { 0 } else { len },
+            regions: match backing {
+                Backing::Dynamic => Regions::Attached(Default::default()),
+                _ if is_absolute => Regions::Below {
+                    end: len,
+                    has_memory: self.shared.has_memory,
+                },
+                // Every member maps it, so no message may reach it.
+                Backing::Shared { .. } => Regions::Fixed { base: 0, len: 0 },
+                _ => Regions::Fixed {
+                    base: bytes.as_ptr().expose_provenance(),
+                    len: bytes.len(),
                 },
             },
             // SAFETY: the words are new, and the state keeps them.
@@ -237,6 +245,7 @@ impl Windows {
         });
         Offer {
             card,
+            view,
             bytes,
             offsets: starts,
             error,
@@ -245,14 +254,15 @@ impl Windows {
 
     /// Gives an offer up, when the cards could not be exchanged.
     pub fn withdraw(&mut self, offer: Offer) {
-        self.remove(offer.card.slot);
+        let (slot, view) = (offer.card.slot, offer.view);
+        self.close(Window { slot, view });
     }
 
     /// Makes the window, from the card of each rank.
     ///
     /// # Safety
-    /// The cards must be those of the members' offers for this window, and `transport` the one
-    /// that was given to [`offer`](Self::offer).
+    /// The cards must be those of the members' offers for this window, and `self` and `transport`
+    /// those that made `offer`.
     pub unsafe fn open(
         &mut self,
         transport: &mut impl Transport,
@@ -272,6 +282,7 @@ impl Windows {
         let state = &mut self.states[slot as usize];
         let member = |(peer, card): (u32, &Card)| Member {
             slot: card.slot,
+            is_absolute: card.flags & ABSOLUTE != 0,
             is_near: path(transport, Peer(peer), Reach::Mapped).is_some(),
             exposed: (card.flags & OFFLOADED != 0
                 && self.shared.offloads
@@ -311,6 +322,7 @@ impl Windows {
             && !links.any(|link| link.has(Flights::All, u64::MAX))
         {
             self.shared.busy_links.retain(|&(busy, _)| busy != slot);
+            self.shared.asked.retain(|asked| asked.slot != slot);
             self.states.remove(slot as usize);
         }
     }

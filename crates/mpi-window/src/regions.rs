@@ -1,14 +1,24 @@
 //! The memory that this process has in a window, as a target checks accesses against it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::ptr::{self, NonNull};
 
-use crate::action::{Place, copy};
+use crate::action::Place;
+use crate::copy::copy;
 use crate::wire::Run;
 use crate::{Error, Result};
 
 pub(crate) enum Regions {
-    Fixed { base: usize, len: usize },
+    Fixed {
+        base: usize,
+        len: usize,
+    },
+    /// Whatever memory the process has below the address `end`.
+    Below {
+        end: usize,
+        has_memory: fn(Range<usize>) -> bool,
+    },
     Attached(Attached),
 }
 
@@ -72,6 +82,10 @@ impl Regions {
     fn covers(&self, start: u64, len: u64) -> bool {
         start.checked_add(len).is_some_and(|end| match self {
             &Self::Fixed { len, .. } => end <= len as u64,
+            &Self::Below {
+                end: limit,
+                has_memory,
+            } => end <= limit as u64 && has_memory(start as usize..end as usize),
             Self::Attached(attached) => attached.covers(start, end),
         })
     }
@@ -83,26 +97,42 @@ impl Regions {
             1 => self.covers(run.at, run.len),
             _ => self.covers_each(*run),
         };
-        let base = match *self {
-            Self::Fixed { base, .. } => base,
-            Self::Attached(_) => 0,
-        };
+        let base = self.base();
         runs.iter().all(inside).then_some(Runs { base, runs })
+    }
+
+    /// Where the `len` bytes at `at` are, if they are in bounds.
+    #[inline(always)]
+    pub(crate) fn locate(&self, at: u64, len: usize) -> Option<*mut u8> {
+        (self.covers(at, len as u64)).then(|| pointer(self.base(), at))
+    }
+
+    #[inline(always)]
+    fn base(&self) -> usize {
+        match *self {
+            Self::Fixed { base, .. } => base,
+            _ => 0,
+        }
     }
 }
 
-impl Runs<'_> {
-    fn pointer(&self, at: u64) -> *mut u8 {
-        ptr::with_exposed_provenance_mut(self.base + at as usize)
-    }
+#[inline(always)]
+fn pointer(base: usize, at: u64) -> *mut u8 {
+    ptr::with_exposed_provenance_mut(base + at as usize)
+}
 
+impl Runs<'_> {
     /// Calls `visit` with each block, its length, and how many bytes come before it.
     #[inline(always)]
     fn each(&self, mut visit: impl FnMut(*mut u8, usize, usize)) {
         let mut before = 0;
         for run in self.runs {
             for index in 0..run.count {
-                visit(self.pointer(run.block(index)), run.len as usize, before);
+                visit(
+                    pointer(self.base, run.block(index)),
+                    run.len as usize,
+                    before,
+                );
                 before += run.len as usize;
             }
         }
@@ -112,7 +142,7 @@ impl Runs<'_> {
 impl Place for Runs<'_> {
     fn contiguous(&self) -> Option<NonNull<u8>> {
         match self.runs {
-            [run @ Run { count: 1, .. }] => NonNull::new(self.pointer(run.at)),
+            [run @ Run { count: 1, .. }] => NonNull::new(pointer(self.base, run.at)),
             _ => None,
         }
     }

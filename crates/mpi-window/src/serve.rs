@@ -8,12 +8,13 @@ use eager_rndv::{Message, Pattern, Peer, RecvId};
 
 use crate::action::Place;
 use crate::control::{Control, Ticket};
+use crate::direct::Direct;
 use crate::epoch::Epochs;
 use crate::network::{NOTHING, Transfer};
 use crate::regions::Regions;
 use crate::window::View;
 use crate::windows::{Shared, State, room};
-use crate::wire::{Address, BATCH, BRIEF, LONGEST, Lane, Notice, REFUSED, Record, Request};
+use crate::wire::{Address, BATCH, BRIEF, Draft, LONGEST, Lane, Notice, REFUSED, Record, Request};
 use crate::{Action, Network, Windows};
 
 /// What one origin has asked of one window.
@@ -65,7 +66,15 @@ struct Server<'a> {
 }
 
 impl Windows {
+    #[inline(always)]
     pub(crate) fn serve(&mut self, network: &mut dyn Network) {
+        let arrived = network.unexpected();
+        if mem::replace(&mut self.searched, arrived) != arrived || !self.busy_streams.is_empty() {
+            self.serve_streams(network);
+        }
+    }
+
+    fn serve_streams(&mut self, network: &mut dyn Network) {
         let batches = Pattern {
             peer: None,
             context: self.shared.context,
@@ -130,6 +139,9 @@ impl Windows {
         else {
             return self.refuse(network, origin, sender);
         };
+        if !stream.is_busy && !stream.is_stranded && server.answer_lone(sender, bytes).is_some() {
+            return;
+        }
         if !stream.is_busy
             && stream.run(&mut server, sender.address, bytes)
             && stream.reply.transfers.is_empty()
@@ -179,6 +191,30 @@ impl State {
             origin,
         };
         Some((self.streams[rank as usize].get_or_insert_default(), server))
+    }
+}
+
+impl Server<'_> {
+    /// Carries out a notice that is one plain access, straight into its reply. `None` means that it
+    /// has done nothing.
+    #[inline(always)]
+    fn answer_lone(&mut self, Return { address, rank }: Return, batch: &[u8]) -> Option<()> {
+        let (record, []) = Record::decode(batch)? else {
+            return None;
+        };
+        let (Request::Access(action), len) = (record.request, record.len) else {
+            return None;
+        };
+        let rank = rank.filter(|_| address.wants_reply && len <= BRIEF)?;
+        let (control, at) = (self.control, self.regions.locate(record.start()?, len)?);
+        let mut reply = Draft::new(address);
+        let (data, result) = (record.operands.as_ptr(), NonNull::from(reply.body()).cast());
+        // SAFETY: the bytes are in the window, decoding checked the operands, and the reply has room.
+        unsafe { Direct { control, at, len }.perform(action, data, result) }.then_some(())?;
+        let len = if action.reads() { len } else { 0 };
+        reply.send(self.network, Notice::Reply, self.origin, rank, len);
+        self.shared.counters.messages += 1;
+        Some(())
     }
 }
 

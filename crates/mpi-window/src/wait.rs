@@ -1,7 +1,6 @@
 //! The part of a synchronising call that depends on others.
 
-use std::ops::Range;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::fence;
 use std::task::{Poll, ready};
 
@@ -9,23 +8,17 @@ use eager_rndv::Peer;
 
 use crate::epoch::{Epoch, Hold};
 use crate::link::Flights;
+use crate::locks::Locks;
 use crate::windows::{Shared, State};
 use crate::wire::Request;
-use crate::{Lock, Network, Result, Window, Windows};
+use crate::{Network, Result, Window, Windows};
 
 /// A call that is not over until [`Windows::poll`] says so.
 #[must_use]
 pub struct Wait(pub(crate) Goal);
 
 pub(crate) enum Goal {
-    /// These ranks' locks, in order.
-    Locks(Range<u32>),
-    /// The lock that `earlier` was asked for, and then that of `rank`.
-    Grant {
-        earlier: u32,
-        rank: u32,
-        lock: Lock,
-    },
+    Locks(Locks),
     Posts(Vec<Peer>),
     Completions,
     End(End),
@@ -78,18 +71,7 @@ impl Windows {
     ) -> Poll<Result> {
         let (state, shared) = self.state(window);
         match &mut wait.0 {
-            Goal::Locks(ranks) => state.poll_locks(network, shared, ranks),
-            &mut Goal::Grant {
-                earlier,
-                rank,
-                lock,
-            } => {
-                if !state.link(earlier).poll_lock(network, shared) {
-                    return Poll::Pending;
-                }
-                wait.0 = state.request_lock(shared, rank, lock);
-                state.poll_locks(network, shared, &mut (rank..rank + 1))
-            }
+            Goal::Locks(locks) => self.poll_locks(network, window, locks),
             Goal::Posts(awaited) => {
                 state.epochs.posts.take(awaited);
                 let result = ready!(until_gone(network, awaited));
@@ -108,6 +90,7 @@ impl Windows {
                 fence(Acquire);
                 Poll::Ready(result)
             }
+            Goal::End(end) if end.has_flushed(state) => Poll::Ready(Ok(())),
             Goal::End(end) => end.poll(network, shared, state),
         }
     }
@@ -116,15 +99,7 @@ impl Windows {
     pub fn explain(&mut self, window: &Window, wait: &Wait) -> (String, Vec<Peer>) {
         let state = self.state(window).0;
         let (what, peers) = match &wait.0 {
-            Goal::Locks(ranks) => {
-                let peer = window.view.peer(ranks.start);
-                let what = format!("for another's lock on rank {peer}'s part of a window to end");
-                return (what, Vec::new());
-            }
-            Goal::Grant { earlier, .. } => (
-                "to take another lock, for the one that it asked of",
-                vec![window.view.peer(*earlier)],
-            ),
+            Goal::Locks(locks) => return self.explain_locks(window, locks),
             Goal::Posts(awaited) => ("to start an epoch, for a post from", awaited.clone()),
             Goal::Completions => (
                 "to end an epoch that it posted, for a complete from",
@@ -160,65 +135,18 @@ fn until_gone(network: &dyn Network, awaited: &[Peer]) -> Poll<Result> {
     }
 }
 
-impl State {
-    fn poll_locks(
-        &mut self,
-        network: &mut dyn Network,
-        shared: &mut Shared,
-        ranks: &mut Range<u32>,
-    ) -> Poll<Result> {
-        while let Some(rank) = ranks.clone().next() {
-            let control = self.view.targets[rank as usize].control;
-            match (self.epochs.holds[rank as usize], control) {
-                (Hold::None, None) => self.hold(rank, Hold::Deferred),
-                (Hold::None, Some(control)) => {
-                    self.hold(rank, Hold::Queued(control.enqueue(Lock::Shared)));
-                }
-                (Hold::Queued(ticket), Some(control)) if control.poll(ticket, self.view.rank) => {
-                    self.hold(rank, Hold::Held(ticket));
-                }
-                (Hold::Queued(_), _) => {
-                    // Whoever is lost may have been ahead of us, so the lock is of no more use.
-                    if let Err(error) = self.view.check(network) {
-                        let alone = (self.epochs.access != Epoch::AllLocked).then_some(rank);
-                        self.release(network, shared, alone);
-                        return Poll::Ready(Err(error));
-                    }
-                    return Poll::Pending;
-                }
-                _ => ranks.start += 1,
-            }
-        }
-        Poll::Ready(Ok(()))
-    }
-
-    fn one_or_all(&self, rank: Option<u32>) -> Range<u32> {
-        rank.map_or(0..self.view.group.size(), |rank| rank..rank + 1)
-    }
-
-    /// Ends the epoch of a lock on `rank`, or on all ranks, and gives up those that are mapped here.
-    fn release(&mut self, network: &mut dyn Network, shared: &mut Shared, rank: Option<u32>) {
-        // An unchecked lock has no word whose release would order the program's own stores.
-        fence(Release);
-        for rank in self.one_or_all(rank) {
-            let control = self.view.targets[rank as usize].control;
-            match (self.epochs.holds[rank as usize], control) {
-                (Hold::Held(ticket), Some(control)) => {
-                    shared.release(network, &self.view, control, ticket);
-                }
-                (Hold::Asked, _) => self.epochs.last_asked.retain(|&(_, of)| of != rank),
-                _ => {}
-            }
-            self.hold(rank, Hold::None);
-        }
-        self.enter(match self.epochs.access {
-            Epoch::Locked(count @ 2..) => Epoch::Locked(count - 1),
-            _ => Epoch::Closed,
-        });
-    }
-}
-
 impl End {
+    /// Whether this flushes one rank, and nothing is left to land or report. Most round trips end so.
+    #[inline(always)]
+    fn has_flushed(&self, state: &mut State) -> bool {
+        match (self.rank, self.ending, self.stage) {
+            (Some(rank), Ending::Flush, Stage::Landing(_)) => {
+                state.linked(rank).is_some_and(|link| link.is_quiet())
+            }
+            _ => false,
+        }
+    }
+
     fn poll(
         &mut self,
         network: &mut dyn Network,
@@ -280,13 +208,12 @@ impl End {
         number: u64,
     ) {
         if self.ending == Ending::Complete {
-            // Only a reply could say that an access missed what is attached.
-            let needs_reply = state.view.is_dynamic;
             for rank in state.epochs.take_started() {
                 state.hold(rank, Hold::None);
                 let link = state.link(rank);
                 link.push(shared, Request::Complete, &[]);
-                match needs_reply {
+                // Only a reply could say that an access missed the target's memory.
+                match link.may_refuse() {
                     true => link.send(network, shared),
                     false => link.send_last(network, shared),
                 }
@@ -294,11 +221,7 @@ impl End {
             return;
         }
         if self.ending == Ending::Unlock {
-            for rank in state.one_or_all(self.rank) {
-                if let Hold::Asked = state.epochs.holds[rank as usize] {
-                    state.link(rank).push(shared, Request::Unlock, &[]);
-                }
-            }
+            state.push_unlocks(shared, self.rank);
         }
         state.visit_links(self.rank, |link| {
             link.flush_by_message(network, shared, number);

@@ -1,5 +1,6 @@
 //! All the windows of one process, and their progress.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use crate::action::Workshop;
 use crate::control::{Control, Ticket};
 use crate::epoch::Epochs;
 use crate::link::{Flights, Link};
+use crate::locks::Asked;
 use crate::regions::{Attached, Regions};
 use crate::serve::{Return, Stream};
 use crate::window::View;
@@ -28,6 +30,9 @@ pub struct Config {
     pub threads: bool,
     /// Whether a device may read and write windows and the buffers of accesses, as by default.
     pub offloads: bool,
+    /// Whether this process has memory at all of these addresses. It is asked before each access to
+    /// a part that [starts at null](crate::Backing::Given), and by default says no.
+    pub has_memory: fn(Range<usize>) -> bool,
 }
 
 impl Default for Config {
@@ -36,6 +41,7 @@ impl Default for Config {
             context: Context(u64::MAX),
             threads: false,
             offloads: true,
+            has_memory: |_| false,
         }
     }
 }
@@ -64,6 +70,8 @@ pub struct Windows {
     pub(crate) shared: Shared,
     /// The streams with something to do, by window and origin.
     pub(crate) busy_streams: Vec<(u32, Peer)>,
+    /// The engine's count of unexpected messages, when they were last searched for batches.
+    pub(crate) searched: u64,
 }
 
 // SAFETY: its pointers are to memory that was vouched for on every thread that has it.
@@ -75,6 +83,7 @@ pub(crate) struct Shared {
     pub(crate) context: Context,
     pub(crate) threads: bool,
     pub(crate) offloads: bool,
+    pub(crate) has_memory: fn(Range<usize>) -> bool,
     pub(crate) workshop: Workshop,
     pub(crate) counters: Counters,
     /// The number of the latest flight of any link.
@@ -84,6 +93,8 @@ pub(crate) struct Shared {
     pub(crate) busy_links: Vec<(u32, u32)>,
     /// The results of a device's operations, by token, once they have ended.
     pub(crate) offloaded: Slab<Option<Result<u64, eager_rndv::Failure>>>,
+    /// At most one for each thread.
+    pub(crate) asked: Vec<Asked>,
     sending: Vec<(SendId, Vec<u8>)>,
     spare: Vec<Vec<u8>>,
 }
@@ -115,6 +126,8 @@ pub(crate) struct Member {
     pub(crate) exposed: Option<RemoteAddr>,
     /// Whether it is on this host, where a message costs less than waiting to fill one.
     pub(crate) is_near: bool,
+    /// Whether its displacements are addresses, so that only it can tell which are in bounds.
+    pub(crate) is_absolute: bool,
 }
 
 impl View {
@@ -207,13 +220,15 @@ impl Windows {
     ///
     /// # Safety
     /// Every call must be given the same engine, which must be dropped before this is, or never
-    /// used again. Peers whose memory a transport maps or exposes must keep to the protocol.
+    /// used again. Its transport and buffers must keep to their contracts, and peers whose memory a
+    /// transport maps or exposes to the protocol.
     pub unsafe fn new(me: Peer, config: Config) -> Self {
         let shared = Shared {
             me,
             context: config.context,
             threads: config.threads,
             offloads: config.offloads,
+            has_memory: config.has_memory,
             workshop: Workshop {
                 foreign: |_, _, _| {},
                 scratch: Vec::new(),
@@ -223,6 +238,7 @@ impl Windows {
             flights: 0,
             busy_links: Vec::new(),
             offloaded: Slab::new(),
+            asked: Vec::new(),
             sending: Vec::new(),
             spare: Vec::new(),
         };
@@ -230,6 +246,7 @@ impl Windows {
             states: Slab::new(),
             shared,
             busy_streams: Vec::new(),
+            searched: 0,
         }
     }
 
@@ -264,6 +281,7 @@ impl Windows {
     }
 
     /// Serves the requests that the engine has received, and takes in its results.
+    #[inline]
     pub fn progress(&mut self, network: &mut dyn Network) {
         // A notice may be older than a message, and is never younger than one that is unanswered.
         while let Some(event) = network.poll_event() {
@@ -284,11 +302,8 @@ impl Windows {
                     Some((kind, rank, address, reply)) => {
                         let state = self.states.get_mut(address.from as usize);
                         if let Some(link) = state.and_then(|state| state.linked(rank)) {
-                            link.take_notice(
-                                network,
-                                from,
-                                (kind == Notice::Reply).then_some(reply),
-                            );
+                            let reply = (kind == Notice::Reply).then_some(reply);
+                            link.take_notice(network, &mut self.shared, from, reply);
                         }
                     }
                 },
@@ -310,7 +325,7 @@ impl Windows {
     fn attached(&mut self, window: &Window) -> Result<&mut Attached> {
         match &mut self.state(window).0.regions {
             Regions::Attached(attached) => Ok(attached),
-            Regions::Fixed { .. } => Err(Error::NotDynamic),
+            _ => Err(Error::NotDynamic),
         }
     }
 
@@ -330,6 +345,7 @@ impl Windows {
 }
 
 impl Shared {
+    #[inline]
     fn collect_sends(&mut self, network: &mut dyn Network) {
         for index in (0..self.sending.len()).rev() {
             if network.poll_send(self.sending[index].0).is_some() {

@@ -10,9 +10,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use collectives::{Element, Operation};
-use eager_rndv::{GRAIN, Layer, Tag};
-
-use eager_rndv::Peer;
+use eager_rndv::{GRAIN, Layer, Peer, Tag};
 
 use crate::{Action, Lock, Network, Op};
 
@@ -38,6 +36,41 @@ pub(crate) enum Notice {
     Refusal,
 }
 
+/// A notice that is written in place.
+pub(crate) struct Draft([u8; GRAIN]);
+
+impl Draft {
+    #[inline(always)]
+    pub(crate) fn new(address: Address) -> Self {
+        let mut bytes = [0; GRAIN];
+        bytes[..GRAIN - BRIEF].copy_from_slice(&address.encode().to_ne_bytes());
+        Self(bytes)
+    }
+
+    /// The room for a batch or reply.
+    #[inline(always)]
+    pub(crate) fn body(&mut self) -> &mut [u8] {
+        &mut self.0[GRAIN - BRIEF..]
+    }
+
+    /// Sends it with `len` bytes of its body.
+    #[inline(always)]
+    pub(crate) fn send(
+        &self,
+        network: &mut dyn Network,
+        kind: Notice,
+        to: Peer,
+        rank: u32,
+        len: usize,
+    ) {
+        network.notify(
+            to,
+            Layer(rank << 2 | kind as u32),
+            &self.0[..GRAIN - BRIEF + len],
+        );
+    }
+}
+
 impl Notice {
     #[inline]
     pub(crate) fn send(
@@ -48,15 +81,9 @@ impl Notice {
         address: Address,
         bytes: &[u8],
     ) {
-        let mut notice = [0; GRAIN];
-        let (word, rest) = notice.split_at_mut(GRAIN - BRIEF);
-        word.copy_from_slice(&address.encode().to_ne_bytes());
-        rest[..bytes.len()].copy_from_slice(bytes);
-        network.notify(
-            to,
-            Layer(rank << 2 | self as u32),
-            &notice[..GRAIN - BRIEF + bytes.len()],
-        );
+        let mut draft = Draft::new(address);
+        draft.body()[..bytes.len()].copy_from_slice(bytes);
+        draft.send(network, self, to, rank, bytes.len());
     }
 
     pub(crate) fn wake(network: &mut dyn Network, peer: Peer) {
@@ -191,6 +218,7 @@ pub(crate) struct Record<'a> {
     pub(crate) operands: &'a [u8],
 }
 
+#[inline(always)]
 fn encode_op(op: Op) -> [u8; 3] {
     match op {
         Op::Keep => [0; 3],
@@ -200,6 +228,7 @@ fn encode_op(op: Op) -> [u8; 3] {
     }
 }
 
+#[inline(always)]
 fn decode_op(bytes: [u8; 3]) -> Option<Op> {
     Some(match bytes {
         [0, ..] => Op::Keep,
@@ -214,9 +243,8 @@ fn decode_op(bytes: [u8; 3]) -> Option<Op> {
 }
 
 impl Request {
-    /// Appends all of a record but its operands.
     #[inline(always)]
-    pub(crate) fn encode(self, runs: &[Run], batch: &mut Vec<u8>) {
+    fn head(self, runs: u32) -> Head {
         let (request, op) = match self {
             Self::Access(Action::Put) => (0, Op::Keep),
             Self::Access(Action::Get) => (1, Op::Keep),
@@ -232,26 +260,26 @@ impl Request {
             Self::Complete => (11, Op::Keep),
         };
         let op = encode_op(op);
-        if let &[
-            Run {
-                at, len, count: 1, ..
-            },
-        ] = runs
-            && let Ok(runs) = len.try_into()
+        Head { request, op, runs }
+    }
+
+    /// All of a record on one block but its operands.
+    #[inline(always)]
+    pub(crate) fn single(self, at: u64, len: u32) -> [u8; 16] {
+        let mut head = self.head(len);
+        head.request |= SINGLE;
+        bytemuck::cast([bytemuck::cast(head), at])
+    }
+
+    /// Appends all of a record but its operands.
+    #[inline(always)]
+    pub(crate) fn encode(self, runs: &[Run], batch: &mut Vec<u8>) {
+        if let &[run @ Run { count: 1, .. }] = runs
+            && let Ok(len) = run.len.try_into()
         {
-            let head = Head {
-                request: request | SINGLE,
-                op,
-                runs,
-            };
-            return batch.extend_from_slice(bytemuck::bytes_of(&[bytemuck::cast(head), at]));
+            return batch.extend_from_slice(&self.single(run.at, len));
         }
-        let head = Head {
-            request,
-            op,
-            runs: runs.len() as u32,
-        };
-        batch.extend_from_slice(bytemuck::bytes_of(&head));
+        batch.extend_from_slice(bytemuck::bytes_of(&self.head(runs.len() as u32)));
         batch.extend_from_slice(bytemuck::cast_slice(runs));
     }
 }
@@ -260,6 +288,12 @@ impl<'a> Record<'a> {
     #[inline(always)]
     pub(crate) fn runs(&self) -> &[Run] {
         self.many.unwrap_or(&self.single)
+    }
+
+    /// Where its one block starts, if that was written briefly.
+    #[inline(always)]
+    pub(crate) fn start(&self) -> Option<u64> {
+        self.many.is_none().then_some(self.single[0].at)
     }
 
     /// The first record of `bytes` and what follows it, if it is well formed.

@@ -121,3 +121,22 @@ fn threads_wait_for_locks_of_their_own_windows_at_once() {
     });
     assert_eq!(counts, [[300; 2], [0; 2], [0; 2]]);
 }
+
+#[test]
+#[should_panic = "the forged card went unanswered"]
+fn collectives_of_the_program_cannot_stand_in_for_those_of_a_window() {
+    const CARD: usize = size_of::<mpi_window::Card>();
+    on(&[2], |world| {
+        if world.rank() == Rank(0) {
+            let _forged = world.window::<u8>(1)?;
+            panic!("it made a window from a forged card");
+        }
+        let copy = world.duplicate()?;
+        let cards = copy.start().allgather(vec![0u8; CARD], vec![0; 2 * CARD])?;
+        for _ in 0..100 {
+            assert!(!cards.is_complete());
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        panic!("the forged card went unanswered");
+    });
+}

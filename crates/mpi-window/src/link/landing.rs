@@ -5,6 +5,7 @@ use std::mem;
 use eager_rndv::{Peer, Status};
 
 use super::{Cargo, Expectation, Flight, Flights, Link};
+use crate::copy::copy;
 use crate::windows::Shared;
 use crate::wire::REFUSED;
 use crate::{Error, Network, Result, Window, Windows};
@@ -20,12 +21,34 @@ pub struct Mark {
 impl Link {
     /// Takes the answer to the oldest notice that has none: its reply, or `None` for a refusal.
     #[inline(always)]
-    pub(crate) fn take_notice(&mut self, network: &dyn Network, from: Peer, reply: Option<&[u8]>) {
+    pub(crate) fn take_notice(
+        &mut self,
+        network: &dyn Network,
+        shared: &mut Shared,
+        from: Peer,
+        reply: Option<&[u8]>,
+    ) {
+        if from != self.peer {
+            return;
+        }
+        if let Some(&Flight {
+            cargo: Cargo::Lone(result),
+            ..
+        }) = self.flights.front()
+        {
+            self.flights.pop_front();
+            shared.flights -= 1;
+            return match reply.filter(|reply| reply.len() == result.len()) {
+                // SAFETY: an access's buffers are valid until it is complete, which this makes it.
+                Some(reply) => unsafe { copy(reply.as_ptr(), result.cast().as_ptr(), reply.len()) },
+                None => self.take_refusal(network),
+            };
+        }
         let oldest = self
             .flights
             .iter_mut()
             .find_map(|flight| match &mut flight.cargo {
-                Cargo::Notice(expectation) if from == self.peer => expectation.take(),
+                Cargo::Notice(expectation) => expectation.take(),
                 _ => None,
             });
         if let Some(expectation) = oldest {
@@ -36,9 +59,7 @@ impl Link {
     #[inline(always)]
     fn deliver(&mut self, network: &dyn Network, expectation: &Expectation, reply: Option<&[u8]>) {
         let Some(mut reply) = reply.filter(|reply| reply.len() == expectation.len) else {
-            // A target also refuses what waits for a lock that a lost peer may hold.
-            let lost = network.check(None).err();
-            return self.fail(lost.map_or(Error::Refused(self.rank), Error::from));
+            return self.take_refusal(network);
         };
         self.awaits_lock &= !expectation.grants_lock;
         for &(ref region, offset, len) in &expectation.landings {
@@ -47,6 +68,13 @@ impl Link {
             // SAFETY: an access's buffers are valid until it is complete, which this makes it.
             unsafe { region.unpack(offset, read) };
         }
+    }
+
+    #[cold]
+    fn take_refusal(&mut self, network: &dyn Network) {
+        // A target also refuses what waits for a lock that a lost peer may hold.
+        let lost = network.check(None).err();
+        self.fail(lost.map_or(Error::Refused(self.rank), Error::from));
     }
 
     #[cold]
@@ -84,7 +112,7 @@ impl Link {
     ) -> Option<Result<Option<Status>, eager_rndv::Error>> {
         let result = match self.flights.front()?.cargo {
             Cargo::Notice(None) => Ok(()),
-            Cargo::Notice(Some(_)) => Err(network.check(Some(self.peer)).err()?),
+            Cargo::Notice(Some(_)) | Cargo::Lone(_) => Err(network.check(Some(self.peer)).err()?),
             Cargo::Reply(id, ..) => return Some(network.poll_recv(id)?.map(Some)),
             Cargo::Batch(id, _) => network.poll_send(id)?,
             Cargo::Payload(transfer) => transfer.poll(network)?,
@@ -109,7 +137,9 @@ impl Windows {
         busy.retain(|(slot, rank)| {
             let link = self.states[*slot as usize].linked(*rank);
             let link = link.expect("links are kept");
-            link.land(network, &mut self.shared);
+            if !link.flights.is_empty() {
+                link.land(network, &mut self.shared);
+            }
             link.is_busy = !link.flights.is_empty();
             link.is_busy
         });

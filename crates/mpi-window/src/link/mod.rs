@@ -1,20 +1,23 @@
 //! The origin's side: what is on its way from one window to one target.
 
+mod device;
 mod landing;
 
 use std::collections::VecDeque;
 use std::mem;
 use std::ptr::NonNull;
+use std::task::Poll;
 
-use eager_rndv::{Peer, RecvId, Refused, RemoteMemory, SendId, Token};
+use eager_rndv::{Peer, RecvId, SendId};
 use mpi_datatype::Region;
 use smallvec::SmallVec;
 
 pub use self::landing::Mark;
+use crate::copy::copy;
 use crate::network::Transfer;
 use crate::windows::{Member, Shared, State, room};
-use crate::wire::{Address, BATCH, BRIEF, Lane, Notice, Request, Run};
-use crate::{Action, Error, Lock, Network};
+use crate::wire::{Address, BATCH, BRIEF, Draft, Lane, Notice, Request, Run};
+use crate::{Action, Error, Lock, Network, Plain};
 
 /// A batch goes once it and its reply have this many bytes.
 const FULL: usize = 15 << 10;
@@ -62,6 +65,8 @@ enum Cargo {
     Reply(RecvId, Vec<u8>, Expectation),
     /// The reply to a notice, until it has come.
     Notice(Option<Expectation>),
+    /// Where the reply to a lone access goes. It is only ever the first flight.
+    Lone(NonNull<[u8]>),
     /// A batch that wants no reply.
     Batch(SendId, Vec<u8>),
     Payload(Transfer),
@@ -127,10 +132,15 @@ impl Link {
         self.peer
     }
 
-    /// Whether a device could take a put or get.
-    #[inline]
-    pub(crate) fn has_device(&self) -> bool {
-        self.member.exposed.is_some()
+    /// Whether the target could refuse an access that the origin found no fault with.
+    pub(crate) fn may_refuse(&self) -> bool {
+        self.member.is_absolute
+    }
+
+    /// Whether nothing is in flight, and no error waits to be taken.
+    #[inline(always)]
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.flights.is_empty() && self.error.is_none()
     }
 
     #[inline(always)]
@@ -160,6 +170,7 @@ impl Link {
         due.any(|flight| match (which, &flight.cargo) {
             (Flights::All, _) | (_, Cargo::Offloaded(_)) => true,
             (Flights::Borrowing, Cargo::Payload(_)) => true,
+            (Flights::Borrowing, Cargo::Lone(result)) => !result.is_empty(),
             (
                 Flights::Borrowing,
                 Cargo::Reply(_, _, expectation) | Cargo::Notice(Some(expectation)),
@@ -193,13 +204,16 @@ impl Link {
         (self.awaits_lock, self.expectation.grants_lock) = (true, true);
     }
 
-    /// Sends the request for a lock, and returns whether the target has granted or refused it.
-    pub(crate) fn poll_lock(&mut self, network: &mut dyn Network, shared: &mut Shared) -> bool {
+    /// Sends the request for a lock, and is ready once the target has granted or refused it.
+    pub(crate) fn poll_lock(&mut self, network: &mut dyn Network, shared: &mut Shared) -> Poll<()> {
         if self.expectation.grants_lock {
             self.send(network, shared);
         }
         self.land(network, shared);
-        !self.awaits_lock || self.flights.is_empty()
+        match self.awaits_lock && !self.flights.is_empty() {
+            true => Poll::Pending,
+            false => Poll::Ready(()),
+        }
     }
 
     /// Has the next `len` bytes of the reply go to `region`, from `offset` on.
@@ -223,6 +237,7 @@ impl Link {
         }
     }
 
+    #[inline(always)]
     fn address(&self, wants_reply: bool) -> Address {
         Address {
             to: self.member.slot,
@@ -233,6 +248,44 @@ impl Link {
 
     fn envelope(&self, wants_reply: bool) -> (Peer, eager_rndv::Tag, u64) {
         (self.peer, BATCH, self.address(wants_reply).encode())
+    }
+
+    /// Sends a short access at `at` straight to an idle neighbour, and returns whether it did. Its
+    /// caller is likely to wait for it, so all that can comes after the notice has gone.
+    ///
+    /// # Safety
+    /// The access's buffers must stay valid until the flight has landed.
+    #[inline(always)]
+    pub(crate) unsafe fn try_alone(
+        &mut self,
+        network: &mut dyn Network,
+        shared: &mut Shared,
+        Plain {
+            action,
+            len,
+            data,
+            result,
+            ..
+        }: Plain,
+        at: u64,
+    ) -> bool {
+        let is_idle =
+            self.flights.is_empty() && self.batch.is_empty() && self.last_message.is_none();
+        let record = Request::Access(action).single(at, len as u32);
+        let sent = record.len() + action.operands() * len;
+        if !(self.member.is_near && is_idle && sent.max(len) <= BRIEF) {
+            return false;
+        }
+        let mut draft = Draft::new(self.address(true));
+        let (head, operands) = draft.body()[..sent].split_at_mut(record.len());
+        head.copy_from_slice(&record);
+        // SAFETY: the caller's promise.
+        unsafe { copy(data.as_ptr(), operands.as_mut_ptr(), operands.len()) };
+        draft.send(network, Notice::Batch, self.peer, self.rank, sent);
+        shared.counters.messages += 1;
+        let result = NonNull::slice_from_raw_parts(result, if action.reads() { len } else { 0 });
+        self.launch(shared, Cargo::Lone(result));
+        true
     }
 
     /// Sends the batch as a notice, if it may go as one.
@@ -317,77 +370,6 @@ impl Link {
         };
         if let Some(transfer) = transfer {
             self.launch(shared, Cargo::Payload(transfer));
-        }
-    }
-
-    /// As [`transfer`](Self::transfer), by a device. Returns whether one took it.
-    ///
-    /// # Safety
-    /// As for `transfer`, and the bytes at `at` must be in the target's part.
-    pub(crate) unsafe fn offload(
-        &mut self,
-        network: &mut dyn Network,
-        shared: &mut Shared,
-        action: Action,
-        at: u64,
-        bytes: NonNull<[u8]>,
-    ) -> bool {
-        let (peer, Some(part), false) = (self.peer, self.member.exposed, self.awaits_lock) else {
-            return false;
-        };
-        // SAFETY: the caller's promise, and the target exposes its part until all have freed the window.
-        let started = self.start(network, shared, |memory, token| unsafe {
-            match action {
-                Action::Put => memory.write(peer, bytes, part.offset(at), token),
-                _ => memory.read(peer, part.offset(at), bytes, token),
-            }
-        });
-        if started && action == Action::Put {
-            self.unflushed = Some(shared.sequence);
-        }
-        started
-    }
-
-    /// What a device refuses goes by message instead, so nothing waits for a second try.
-    fn start(
-        &mut self,
-        network: &mut dyn Network,
-        shared: &mut Shared,
-        operation: impl FnOnce(&mut dyn RemoteMemory, Token) -> Result<(), Refused>,
-    ) -> bool {
-        let token = Token(shared.offloaded.vacant_key() as u64);
-        let memory = network.remote_memory(self.peer);
-        let started = memory.is_some_and(|memory| operation(memory, token).is_ok());
-        if started {
-            shared.counters.offloaded += 1;
-            let cargo = Cargo::Offloaded(shared.offloaded.insert(None));
-            self.launch(shared, cargo);
-        }
-        started
-    }
-
-    /// Asks the device to complete its writes at the target.
-    #[inline]
-    pub(crate) fn flush_device(&mut self, network: &mut dyn Network, shared: &mut Shared) {
-        let peer = self.peer;
-        if self.unflushed.is_some()
-            && self.start(network, shared, |to, token| to.flush(peer, token))
-        {
-            self.unflushed = None;
-        }
-    }
-
-    /// Does that by a round trip, for writes up to `number`, which have completed here.
-    #[inline]
-    pub(crate) fn flush_by_message(
-        &mut self,
-        network: &mut dyn Network,
-        shared: &mut Shared,
-        number: u64,
-    ) {
-        if self.unflushed.is_some() {
-            self.unflushed.take_if(|latest| *latest <= number);
-            self.send(network, shared);
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use eager_rndv::Reach;
 use mpi_group::Group;
-use mpi_window::{Action, Backing, Lock, Windows};
+use mpi_window::{Action, Backing, Lock, Window, Windows};
 
-use crate::job::{own, run};
+use crate::job::{Rank, own, run};
 use crate::{SUM, words};
 
 #[test]
@@ -13,11 +13,7 @@ fn locks_that_all_take_in_one_order_cannot_deadlock() {
         run(seed, 3, None, async |rank| {
             let window = rank.allocate(8).await;
             for target in 0..3 {
-                rank.call(&window, |all, window| {
-                    all.lock(window, target, Lock::Exclusive, true)
-                })
-                .await
-                .unwrap();
+                lock(rank, &window, target).await;
             }
             for target in (0..3).map(|target| words(target, 0, 1)) {
                 rank.access(&window, Action::Accumulate(SUM), target, &[1u64], &mut [])
@@ -28,13 +24,94 @@ fn locks_that_all_take_in_one_order_cannot_deadlock() {
                 .await
                 .unwrap();
             for target in 0..3 {
-                rank.call(&window, |all, window| all.unlock(window, Some(target)))
-                    .await
-                    .unwrap();
+                unlock(rank, &window, Some(target)).await;
             }
             rank.barrier().await;
             assert_eq!(own::<u64>(&window), [3], "seed {seed}");
             rank.free(window).await;
+        });
+    }
+}
+
+/// Adds one to the first word of `target`'s part, which is locked, and waits for that.
+async fn raise(rank: &Rank, window: &Window, target: u32) {
+    let (add, word) = (Action::Accumulate(SUM), words(target, 0, 1));
+    (rank.access(window, add, word, &[1u64], &mut []).await).unwrap();
+    let flush = rank.call(window, |all, window| all.flush(window, Some(target)));
+    flush.await.unwrap();
+}
+
+async fn lock(rank: &Rank, window: &Window, target: u32) {
+    let lock = rank.call(window, |all, window| {
+        all.lock(window, target, Lock::Exclusive, true)
+    });
+    lock.await.unwrap();
+}
+
+async fn unlock(rank: &Rank, window: &Window, target: Option<u32>) {
+    (rank
+        .call(window, |all, window| all.unlock(window, target))
+        .await)
+        .unwrap();
+}
+
+#[test]
+fn locks_of_all_ranks_cannot_deadlock_with_exclusive_ones() {
+    for seed in 0..40 {
+        run(seed, 4, None, async |rank| {
+            let window = rank.allocate(8).await;
+            let mut targets = [0, 1, 2, 3];
+            for _ in 0..3 {
+                rank.rng.borrow_mut().shuffle(&mut targets);
+                if rank.me % 2 == 0 {
+                    (rank
+                        .call(&window, |all, window| all.lock_all(window, true))
+                        .await)
+                        .unwrap();
+                    for target in targets {
+                        raise(rank, &window, target).await;
+                    }
+                    unlock(rank, &window, None).await;
+                    continue;
+                }
+                // One at a time, or all in order.
+                for held in targets.chunks_mut([1, 4][seed as usize % 2]) {
+                    held.sort();
+                    for &target in &*held {
+                        lock(rank, &window, target).await;
+                        raise(rank, &window, target).await;
+                    }
+                    for &target in &*held {
+                        unlock(rank, &window, Some(target)).await;
+                    }
+                }
+            }
+            rank.barrier().await;
+            assert_eq!(own::<u64>(&window), [12], "seed {seed}");
+            rank.free(window).await;
+        });
+    }
+}
+
+#[test]
+fn locks_keep_their_order_from_one_window_to_the_next() {
+    for seed in 0..40 {
+        run(seed, 3, None, async |rank| {
+            let windows = [rank.allocate(8).await, rank.allocate(8).await];
+            for window in &windows {
+                lock(rank, window, 0).await;
+            }
+            for window in windows.iter().rev() {
+                raise(rank, window, 0).await;
+            }
+            for window in &windows {
+                unlock(rank, window, Some(0)).await;
+            }
+            rank.barrier().await;
+            for window in windows {
+                assert!(rank.me != 0 || own::<u64>(&window) == [3], "seed {seed}");
+                rank.free(window).await;
+            }
         });
     }
 }

@@ -249,13 +249,23 @@ fn a_lock_of_all_ranks_that_fails_holds_none() {
         run(seed, 3, Some(Reach::Emulated), async |rank| {
             let window = rank.allocate(8).await;
             lose_a_holder(rank, &window).await;
-            if rank.me == 1 {
+            // Rank 1 finds the holder in its own queue, and rank 0 is told of it.
+            let (trier, other) = (seed as u32 % 2, 1 - seed as u32 % 2);
+            if rank.me == trier {
                 rank.call(&window, |all, window| all.lock_all(window, true))
                     .await
                     .unwrap_err();
-                let put = rank.access(&window, Action::Put, words(0, 0, 1), &[1u64], &mut []);
-                assert_eq!(misuse(put.await), Misuse::NoAccess(0));
+                let put = rank.access(&window, Action::Put, words(other, 0, 1), &[1u64], &mut []);
+                assert_eq!(misuse(put.await), Misuse::NoAccess(other));
                 rank.call(&window, Windows::settle).await.unwrap();
+            }
+            rank.barrier().await;
+            if rank.me == 0 {
+                // Any lock that had to wait would fail.
+                let lock = rank.call(&window, |all, window| {
+                    all.lock(window, 0, Lock::Exclusive, true)
+                });
+                lock.await.unwrap();
             }
         });
     }

@@ -1,6 +1,7 @@
 //! Ranks as futures on a simulated network, run in a seeded order.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::ptr::NonNull;
@@ -32,7 +33,8 @@ pub(crate) struct Rank {
 #[derive(Default)]
 struct Board {
     arrivals: Vec<u32>,
-    cards: Vec<(u32, Card)>,
+    /// By the barrier that they go with, and rank.
+    cards: BTreeMap<(usize, u32), Card>,
 }
 
 /// Runs `program` on each of `size` ranks. `reach` gives the path between two, if the seed is not to.
@@ -139,18 +141,18 @@ impl Rank {
         .await;
     }
 
-    /// The job's one window, whose displacements count in bytes.
+    /// A window whose displacements count in bytes.
     pub(crate) async fn open(&self, backing: Backing<'_>) -> Window {
         let group = Group::world(self.size);
         // SAFETY: tests keep the memory that they give.
         let offer = self.with(|windows, engine| unsafe {
             windows.offer(engine.transport_mut(), &group, backing, 1)
         });
-        self.board.borrow_mut().cards.push((self.me, offer.card()));
+        let round = *self.barriers.borrow();
+        (self.board.borrow_mut().cards).insert((round, self.me), offer.card());
         self.barrier().await;
-        let mut cards = self.board.borrow().cards.clone();
-        cards.sort_by_key(|&(rank, _)| rank);
-        let cards: Vec<_> = cards.into_iter().map(|(_, card)| card).collect();
+        let card = |rank| self.board.borrow().cards[&(round, rank)];
+        let cards: Vec<_> = (0..self.size).map(card).collect();
         // SAFETY: they are the members' cards.
         self.with(|windows, engine| unsafe { windows.open(engine.transport_mut(), offer, &cards) })
             .unwrap()

@@ -4,13 +4,14 @@ mod epochs;
 mod failures;
 mod job;
 
+use std::ptr::NonNull;
 use std::task::Poll;
 
 use collectives::{Element, Operation};
 use eager_rndv::Reach;
 use mpi_datatype::Datatype;
 use mpi_group::Group;
-use mpi_window::{Action, Backing, Heap, Lock, Op, Shape, Windows};
+use mpi_window::{Action, Backing, Heap, Lock, Op, Plain, Shape, Windows};
 
 use job::{own, run};
 
@@ -345,7 +346,7 @@ fn unflushed_accesses_wait_for_their_target() {
         rank.barrier().await;
         if rank.me == 0 {
             let mut data = [0u8; 8 << 10];
-            let data = std::ptr::NonNull::from(&mut data[..]);
+            let data = NonNull::from(&mut data[..]);
             let issue = |all: &mut Windows, engine: &mut job::Engine| {
                 let target = (1, 0, Shape::Bytes(data.len()));
                 let access = mpi_window::Access::new(
@@ -365,6 +366,34 @@ fn unflushed_accesses_wait_for_their_target() {
             .await
             .unwrap();
         rank.free(window).await;
+    });
+}
+
+#[test]
+fn a_put_that_passes_the_caches_writes_exactly_its_bytes() {
+    const LEN: usize = 4 << 20;
+    let data = b"a prime of bytes.".repeat(LEN / 16);
+    run(0, 1, None, async |rank| {
+        for (start, len) in [(0, LEN), (1, LEN + 62), (63, LEN + 2)] {
+            let window = rank.allocate(LEN + 128).await;
+            (rank
+                .call(&window, |all, window| all.lock_all(window, true))
+                .await)
+                .unwrap();
+            let put = Plain {
+                action: Action::Put,
+                rank: 0,
+                displacement: start as isize,
+                len,
+                data: NonNull::from(&data[3..]).cast(),
+                result: NonNull::dangling(),
+            };
+            // SAFETY: the data is that long.
+            assert!(unsafe { window.perform(put) });
+            let mut expected = vec![0; LEN + 128];
+            expected[start..][..len].copy_from_slice(&data[3..][..len]);
+            assert!(own::<u8>(&window) == expected);
+        }
     });
 }
 

@@ -13,7 +13,7 @@ use mpi_facade::raw::{Runtime, Window};
 
 use super::{Shortcut, operation};
 use crate::abi::*;
-use crate::arg::{Arg, FIRST_PAGE};
+use crate::arg::{Arg, data_address};
 use crate::chapters::datatype::Predefined;
 use crate::chapters::environment::runtime;
 use crate::error::Result;
@@ -104,12 +104,6 @@ fn tick(window: &Window) -> Result {
     if window.tick() { poll() } else { Ok(()) }
 }
 
-/// Null and `MPI_IN_PLACE` are in the first page, or negative.
-#[inline(always)]
-fn address(buffer: *const c_void) -> Option<NonNull<u8>> {
-    NonNull::new(buffer.cast_mut().cast()).filter(|_| buffer as isize >= FIRST_PAGE as isize)
-}
-
 /// The count and datatype, if they are the same on two sides.
 #[inline(always)]
 fn both<N: TryInto<u32> + Eq>(
@@ -138,7 +132,10 @@ pub(crate) unsafe fn put<N: TryInto<u32> + Eq>(
     win: MPI_Win,
 ) -> Option<impl FnOnce() -> Result> {
     let items = both((count, datatype), (target_count, target_type))?;
-    let (site, data) = (Site::new(rank, displacement, items, win)?, address(buffer)?);
+    let (site, data) = (
+        Site::new(rank, displacement, items, win)?,
+        data_address(buffer)?,
+    );
     // SAFETY: the C caller's promise.
     Some(
         #[inline(always)]
@@ -158,7 +155,10 @@ pub(crate) unsafe fn get<N: TryInto<u32> + Eq>(
     win: MPI_Win,
 ) -> Option<impl FnOnce() -> Result> {
     let items = both((count, datatype), (target_count, target_type))?;
-    let (site, result) = (Site::new(rank, displacement, items, win)?, address(buffer)?);
+    let (site, result) = (
+        Site::new(rank, displacement, items, win)?,
+        data_address(buffer)?,
+    );
     // SAFETY: the C caller's promise.
     Some(
         #[inline(always)]
@@ -179,7 +179,10 @@ pub(crate) unsafe fn accumulate<N: TryInto<u32> + Eq>(
     win: MPI_Win,
 ) -> Option<impl FnOnce() -> Result> {
     let items = both((count, datatype), (target_count, target_type))?;
-    let (site, data) = (Site::new(rank, displacement, items, win)?, address(buffer)?);
+    let (site, data) = (
+        Site::new(rank, displacement, items, win)?,
+        data_address(buffer)?,
+    );
     let op = combination(op, datatype).filter(|&op| op != Op::Keep)?;
     // SAFETY: the C caller's promise.
     Some(
@@ -204,11 +207,14 @@ pub(crate) unsafe fn get_accumulate<N: TryInto<u32> + Eq + Copy>(
     win: MPI_Win,
 ) -> Option<impl FnOnce() -> Result + use<N>> {
     let items = both((result_count, result_type), (target_count, target_type))?;
-    let (site, result) = (Site::new(rank, displacement, items, win)?, address(result)?);
+    let (site, result) = (
+        Site::new(rank, displacement, items, win)?,
+        data_address(result)?,
+    );
     let op = combination(op, target_type)?;
     let data = match op {
         Op::Keep => UNUSED,
-        _ => both((count, datatype), (target_count, target_type)).and(address(buffer))?,
+        _ => both((count, datatype), (target_count, target_type)).and(data_address(buffer))?,
     };
     // SAFETY: the C caller's promise.
     Some(
@@ -227,18 +233,20 @@ pub(crate) unsafe fn fetch_and_op(
     op: MPI_Op,
     win: MPI_Win,
 ) -> Option<impl FnOnce() -> Result> {
+    // A count of a type of its own gives this call its own copy of the work, which is then inlined.
+    let one = 1u8;
     // SAFETY: the C caller's promise.
     unsafe {
         get_accumulate(
             buffer,
-            1,
+            one,
             datatype,
             result,
-            1,
+            one,
             datatype,
             rank,
             displacement,
-            1,
+            one,
             datatype,
             op,
             win,
@@ -266,7 +274,10 @@ pub(crate) unsafe fn compare_and_swap(
     }
     let site = Site::new(rank, displacement, (1, datatype), win)
         .filter(|site| matches!(site.len, 4 | 8))?;
-    let (operands, result) = ([address(new)?, address(expected)?], address(result)?);
+    let (operands, result) = (
+        [data_address(new)?, data_address(expected)?],
+        data_address(result)?,
+    );
     // SAFETY: the C caller's promise.
     Some(
         #[inline(always)]

@@ -148,7 +148,7 @@ pub(crate) fn error_class(error: &rma::Error) -> c_int {
         Operand(_) => MPI_ERR_OP,
         NotDynamic => MPI_ERR_RMA_FLAVOR,
         Overlap(_) | NotAttached(_) => MPI_ERR_RMA_ATTACH,
-        NotShared(_) => MPI_ERR_RMA_SHARED,
+        NotShared(_) | Unmapped(_) => MPI_ERR_RMA_SHARED,
         Memory { .. } | Declined(_) => MPI_ERR_NO_MEM,
         _ => MPI_ERR_OTHER,
     }
@@ -218,6 +218,10 @@ pub(crate) fn create(
     win: Out<MPI_Win>,
 ) -> Result {
     let len = size.unsigned(MPI_ERR_SIZE)?;
+    // Null is `MPI_BOTTOM`, from which displacements are addresses.
+    if !base.address().is_null() {
+        base.holding(len)?;
+    }
     let memory = Memory::Own(Backing::Given(ptr::slice_from_raw_parts_mut(
         base.address(),
         len,

@@ -1,0 +1,198 @@
+//! Making and freeing windows, and the memory for them.
+
+use std::ptr::NonNull;
+
+use bytemuck::Pod;
+use eager_rndv::{Peer, Transport};
+use mpi_transports::shm;
+
+use super::{Backing, Error, Window, hidden_context};
+use crate::raw::leaks::Item;
+use crate::raw::{Buffers, Collective, Comm, Runtime};
+use crate::{ErrorKind, Result};
+
+/// The memory that a process brings to a window.
+#[derive(Clone, Copy, Debug)]
+pub enum Memory {
+    /// Any backing but a shared one, which needs the others' sizes.
+    Own(Backing<'static>),
+    /// `len` bytes of memory that all members map, at a multiple of the largest `align`.
+    Shared {
+        /// The size in bytes.
+        len: usize,
+        /// A power of two.
+        align: usize,
+    },
+}
+
+impl Runtime {
+    /// The `value` of each rank.
+    fn gather<T: Pod>(&self, comm: &Comm, value: T) -> Result<Vec<T>> {
+        let mut values = vec![value; comm.group().size() as usize];
+        let block = size_of::<T>();
+        let buffers = Buffers::in_place(values.as_mut_ptr().cast());
+        // SAFETY: the buffer has a block of plain data for each rank, and outlives the call.
+        unsafe { self.run(comm, &Collective::Allgather { block }, buffers) }?;
+        Ok(values)
+    }
+
+    /// The `outcome` of a step towards a shared window, unless the step failed on another rank.
+    fn agree<T>(&self, comm: &Comm, outcome: Result<T>, undo: impl FnOnce(T)) -> Result<T> {
+        let (failures, value) = (self.gather(comm, u8::from(outcome.is_err())), outcome?);
+        let error = match failures.map(|all| all.iter().position(|&failed| failed != 0)) {
+            Ok(None) => return Ok(value),
+            Ok(Some(rank)) => ErrorKind::Window(Error::Unmapped(rank as u32)).into(),
+            Err(error) => error,
+        };
+        undo(value);
+        Err(error)
+    }
+
+    /// Memory at a multiple of `align`, a power of two, that the ranks of this host can map when
+    /// it is in a window. It lasts until [`deallocate`](Self::deallocate), or the runtime's end.
+    pub fn allocate(&self, len: usize, align: usize) -> Result<NonNull<u8>> {
+        self.with(|core| {
+            let transport = core.engine.transport_mut();
+            let block = (core.one_sided.heap).allocate(transport, self.size, len, align);
+            block.map_err(|error| core.window_error(error))
+        })
+    }
+
+    /// Frees what [`allocate`](Self::allocate) gave. Returns `false` if `start` is no such block.
+    #[must_use]
+    pub fn deallocate(&self, start: NonNull<u8>) -> bool {
+        self.with(|core| core.one_sided.heap.free(start))
+    }
+
+    /// Makes a window, in which displacements in this rank's part count in `unit` bytes. Collective.
+    ///
+    /// # Safety
+    /// Memory that is given must stay valid, and free for others to read and write, until the
+    /// window is freed.
+    #[track_caller]
+    pub unsafe fn make_window(&self, comm: &Comm, memory: Memory, unit: usize) -> Result<Window> {
+        if comm.remote_group().is_some() {
+            return Err(crate::Error::argument(
+                "an inter-communicator can have no window",
+            ));
+        }
+        let mut own = self.duplicate(comm)?;
+        // Another rank could match this with a duplicate and collectives of its own, and so forge
+        // the addresses on a card, or the barrier after which memory is freed.
+        let (members, hosts) = (own.group().clone(), self.hosts_of(own.group()));
+        own.public_slot = self.with(|core| core.add_state(members, hosts, hidden_context(own.id)));
+        // SAFETY: the caller's promise.
+        match unsafe { self.open_window(&own, memory, unit) } {
+            Ok(inner) => {
+                self.with(|core| core.forget(Item::Comm(own.slot)));
+                self.note(Item::Window(own.slot));
+                Ok(Window { inner, comm: own })
+            }
+            Err(error) => {
+                self.free(own);
+                Err(error)
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`make_window`](Self::make_window).
+    unsafe fn open_window(
+        &self,
+        comm: &Comm,
+        memory: Memory,
+        unit: usize,
+    ) -> Result<mpi_window::Window> {
+        let (lens, mut segment): (Vec<_>, _);
+        let backing = match memory {
+            Memory::Own(backing) => {
+                segment = None;
+                backing
+            }
+            Memory::Shared { len, align } => {
+                let wishes = self.gather(comm, [len, align])?;
+                lens = wishes.iter().map(|&[len, _]| len).collect();
+                let align = wishes.iter().fold(1, |most, &[_, align]| align.max(most));
+                segment = self.join_segment(comm)?;
+                Backing::Shared { lens: &lens, align }
+            }
+        };
+        let group = comm.group();
+        // SAFETY: the caller's promise.
+        let offer = self.on_windows(|windows, engine| unsafe {
+            Ok(match &mut segment {
+                Some(segment) => windows.offer(segment, group, backing, unit),
+                None => windows.offer(engine.transport_mut(), group, backing, unit),
+            })
+        })?;
+        let cards = match self.gather(comm, offer.card()) {
+            Ok(cards) => cards,
+            Err(error) => {
+                self.with(|core| core.one_sided.windows.withdraw(offer));
+                return Err(error);
+            }
+        };
+        // SAFETY: only this function gathers in that context, so they are the members' cards. The
+        // transport is the same.
+        let opened = self.on_windows(|windows, engine| unsafe {
+            match &mut segment {
+                Some(segment) => windows.open(segment, offer, &cards),
+                None => windows.open(engine.transport_mut(), offer, &cards),
+            }
+        });
+        match memory {
+            // What cannot be mapped takes messages, so every rank has come to the same end.
+            Memory::Own(_) => opened,
+            Memory::Shared { .. } => self.agree(comm, opened, |window| {
+                self.with(|core| core.one_sided.windows.close(window));
+            }),
+        }
+    }
+
+    /// Memory for the ranks of one host to share, where their messages go by another transport.
+    fn join_segment(&self, comm: &Comm) -> Result<Option<impl Transport + use<>>> {
+        let group = comm.group();
+        let host = |process| self.hosts.as_ref().map(|hosts| hosts[process as usize]);
+        let first = group.process(0).and_then(host);
+        if self.settings.allows(crate::settings::Path::Shm)
+            || group.size() == 1
+            || group.iter().any(|process| host(process) != first)
+        {
+            return Ok(None);
+        }
+        let endpoint = shm::Endpoint::open().map_err(crate::Error::startup("open a local socket"));
+        let endpoint = self.agree(comm, endpoint, drop)?;
+        let addresses = self.gather(comm, endpoint.address())?;
+        let mut members: Vec<_> = group.iter().map(Peer).zip(addresses).collect();
+        members.sort_by_key(|&(peer, _)| peer);
+        let segment =
+            (endpoint.join(&members)).map_err(crate::Error::startup("set up shared memory"));
+        self.agree(comm, segment, drop).map(Some)
+    }
+
+    /// Frees a window and the memory that it allocated, with no message.
+    ///
+    /// # Safety
+    /// [`settle`](Self::settle) must have succeeded, with no access since.
+    pub unsafe fn free_window(&self, Window { inner, comm }: Window) {
+        self.with(|core| {
+            core.forget(Item::Window(comm.slot));
+            core.one_sided.windows.close(inner);
+        });
+        self.free(comm);
+    }
+
+    /// Adds memory to a dynamic window.
+    ///
+    /// # Safety
+    /// As for [`make_window`](Self::make_window), until it is detached.
+    pub unsafe fn attach_memory(&self, window: &Window, bytes: *mut [u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.on_windows(|windows, _| unsafe { windows.attach(window, bytes) })
+    }
+
+    /// Takes the memory that starts at `start` out of a dynamic window.
+    pub fn detach_memory(&self, window: &Window, start: *const u8) -> Result<()> {
+        self.on_windows(|windows, _| windows.detach(window, start))
+    }
+}

@@ -1,0 +1,185 @@
+//! Taking and releasing the locks of passive epochs.
+//!
+//! A thread is granted its locks in the order of its calls, whatever their windows and paths, and
+//! those of one call in the order of their ranks. Only its last may be left to go with its accesses.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::fence;
+use std::task::{Poll, ready};
+use std::thread::{self, ThreadId};
+
+use eager_rndv::Peer;
+
+use crate::epoch::{Epoch, Hold};
+use crate::wait::Goal;
+use crate::windows::{Shared, State};
+use crate::wire::Request;
+use crate::{Lock, Network, Result, Wait, Window, Windows};
+
+/// The locks that a call has yet to take.
+pub(crate) struct Locks {
+    /// The thread's previous lock, until that is granted.
+    after: Option<Asked>,
+    ranks: Range<u32>,
+    lock: Lock,
+}
+
+/// A lock that a thread asked a target for, and has not waited for.
+#[derive(Clone, Copy)]
+pub(crate) struct Asked {
+    by: Option<ThreadId>,
+    pub(crate) slot: u32,
+    rank: u32,
+}
+
+impl Shared {
+    fn thread(&self) -> Option<ThreadId> {
+        self.threads.then(|| thread::current().id())
+    }
+
+    pub(crate) fn wait_for_locks(&mut self, ranks: Range<u32>, lock: Lock, checked: bool) -> Wait {
+        let ours = (self.asked.iter()).position(|asked| checked && asked.by == self.thread());
+        let after = ours.map(|index| self.asked.swap_remove(index));
+        Wait(Goal::Locks(Locks { after, ranks, lock }))
+    }
+}
+
+impl Windows {
+    pub(crate) fn poll_locks(
+        &mut self,
+        network: &mut dyn Network,
+        window: &Window,
+        locks: &mut Locks,
+    ) -> Poll<Result> {
+        if let Some(Asked { slot, rank, .. }) = locks.after
+            && let Some(link) = (self.states.get_mut(slot as usize)).and_then(|of| of.linked(rank))
+        {
+            ready!(link.poll_lock(network, &mut self.shared));
+        }
+        locks.after = None;
+        let (state, shared) = self.state(window);
+        while let Some(rank) = locks.ranks.clone().next() {
+            if let Err(error) = ready!(state.poll_lock(network, shared, rank, locks.lock)) {
+                let alone = (state.epochs.access != Epoch::AllLocked).then_some(rank);
+                state.push_unlocks(shared, alone);
+                state.visit_links(alone, |link| link.send_if_any(network, shared));
+                state.release(network, shared, alone);
+                return Poll::Ready(Err(error));
+            }
+            locks.ranks.start += 1;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// As [`explain`](Self::explain).
+    pub(crate) fn explain_locks(&self, window: &Window, locks: &Locks) -> (String, Vec<Peer>) {
+        let earlier = (locks.after).and_then(|Asked { slot, rank, .. }| {
+            self.states.get(slot as usize)?.view.group.process(rank)
+        });
+        if let Some(peer) = earlier {
+            let what = format!("to take another lock, for the one that it asked of rank {peer}");
+            return (what, vec![Peer(peer)]);
+        }
+        let (rank, view) = (locks.ranks.start, &window.view);
+        let peer = view.peer(rank);
+        match view.targets[rank as usize].control {
+            Some(_) => (
+                format!("for another's lock on rank {peer}'s part of a window to end"),
+                Vec::new(),
+            ),
+            None => (
+                format!("to lock all of a window, for the lock of rank {peer}"),
+                vec![peer],
+            ),
+        }
+    }
+}
+
+impl State {
+    /// Ready once the call may go on from `rank`'s lock.
+    fn poll_lock(
+        &mut self,
+        network: &mut dyn Network,
+        shared: &mut Shared,
+        rank: u32,
+        lock: Lock,
+    ) -> Poll<Result> {
+        let control = self.view.targets[rank as usize].control;
+        loop {
+            let hold = match (self.epochs.holds[rank as usize], control) {
+                (Hold::None, Some(control)) => Hold::Queued(control.enqueue(lock)),
+                (Hold::None, None) => {
+                    self.link(rank).push_lock(shared, lock);
+                    Hold::Asked
+                }
+                (Hold::Queued(ticket), Some(control)) if control.poll(ticket, self.view.rank) => {
+                    Hold::Held(ticket)
+                }
+                (Hold::Queued(_), _) => {
+                    // Whoever is lost may have been ahead of us, so the lock is of no more use.
+                    self.view.check(network)?;
+                    return Poll::Pending;
+                }
+                (Hold::Asked, _) if self.epochs.access == Epoch::AllLocked => {
+                    let link = self.link(rank);
+                    ready!(link.poll_lock(network, shared));
+                    let Some(error) = link.take_error() else {
+                        break;
+                    };
+                    self.hold(rank, Hold::None);
+                    return Poll::Ready(Err(*error));
+                }
+                (Hold::Asked, _) => {
+                    let (by, slot) = (shared.thread(), self.slot);
+                    shared.asked.push(Asked { by, slot, rank });
+                    break;
+                }
+                (Hold::Given | Hold::Held(_), _) => break,
+            };
+            self.hold(rank, hold);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn one_or_all(&self, rank: Option<u32>) -> Range<u32> {
+        rank.map_or(0..self.view.group.size(), |rank| rank..rank + 1)
+    }
+
+    /// Adds an unlock to the batch for `rank`, or for each rank, if it was asked for a lock.
+    pub(crate) fn push_unlocks(&mut self, shared: &mut Shared, rank: Option<u32>) {
+        for rank in self.one_or_all(rank) {
+            if let Hold::Asked = self.epochs.holds[rank as usize] {
+                self.link(rank).push(shared, Request::Unlock, &[]);
+            }
+        }
+    }
+
+    /// Ends the epoch of a lock on `rank`, or on all ranks, and gives up those that are mapped here.
+    pub(crate) fn release(
+        &mut self,
+        network: &mut dyn Network,
+        shared: &mut Shared,
+        rank: Option<u32>,
+    ) {
+        // An unchecked lock has no word whose release would order the program's own stores.
+        fence(Release);
+        for rank in self.one_or_all(rank) {
+            let control = self.view.targets[rank as usize].control;
+            match (self.epochs.holds[rank as usize], control) {
+                (Hold::Held(ticket), Some(control)) => {
+                    shared.release(network, &self.view, control, ticket);
+                }
+                (Hold::Asked, _) => {
+                    (shared.asked).retain(|asked| (asked.slot, asked.rank) != (self.slot, rank));
+                }
+                _ => {}
+            }
+            self.hold(rank, Hold::None);
+        }
+        self.enter(match self.epochs.access {
+            Epoch::Locked(count @ 2..) => Epoch::Locked(count - 1),
+            _ => Epoch::Closed,
+        });
+    }
+}
