@@ -76,8 +76,6 @@ pub(crate) enum Control {
     Revoked { send: u32 },
     /// Allows so many more bytes of eager messages.
     Credit { bytes: usize },
-    /// For a layer above the engine.
-    Notice { layer: Layer, bytes: Short },
 }
 
 #[inline]
@@ -155,6 +153,12 @@ pub(crate) fn notice_header(layer: Layer) -> Header {
     header(NOTICE, 0, layer.0, [0; 2])
 }
 
+#[inline(always)]
+pub(crate) fn notice_layer(header: Header) -> Option<Layer> {
+    let (kind, _, number) = fields(header);
+    (kind == NOTICE).then_some(Layer(number))
+}
+
 impl Control {
     pub(crate) fn encode(&self) -> (Header, Short) {
         let mut payload = Short::new();
@@ -197,9 +201,6 @@ impl Control {
             ),
             Self::Revoked { send } => header(REVOKED, 0, send, [0; 2]),
             Self::Credit { bytes } => header(CREDIT, 0, 0, [bytes as u64, 0]),
-            Self::Notice { layer, ref bytes } => {
-                return (notice_header(layer), bytes.clone());
-            }
         };
         (header, payload)
     }
@@ -241,10 +242,6 @@ impl Control {
             REVOKED => Self::Revoked { send: number },
             CREDIT => Self::Credit {
                 bytes: second as usize,
-            },
-            NOTICE => Self::Notice {
-                layer: Layer(number),
-                bytes: payload.try_into().map_err(|_| MALFORMED)?,
             },
             _ => return Err(MALFORMED),
         })

@@ -68,7 +68,8 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         state.polls = state.polls.wrapping_add(1);
         let mut direct = Direct {
             state,
-            key,
+            // Afresh, since copying what was stored in parts for `find` stalls.
+            key: Key::from(pattern),
             place: Some(place),
             received: None,
             posted: None,

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::link::{Arriving, Chore};
 use super::recv::{Recv, Step};
 use super::send::{Phase, Send, Stream};
-use super::{Event, State};
+use super::{Event, Layer, State};
 use crate::error::Violation;
 use crate::message::Body;
-use crate::wire::{Carrier, Control, whole_message};
+use crate::wire::{Carrier, Control, notice_layer, whole_message};
 use crate::{
     Error, Failure, Flow, GRAIN, Header, Message, Pack, Peer, Sink, Status, Token, Unpack,
 };
@@ -83,6 +83,11 @@ impl<S: Pack, D: Unpack> State<S, D> {
         if self.links[from].failure.is_some() {
             return Flow::Continue;
         }
+        if let Some(layer) = notice_layer(header)
+            && payload.len() <= GRAIN
+        {
+            return self.notice(from, layer, payload);
+        }
         let handled = match Carrier::decode(from, header) {
             Some(Carrier::Eager { envelope, len }) => {
                 self.first_piece(Status { envelope, len }, payload)
@@ -97,6 +102,17 @@ impl<S: Pack, D: Unpack> State<S, D> {
             self.fail_peer(from, Arc::new(violation));
             Flow::Continue
         })
+    }
+
+    /// Its sender is likely to wait for an answer, which a look for the next frame would hold up.
+    #[inline(always)]
+    fn notice(&mut self, from: Peer, layer: Layer, payload: &[u8]) -> Flow {
+        let bytes = Default::default();
+        self.events.push_back(Event::Notice { from, layer, bytes });
+        if let Some(Event::Notice { bytes, .. }) = self.events.back_mut() {
+            bytes.try_extend_from_slice(payload).expect("it fits");
+        }
+        Flow::Pause
     }
 
     fn first_piece(&mut self, status: Status, piece: &[u8]) -> Result<Flow, Violation> {
@@ -239,13 +255,6 @@ impl<S: Pack, D: Unpack> State<S, D> {
             Control::Credit { bytes } => {
                 let available = &mut self.links[peer].account.available;
                 *available = available.saturating_add(bytes);
-            }
-            Control::Notice { layer, bytes } => {
-                self.events.push_back(Event::Notice {
-                    from: peer,
-                    layer,
-                    bytes,
-                });
             }
         }
         Ok(())

@@ -5,8 +5,8 @@ use std::ops::{Index, IndexMut};
 
 use super::burst::Burst;
 use crate::credit::{Account, Budget, cost};
-use crate::wire::{Control, MAX_EAGER};
-use crate::{Error, Failure, Mode, Peer, RemoteAddr, Rendezvous, Status, Transport};
+use crate::wire::{Control, MAX_EAGER, Short};
+use crate::{Error, Failure, Layer, Mode, Peer, RemoteAddr, Rendezvous, Status, Transport};
 
 pub(super) struct Link {
     pub(super) eager_limit: usize,
@@ -34,6 +34,7 @@ impl Link {
 
 pub(super) enum Chore {
     Tell(Control),
+    Notify(Layer, Short),
     /// Gets the payload of the offer `send` for the matched receive `recv`.
     Fetch {
         recv: u32,

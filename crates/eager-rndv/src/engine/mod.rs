@@ -21,7 +21,6 @@ use self::request::Requests;
 use self::send::Send;
 use crate::credit::Budget;
 use crate::matching::{Posted, Unexpected};
-use crate::wire::Control;
 use crate::{Error, Failure, GRAIN, Pack, Peer, Token, Transport, Unpack};
 
 pub use direct::Receiving;
@@ -185,9 +184,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         }
         let bytes = bytes.try_into().expect("it fits");
         self.state.links.check(to)?;
-        self.state
-            .links
-            .add_chore(to, Chore::Tell(Control::Notice { layer, bytes }));
+        self.state.links.add_chore(to, Chore::Notify(layer, bytes));
         self.flush_link(to);
         Ok(())
     }

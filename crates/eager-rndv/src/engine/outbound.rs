@@ -6,7 +6,7 @@ use super::link::{Chore, Link};
 use super::send::{Phase, Stream};
 use super::{Counters, Engine, State};
 use crate::credit::cost;
-use crate::wire::{Carrier, Control};
+use crate::wire::{Carrier, Control, notice_header};
 use crate::{Envelope, Header, Mode, Pack, Peer, Transport, Unpack};
 
 /// The transport has no room: try again after a poll.
@@ -128,6 +128,12 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     fn do_chore(&mut self, peer: Peer, chore: &Chore) -> Result<(), Busy> {
         match *chore {
             Chore::Tell(ref control) => self.tell(peer, control)?,
+            Chore::Notify(layer, ref bytes) => {
+                let header = notice_header(layer);
+                self.transport
+                    .try_send_bytes(peer, header, bytes, 0)
+                    .ok_or(Busy)?;
+            }
             Chore::Fetch { recv, send, from } => self.fetch(peer, recv, send, from)?,
             Chore::FinishRecv { recv, send } => {
                 self.tell(peer, &Control::Taken { send })?;

@@ -173,13 +173,10 @@ pub(crate) unsafe fn recv(
     };
     Some(
         #[inline(always)]
-        // SAFETY: the buffer is valid until the call returns.
         move || {
-            request::report(
-                unsafe { message.runtime.recv_from(from, message.bytes) },
-                status,
-                0,
-            )
+            // SAFETY: the buffer is valid until the call returns.
+            let received = unsafe { message.runtime.recv_from(from, message.bytes) };
+            request::report(received, status, 0)
         },
     )
 }

@@ -15,6 +15,9 @@ use super::{Core, Engine, Held, Lock, Runtime};
 /// Listening to the launcher takes a system call, so few fruitless polls do it.
 const POLLS_PER_LISTEN: u32 = 1024;
 
+/// The engine stops at each notice, and a window's target that seldom polls may have many.
+const NOTICES_PER_POLL: u32 = 256;
+
 #[derive(Default)]
 pub(super) struct Gate {
     lock: Lock,
@@ -93,6 +96,8 @@ impl Core {
         let advanced = self.progress();
         if !advanced {
             self.send_what_waits();
+        } else if !self.one_sided.windows.is_idle() {
+            (0..NOTICES_PER_POLL).all(|_| self.progress());
         }
         self.idle_polls = self.idle_polls.wrapping_add(u32::from(!advanced));
         if !advanced && self.idle_polls.is_multiple_of(POLLS_PER_LISTEN) {

@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
-    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
+    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
 /// Random, so that nobody can take a name first. Anyone may send to a doorbell,
@@ -42,11 +42,16 @@ impl Doorbell {
         Ok(doorbell)
     }
 
-    pub(super) fn give(&self, file: BorrowedFd<'_>, note: u64, to: &Name) -> io::Result<()> {
+    /// Without a `file`, it tells `to` that none will come.
+    pub(super) fn give(
+        &self,
+        file: Option<BorrowedFd<'_>>,
+        note: u64,
+        to: &Name,
+    ) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
-        let files = [file];
-        control.push(SendAncillaryMessage::ScmRights(&files));
+        control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
         let (to, data) = (address(to), [IoSlice::new(bytemuck::bytes_of(&note))]);
         retry_on_intr(|| {
             net::sendmsg_addr(&self.socket, &to, &data, &mut control, SendFlags::empty())
@@ -70,7 +75,11 @@ impl Doorbell {
                     _ => None,
                 });
                 // The kernel drops a descriptor that the receiver has no room for.
-                return Ok((file.ok_or(Errno::MFILE)?, note));
+                if received.flags.contains(ReturnFlags::CTRUNC) {
+                    return Err(Errno::MFILE.into());
+                }
+                let none = || io::Error::other("the first member could not make the segment");
+                return Ok((file.ok_or_else(none)?, note));
             }
         }
     }

@@ -55,11 +55,14 @@ impl Endpoint {
         let me = me.ok_or_else(|| io::Error::other("the endpoint is not among the members"))?;
         let list = FxBuildHasher.hash_one(members);
         let file = if me == 0 {
-            let file = Segment::create(members.len())?;
+            let file = Segment::create(members.len());
+            let mut told = Ok(());
+            // All are told, whatever fails, since they wait.
             for (_, address) in &members[1..] {
-                self.doorbell.give(file.as_fd(), list, &address.doorbell)?;
+                let file = file.as_ref().ok().map(AsFd::as_fd);
+                told = told.and(self.doorbell.give(file, list, &address.doorbell));
             }
-            file
+            told.and(file)?
         } else {
             match self.doorbell.take(&members[0].1.doorbell)? {
                 (file, theirs) if theirs == list => file.into(),
