@@ -7,7 +7,7 @@ use mpi_facade::raw::Completions;
 use smallvec::SmallVec;
 
 use super::codes;
-use super::environment::runtime;
+use super::environment::{runtime, serve_windows};
 use super::express;
 use super::request::{self, Progress};
 use crate::abi::*;
@@ -163,7 +163,10 @@ pub(crate) fn wait_all(requests: impl Requests, statuses: Statuses) -> Result {
 
 fn test_one(only: impl Requests, flag: Out<c_int>, status: Statuses) -> Result {
     let complete = match request::progress(only.get(0))? {
-        Progress::Inactive | Progress::Complete => true,
+        Progress::Inactive | Progress::Complete => {
+            serve_windows();
+            true
+        }
         active => runtime()?
             .test(|now| active.is_complete(now).then_some(()))
             .is_some(),
@@ -212,6 +215,7 @@ pub(crate) fn any(
     flag.map_or(Ok(()), |flag| flag.put(idle || found.is_some()))?;
     index.put(found.map_or(MPI_UNDEFINED, |found| found as c_int))?;
     if idle {
+        serve_windows();
         status.set(0, MPI_Status::EMPTY);
         status.set_error(0, MPI_SUCCESS);
     }
@@ -227,6 +231,7 @@ pub(crate) fn some(
 ) -> Result {
     let survey = Survey::new(requests)?;
     if survey.active() == 0 {
+        serve_windows();
         return count.put(MPI_UNDEFINED);
     }
     let runtime = runtime()?;

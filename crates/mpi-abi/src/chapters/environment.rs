@@ -56,6 +56,14 @@ pub(crate) fn solo_runtime() -> Option<&'static Runtime> {
         .then(|| unsafe { (*RUNTIME.0.get()).as_ref().unwrap_unchecked() })
 }
 
+/// For a test that has nothing to look for, which a target may repeat only to serve its windows.
+#[inline]
+pub(crate) fn serve_windows() {
+    if let Ok(runtime) = runtime() {
+        runtime.serve();
+    }
+}
+
 pub(crate) fn check_running() -> Result {
     match STARTED.get().is_some() && !FINALIZED.load(Acquire) {
         true => Ok(()),

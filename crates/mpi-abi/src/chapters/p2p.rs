@@ -9,7 +9,7 @@ use mpi_facade::{Rank, Tag};
 
 use super::comm::{Comm, Communicator};
 use super::datatype::Type;
-use super::environment::runtime;
+use super::environment::{runtime, serve_windows};
 use super::request::{self, FROM_NOBODY, SENT};
 use crate::abi::*;
 use crate::arg::{Buffer, Count, Int, Out, Statuses};
@@ -284,7 +284,7 @@ pub(crate) fn probe(
 ) -> Result {
     let comm = comm.lend()?;
     let found = match pattern(&comm, source, tag)? {
-        None => Some(MPI_Status::FROM_NOBODY),
+        None => Some(probe_nobody()),
         Some((source, tag)) => runtime()?
             .probe(&comm, source, tag, flag.is_none())?
             .map(Into::into),
@@ -303,7 +303,7 @@ pub(crate) fn mprobe(
 ) -> Result {
     let comm = comm.lend()?;
     let (handle, found) = match pattern(&comm, source, tag)? {
-        None => (MPI_MESSAGE_NO_PROC, Some(MPI_Status::FROM_NOBODY)),
+        None => (MPI_MESSAGE_NO_PROC, Some(probe_nobody())),
         Some((source, tag)) => match runtime()?.claim(&comm, source, tag, flag.is_none())? {
             None => (MPI_MESSAGE_NULL, None),
             Some(claimed) => {
@@ -314,6 +314,11 @@ pub(crate) fn mprobe(
     };
     message.put(handle)?;
     announce(found, flag, status)
+}
+
+fn probe_nobody() -> MPI_Status {
+    serve_windows();
+    MPI_Status::FROM_NOBODY
 }
 
 fn announce(found: Option<MPI_Status>, flag: Option<Out<c_int>>, status: Statuses) -> Result {
