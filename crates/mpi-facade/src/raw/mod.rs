@@ -42,7 +42,7 @@ pub use create::Duplication;
 pub use eager_rndv::Mode;
 pub(crate) use launcher::{Launcher, Team};
 pub use lock::{Held, Lock};
-pub use mpi_datatype::{Region, Typed};
+pub use mpi_datatype::Region;
 pub use mpi_group::Topology;
 pub use p2p::{Message, Status};
 pub(crate) use progress::Halted;

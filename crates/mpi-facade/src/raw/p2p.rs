@@ -247,14 +247,12 @@ impl Runtime {
         block: bool,
     ) -> Result<Option<Status>> {
         let pattern = comm.pattern(source, tag)?;
-        let mut has_windows = false;
         let found = self.search(pattern, block, |core| {
-            has_windows = !core.one_sided.windows.is_idle();
             core.engine.probe(pattern).map(Status::from)
         })?;
         // A target may probe only to serve its windows, and find the same message each time.
-        if has_windows && found.is_some() && !block {
-            self.poll();
+        if found.is_some() && !block {
+            self.serve();
         }
         Ok(found)
     }

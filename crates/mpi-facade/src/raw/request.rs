@@ -208,7 +208,7 @@ impl Runtime {
     #[inline]
     pub fn test<R>(&self, mut ready: impl FnMut(&Completions<'_>) -> Option<R>) -> Option<R> {
         let mut look = || self.with(|core| ready(&Completions(core)));
-        look().or_else(|| {
+        look().inspect(|_| self.serve()).or_else(|| {
             self.poll();
             look()
         })

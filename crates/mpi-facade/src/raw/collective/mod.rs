@@ -151,6 +151,10 @@ impl Runtime {
         collective: &Collective<'_>,
         buffers: Buffers,
     ) -> Result<()> {
+        // Alone, it waits for nothing, but a target may repeat it only to serve its windows.
+        if comm.peers.size() == 1 && comm.remote_group().is_none() {
+            self.serve();
+        }
         // SAFETY: the caller's promise.
         unsafe { self.run_on(comm.public_slot, collective, buffers) }
     }
