@@ -56,7 +56,7 @@ pub(super) struct Ring<'a> {
     pub(super) slots: &'a [Slot],
     pub(super) lines: &'a [Plain<Line>],
     /// Shared with the ring that goes the other way. A block is at least a line, and
-    /// the whole no shorter than `lines`.
+    /// the whole at least half as long as `lines`.
     pub(super) shuttle: &'a [Plain<Line>],
     /// The consumer's latest reported [`Position`].
     pub(super) freed: &'a AtomicU64,
@@ -170,7 +170,7 @@ impl<'a> Producer<'a> {
         fill: impl FnOnce(&mut [u8]),
     ) -> Option<usize> {
         if len <= INLINE {
-            self.claim(0, false)?;
+            self.claim(0)?;
             // SAFETY: the slot is claimed.
             unsafe {
                 self.publish(
@@ -188,14 +188,18 @@ impl<'a> Producer<'a> {
             && len > WATCHED * GRAIN
             && let Some(first) = self.held.find(count)
         {
-            self.claim(0, true)?;
+            // The consumer reports this often, and the ring may not run out for a long time.
+            if len >= SHORT && self.next.slots as usize & (self.ring.slots.len() / 4 - 1) == 0 {
+                self.look(true);
+            }
+            self.claim(0)?;
             self.held.remove(Held::run(first, count));
             (self.ring.in_shuttle(first, len), first as u8)
         } else {
             let lines = self.ring.lines(self.next);
             len = len.min(lines.len() * GRAIN);
             let lines = &lines[..len.div_ceil(GRAIN)];
-            self.claim(lines.len(), true)?;
+            self.claim(lines.len())?;
             (lines, IN_RING)
         };
         // SAFETY: the slot is claimed, and the lines are claimed or were held.
@@ -216,10 +220,10 @@ impl<'a> Producer<'a> {
     }
 
     /// Succeeds if the consumer has freed the next slot and so many lines. It will not
-    /// look at them again before they are published. A `timed` look measures the distance.
+    /// look at them again before they are published.
     #[inline(always)]
-    fn claim(&mut self, lines: usize, timed: bool) -> Option<()> {
-        (self.has_room(lines) || self.find_room(lines, timed)).then_some(())
+    fn claim(&mut self, lines: usize) -> Option<()> {
+        (self.has_room(lines) || self.find_room(lines)).then_some(())
     }
 
     /// # Safety
@@ -254,18 +258,24 @@ impl<'a> Producer<'a> {
 
     #[cold]
     #[inline(never)]
-    fn find_room(&mut self, lines: usize, timed: bool) -> bool {
-        let mut look = || {
+    fn find_room(&mut self, lines: usize) -> bool {
+        self.look(lines > 0);
+        self.refused = !self.has_room(lines);
+        !self.refused
+    }
+
+    /// Reads what the consumer has freed. A `timed` look also measures how far it is.
+    #[inline(never)]
+    fn look(&mut self, timed: bool) {
+        let mut load = || {
             let freed = Position::from_bits(self.ring.freed.load(Acquire));
             std::mem::replace(&mut self.freed, freed) != freed
         };
         if timed {
-            self.distance.observe(look);
+            self.distance.observe(load);
         } else {
-            look();
+            load();
         }
-        self.refused = !self.has_room(lines);
-        !self.refused
     }
 
     pub(super) fn wants_room(&self) -> bool {

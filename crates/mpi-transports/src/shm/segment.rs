@@ -20,7 +20,8 @@ use super::ring::{Line, Ring, Slot};
 use super::sync::{AtomicU32, AtomicU64};
 use super::wake::SleepFlag;
 
-/// What one member's outgoing data areas take together, within these bounds each.
+/// What one member's outgoing data areas take together, within these bounds each. Its shuttles
+/// take half as much, within the same bounds.
 const DATA_PER_MEMBER: usize = 2 << 20;
 const DATA_PER_RING: (usize, usize) = (16 << 10, 512 << 10);
 const SLOTS_PER_RING: (usize, usize) = (64, 256);
@@ -33,6 +34,7 @@ struct Layout {
     members: usize,
     slots: usize,
     lines: usize,
+    shuttle_lines: usize,
     mailbox_bytes: usize,
     /// A mailbox holds the sleep flag, the core, the list of senders, and from here on
     /// the `freed` word of each incoming ring.
@@ -50,6 +52,7 @@ impl Layout {
             members,
             slots: (data / 512).clamp(SLOTS_PER_RING.0, SLOTS_PER_RING.1),
             lines: data / size_of::<Line>(),
+            shuttle_lines: (share / 2).clamp(DATA_PER_RING.0, DATA_PER_RING.1) / size_of::<Line>(),
             mailbox_bytes,
             freed_at,
             rings_at: (APART + members * mailbox_bytes).next_multiple_of(page_size()),
@@ -69,7 +72,7 @@ impl Layout {
     }
 
     fn shuttle_bytes(&self) -> usize {
-        self.lines * size_of::<Line>()
+        self.shuttle_lines * size_of::<Line>()
     }
 
     fn shuttle(&self, a: usize, b: usize) -> usize {
@@ -169,6 +172,7 @@ impl Segment {
         let Layout {
             slots,
             lines,
+            shuttle_lines,
             freed_at,
             ..
         } = self.layout;
@@ -179,7 +183,7 @@ impl Segment {
             Ring {
                 slots: self.slice(at, slots),
                 lines: self.slice(at + slots * size_of::<Slot>(), lines),
-                shuttle: self.slice(self.layout.shuttle(from, to), lines),
+                shuttle: self.slice(self.layout.shuttle(from, to), shuttle_lines),
                 freed: &self.slice(freed_at, 1)[0],
             }
         }
