@@ -1,10 +1,11 @@
 /* A target serves its window in a loop of calls that each have nothing to wait for. */
 #include "test.h"
 
-enum { WAYS = 6 };
+enum { WAYS = 7 };
 
 static void idle(int way) {
     MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Message message;
     int flag, index;
     if (way == 0) MPI_Test(&request, &flag, MPI_STATUS_IGNORE);
     if (way == 1) MPI_Testall(1, &request, &flag, MPI_STATUSES_IGNORE);
@@ -12,6 +13,7 @@ static void idle(int way) {
     if (way == 3) MPI_Testsome(1, &request, &flag, &index, MPI_STATUSES_IGNORE);
     if (way == 4) MPI_Iprobe(MPI_PROC_NULL, 0, WORLD, &flag, MPI_STATUS_IGNORE);
     if (way == 5) MPI_Barrier(MPI_COMM_SELF);
+    if (way == 6) MPI_Improbe(MPI_PROC_NULL, 0, WORLD, &flag, &message, MPI_STATUS_IGNORE);
 }
 
 int main(void) {
