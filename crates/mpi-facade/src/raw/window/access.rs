@@ -11,7 +11,7 @@ use crate::raw::{Engine, Request, Runtime, Stall};
 use crate::{ErrorKind, Rank, Result};
 
 impl Runtime {
-    /// Sets the function that carries out [`Op::Foreign`] on this rank.
+    /// Sets the function that carries out [`Op::Foreign`](mpi_window::Op::Foreign) on this rank.
     pub fn define_foreign(&self, function: Foreign) {
         self.with(|core| core.one_sided.windows.define_foreign(function));
     }
