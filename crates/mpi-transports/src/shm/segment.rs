@@ -29,6 +29,9 @@ const SLOTS_PER_RING: (usize, usize) = (64, 256);
 /// Keeps fields with different writers off each other's prefetched lines.
 const APART: usize = 128;
 
+/// A read fault maps this much around it. A hole after each shuttle keeps other pairs' pages out.
+const FAULT_AROUND: usize = 64 << 10;
+
 #[derive(Clone, Copy)]
 struct Layout {
     members: usize,
@@ -77,7 +80,8 @@ impl Layout {
 
     fn shuttle(&self, a: usize, b: usize) -> usize {
         let (low, high) = (a.min(b), a.max(b));
-        self.ring(0, self.members) + (high * (high - 1) / 2 + low) * self.shuttle_bytes()
+        let pair = high * (high - 1) / 2 + low;
+        self.ring(0, self.members) + pair * (self.shuttle_bytes() + FAULT_AROUND)
     }
 
     fn heap(&self) -> usize {
