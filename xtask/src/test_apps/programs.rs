@@ -38,6 +38,10 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation) -> Result<()> {
     sources.sort();
     let mut jobs = Vec::new();
     for source in sources {
+        // A program with such lines needs particular jobs, which `cargo test` gives it.
+        if fs::read_to_string(&source)?.contains(" run: ") {
+            continue;
+        }
         let name = source.file_name().context("no name")?.display();
         // The ABIs share all but their constants, so the second needs fewer jobs.
         let many: &[usize] = if suite.full {

@@ -1,4 +1,5 @@
-/* What the test programs share. Each runs on any number of ranks, and exits 0 if all is well.
+/* What the test programs share. Each exits 0 if all is well. One without `run:` lines, which
+ * ../c_programs.rs describes, runs on any number of ranks.
  * What only Tenon promises is under TENON_MPI; the rest holds for any MPI. */
 #include <mpi.h>
 #include <stdio.h>
@@ -8,11 +9,12 @@
 #define WORLD MPI_COMM_WORLD
 #define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
 #define EACH(i, n) for (int i = 0; i < (n); i++)
+#define MODE(name) (argc > 1 && !strcmp(argv[1], name))
 #define CHECK(condition) check(condition, #condition, __FILE__, __LINE__)
 /* The call must fail with an error of this class, whose message has these words. */
 #define FAILS(class, words, call) CHECK(is_error(call, class, words))
 
-enum { MAX_RANKS = 16 };
+enum { MAX_RANKS = 32 };
 
 static int rank, size, left, right;
 
@@ -22,7 +24,7 @@ static inline void check(int holds, const char *text, const char *file, int line
     MPI_Abort(WORLD, 1);
 }
 
-static inline int is_error(int code, int class, const char *words) {
+static inline int is_error(int code, int kind, const char *words) {
     char message[MPI_MAX_ERROR_STRING];
     int found, length;
     MPI_Error_class(code, &found);
@@ -30,7 +32,7 @@ static inline int is_error(int code, int class, const char *words) {
 #ifndef TENON_MPI
     words = "";
 #endif
-    if (found == class && strstr(message, words)) return 1;
+    if (found == kind && strstr(message, words)) return 1;
     fprintf(stderr, "class %d: %s\n", found, message);
     return 0;
 }
