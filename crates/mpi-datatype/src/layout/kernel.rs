@@ -2,6 +2,8 @@
 
 use std::ptr;
 
+use copy_kernels::{LINE, prefetch, prefetch_to_write, raw};
+
 /// The two directions of a [`Cursor`].
 pub(crate) const PACK: bool = true;
 pub(crate) const UNPACK: bool = false;
@@ -18,23 +20,6 @@ pub(crate) struct Cursor<const PACKS: bool> {
 
 /// The processor's own prefetching stops at the end of a page, so long loops ask this far ahead.
 const PAGE: usize = 4096;
-const LINE: usize = 64;
-
-#[inline(always)]
-fn prefetch<const TO_WRITE: bool>(_address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch of any address is only a hint, and does nothing where it is not supported.
-    unsafe {
-        use std::arch::asm;
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        match TO_WRITE {
-            true => {
-                asm!("prefetchw [{}]", in(reg) _address, options(nostack, readonly, preserves_flags))
-            }
-            false => _mm_prefetch::<_MM_HINT_T0>(_address.cast()),
-        }
-    }
-}
 
 /// Runs `$body` with `$copy` as the best way to copy `$len` bytes at a cursor.
 macro_rules! with_copy {
@@ -65,7 +50,7 @@ macro_rules! with_copy {
 }
 
 impl<const PACKS: bool> Cursor<PACKS> {
-    #[inline(always)]
+    #[inline]
     pub(super) fn moved(self, memory: isize, packed: usize) -> Self {
         Self {
             memory: self.memory.wrapping_offset(memory),
@@ -73,38 +58,45 @@ impl<const PACKS: bool> Cursor<PACKS> {
         }
     }
 
-    #[inline(always)]
-    pub(crate) unsafe fn copy(self, len: usize) {
-        let (from, to) = match PACKS {
+    /// The source and the destination.
+    #[inline]
+    fn sides(self) -> (*const u8, *mut u8) {
+        match PACKS {
             PACK => (self.memory, self.packed),
             UNPACK => (self.packed, self.memory),
-        };
-        // SAFETY: the caller's promise.
+        }
+    }
+
+    #[inline]
+    pub(crate) unsafe fn copy(self, len: usize) {
+        let (from, to) = self.sides();
+        // SAFETY: the cursor's requirement makes `len` bytes valid on each side, and apart.
         unsafe { ptr::copy_nonoverlapping(from, to, len) }
     }
 
     /// Asks for the first of `len` packed bytes all at once. They are often in another core's cache,
     /// and short moves would wait for a few lines at a time.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn prefetch_packed(self, len: usize) {
         for offset in (LINE..len.min(PAGE / 2)).step_by(LINE) {
-            prefetch::<PACKS>(self.packed.wrapping_add(offset));
+            match PACKS {
+                PACK => prefetch_to_write(self.packed.wrapping_add(offset)),
+                UNPACK => prefetch(self.packed.wrapping_add(offset)),
+            }
         }
     }
 
     /// Copies from `N` to `2 * N` bytes as their first and last `N`.
-    #[inline(always)]
+    #[inline]
     unsafe fn copy_ends<const N: usize>(self, len: usize) {
-        // SAFETY: both lie within the `len` bytes.
-        unsafe {
-            self.copy(N);
-            self.moved((len - N) as isize, len - N).copy(N);
-        }
+        let (from, to) = self.sides();
+        // SAFETY: the cursor's requirement covers `len` bytes, which are from `N` to `2 * N`.
+        unsafe { raw::copy_ends::<N>(from, to, len) }
     }
 
     /// Packs two runs of 8 bytes, `stride` apart. One store for both lets twice as many lines be on
     /// their way from another core's cache, and the compiler would not merge them.
-    #[inline(always)]
+    #[inline]
     unsafe fn pack_pair(self, stride: isize) {
         let second = self.moved(stride, 8);
         #[cfg(target_arch = "x86_64")]
@@ -115,7 +107,7 @@ impl<const PACKS: bool> Cursor<PACKS> {
             _mm_storeu_si128(self.packed.cast(), _mm_unpacklo_epi64(low, high));
         }
         #[cfg(not(target_arch = "x86_64"))]
-        // SAFETY: the caller's promise.
+        // SAFETY: the cursor's requirement covers both runs.
         unsafe {
             self.copy(8);
             second.copy(8);
@@ -125,22 +117,13 @@ impl<const PACKS: bool> Cursor<PACKS> {
     /// Copies one run, with few enough cases that a mix of lengths is predicted well.
     #[inline(always)]
     pub(super) unsafe fn run(self, len: usize) {
-        // SAFETY: each case copies `len` bytes.
+        let (from, to) = self.sides();
+        // SAFETY: the cursor's requirement covers `len` bytes, and each case copies exactly those.
         unsafe {
-            if len <= 16 {
-                match len {
-                    8.. => self.copy_ends::<8>(len),
-                    4.. => self.copy_ends::<4>(len),
-                    2.. => self.copy_ends::<2>(len),
-                    1 => self.copy(1),
-                    0 => {}
-                }
-            } else if len <= 32 {
-                self.copy_ends::<16>(len);
-            } else if len <= 64 {
-                self.copy_ends::<32>(len);
-            } else {
-                self.copy(len);
+            match len {
+                ..=32 => raw::copy_short(from, to, len),
+                33..=64 => raw::copy_ends::<32>(from, to, len),
+                _ => ptr::copy_nonoverlapping(from, to, len),
             }
         }
     }
@@ -153,14 +136,14 @@ impl<const PACKS: bool> Cursor<PACKS> {
         let ahead = prefetches.then(|| stride.wrapping_mul((PAGE / step).max(4) as isize));
         if PACKS && (len, pitch) == (8, 8) && step <= LINE / 2 {
             let pairs = count / 2;
-            // SAFETY: the caller's promise covers the pairs, and the last run if that is odd.
+            // SAFETY: the cursor's requirement covers the pairs, and the last run if that is odd.
             return unsafe {
                 self.repeat(pairs, 2 * stride, 16, ahead, |at| at.pack_pair(stride));
                 let rest = self.moved(stride.wrapping_mul(2 * pairs as isize), 16 * pairs);
                 rest.run(8 * (count % 2));
             };
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the cursor's requirement covers each run, and `copy` suits their length.
         unsafe { with_copy!(len, |copy| self.repeat(count, stride, pitch, ahead, copy)) }
     }
 
@@ -177,7 +160,7 @@ impl<const PACKS: bool> Cursor<PACKS> {
         match ahead {
             Some(ahead) => {
                 for _ in 0..count {
-                    prefetch::<false>(self.memory.wrapping_offset(ahead));
+                    prefetch(self.memory.wrapping_offset(ahead));
                     copy(self);
                     self = self.moved(stride, pitch);
                 }
@@ -194,7 +177,7 @@ impl<const PACKS: bool> Cursor<PACKS> {
     /// Copies a run of `len` bytes at each of `offsets`.
     #[inline(never)]
     pub(super) unsafe fn scattered(self, len: usize, offsets: &[isize]) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the cursor's requirement covers each run, and `copy` suits their length.
         unsafe {
             with_copy!(
                 len,
