@@ -2,14 +2,12 @@
 
 mod host;
 mod rdma;
-#[path = "../../settings.rs"]
-mod settings;
 
 use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
 
-use settings::{Path, Settings, TABLE};
+use mpi_runtime::settings::{self, Path, Settings, TABLE};
 
 const USAGE: &str = "usage: tenon-info
 

@@ -1,5 +1,5 @@
 use crate::Rank;
-use crate::raw::Status;
+use crate::Status;
 
 /// The result of an MPI call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -109,13 +109,14 @@ impl Error {
         &self.0
     }
 
+    /// An [`ErrorKind::Argument`].
     #[cold]
-    pub(crate) fn argument(problem: impl Into<String>) -> Self {
+    pub fn argument(problem: impl Into<String>) -> Self {
         ErrorKind::Argument(problem.into()).into()
     }
 
     /// For `map_err`, when trying to do `what` at start-up.
-    pub(crate) fn startup<E>(what: &'static str) -> impl FnOnce(E) -> Self
+    pub fn startup<E>(what: &'static str) -> impl FnOnce(E) -> Self
     where
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {

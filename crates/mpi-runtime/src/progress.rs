@@ -19,7 +19,7 @@ const POLLS_PER_LISTEN: u32 = 1024;
 const NOTICES_PER_POLL: u32 = 256;
 
 #[derive(Default)]
-pub(super) struct Gate {
+pub(crate) struct Gate {
     lock: Lock,
     /// Whether a thread sleeps on the transports. It changes only under the lock.
     asleep: AtomicBool,
@@ -29,10 +29,10 @@ pub(super) struct Gate {
 }
 
 /// The payload with which a rank that is a thread unwinds once its job has failed.
-pub(crate) struct Halted;
+pub struct Halted;
 
 /// Halts the runtime if it is dropped, which only a panic does.
-pub(crate) struct HaltOnPanic<'a> {
+pub struct HaltOnPanic<'a> {
     runtime: &'a Runtime,
     has_turn: bool,
 }
@@ -65,7 +65,7 @@ impl Turn<'_> {
 impl Core {
     /// The engine, for a call that gives it work.
     #[inline(always)]
-    pub(super) fn post(&mut self) -> &mut Engine {
+    pub(crate) fn post(&mut self) -> &mut Engine {
         self.posted = true;
         &mut self.engine
     }
@@ -110,14 +110,15 @@ impl Core {
 impl Runtime {
     /// A guard for code that lends buffers to requests. Forget it when they have ended.
     #[inline(always)]
-    pub(crate) fn halt_on_panic(&self) -> HaltOnPanic<'_> {
+    pub fn halt_on_panic(&self) -> HaltOnPanic<'_> {
         HaltOnPanic {
             runtime: self,
             has_turn: false,
         }
     }
 
-    pub(crate) fn is_halted(&self) -> bool {
+    /// Whether a panic has ended this rank's part in the job.
+    pub fn is_halted(&self) -> bool {
         self.halted.load(Relaxed)
     }
 
@@ -146,14 +147,14 @@ impl Runtime {
     }
 
     #[inline(always)]
-    pub(super) fn with<R>(&self, f: impl FnOnce(&mut Core) -> R) -> R {
+    pub(crate) fn with<R>(&self, f: impl FnOnce(&mut Core) -> R) -> R {
         self.during(&self.take_turn(), f)
     }
 
     /// As [`with`](Self::with), for the shortest calls: `f` is compiled twice, so that the copy for a
     /// process without threads has no lock to think of.
     #[inline(always)]
-    pub(super) fn with_quickly<R>(&self, f: impl FnOnce(&mut Core) -> R) -> R {
+    pub(crate) fn with_quickly<R>(&self, f: impl FnOnce(&mut Core) -> R) -> R {
         if self.gate.is_none() && !self.is_halted() {
             return self.during(&Turn(None), f);
         }
@@ -189,7 +190,7 @@ impl Runtime {
     /// Makes progress until `ready` has a result. It is told when the wait has
     /// stalled and the thread is about to sleep.
     #[inline(always)]
-    pub(super) fn block_on<R>(&self, mut ready: impl FnMut(&mut Core, bool) -> Option<R>) -> R {
+    pub(crate) fn block_on<R>(&self, mut ready: impl FnMut(&mut Core, bool) -> Option<R>) -> R {
         let mut backoff = Backoff::new(self.crowded);
         let mut stalled = false;
         loop {
@@ -232,7 +233,7 @@ impl Runtime {
 
     /// As [`block_on`](Self::block_on) without the spinning, for results that
     /// the engine's progress does not announce.
-    pub(super) fn sleep_until<R>(&self, mut ready: impl FnMut(&mut Core) -> Option<R>) -> R {
+    pub(crate) fn sleep_until<R>(&self, mut ready: impl FnMut(&mut Core) -> Option<R>) -> R {
         loop {
             let turn = self.take_turn();
             if !turn.another_sleeps() {
@@ -313,6 +314,6 @@ impl Gate {
 }
 
 #[cold]
-pub(super) fn unwind() -> ! {
+pub(crate) fn unwind() -> ! {
     std::panic::resume_unwind(Box::new(Halted))
 }

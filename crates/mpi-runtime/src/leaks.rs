@@ -9,14 +9,14 @@ use super::{Core, Language, Runtime};
 
 /// Something that its maker should free or wait for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Item {
+pub(crate) enum Item {
     Comm(u32),
     /// By the slot of its communicator.
     Window(u32),
     Request(Kind),
 }
 
-pub(super) struct Ledger {
+pub(crate) struct Ledger {
     language: Language,
     made: u64,
     /// When each live item was made, and where.
@@ -29,7 +29,7 @@ enum Origin {
 }
 
 impl Ledger {
-    pub(super) fn new(language: Language) -> Self {
+    pub(crate) fn new(language: Language) -> Self {
         Self {
             language,
             made: 0,
@@ -38,7 +38,7 @@ impl Ledger {
     }
 
     /// A line for each leak, oldest first.
-    pub(super) fn report(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn report(&self) -> impl Iterator<Item = String> {
         let mut leaks: Vec<_> = self.live.iter().collect();
         leaks.sort_by_key(|(_, (when, _))| when);
         leaks.into_iter().map(|(item, (_, origin))| {
@@ -63,7 +63,7 @@ impl Ledger {
 impl Runtime {
     #[inline(always)]
     #[track_caller]
-    pub(super) fn note(&self, item: Item) {
+    pub(crate) fn note(&self, item: Item) {
         if self.settings.report_leaks {
             self.record(item, Location::caller());
         }
@@ -85,7 +85,7 @@ impl Runtime {
 
 impl Core {
     #[inline(always)]
-    pub(super) fn forget(&mut self, item: Item) {
+    pub(crate) fn forget(&mut self, item: Item) {
         #[cold]
         fn strike(ledger: &mut Ledger, item: Item) {
             ledger.live.remove(&item);

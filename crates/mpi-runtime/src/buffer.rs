@@ -12,10 +12,10 @@ const _: () = assert!(eager_rndv::GRAIN.is_multiple_of(Landing::PIECE_ALIGNMENT)
 const _: () = assert!(size_of::<Source>() == size_of::<&[u8]>());
 
 /// Data to send.
-pub(super) struct Source(Region);
+pub(crate) struct Source(Region);
 
 /// Where a message goes.
-pub(super) enum Place {
+pub(crate) enum Place {
     Landing(Landing),
     Typed(Region),
 }
@@ -24,7 +24,7 @@ impl Source {
     /// # Safety
     /// `data` must stay readable and unchanged until the send has ended.
     #[inline(always)]
-    pub(super) unsafe fn new(data: impl Into<Region>) -> Self {
+    pub(crate) unsafe fn new(data: impl Into<Region>) -> Self {
         Self(data.into())
     }
 }
@@ -33,14 +33,14 @@ impl Place {
     /// # Safety
     /// The landing's memory must be the receive's alone until it has ended.
     #[inline(always)]
-    pub(super) unsafe fn new(landing: Landing) -> Self {
+    pub(crate) unsafe fn new(landing: Landing) -> Self {
         Self::Landing(landing)
     }
 
     /// # Safety
     /// As for [`new`](Self::new).
     #[inline(always)]
-    pub(super) unsafe fn of(region: impl Into<Region>) -> Self {
+    pub(crate) unsafe fn of(region: impl Into<Region>) -> Self {
         match region.into() {
             Region::Bytes(bytes) => Self::Landing(Landing::plain(bytes)),
             typed => Self::Typed(typed),
@@ -100,13 +100,13 @@ impl Unpack for Place {
 
 /// A landing that the engine may finish with before it needs a request. It is lighter than a
 /// [`Place`], and plain bytes are light enough to stay in registers.
-pub(super) struct Brief<L>(L);
+pub(crate) struct Brief<L>(L);
 
 impl<L> Brief<L> {
     /// # Safety
     /// As for [`Place::new`].
     #[inline(always)]
-    pub(super) unsafe fn new(landing: L) -> Self {
+    pub(crate) unsafe fn new(landing: L) -> Self {
         Self(landing)
     }
 }

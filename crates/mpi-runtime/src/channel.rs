@@ -18,15 +18,15 @@ use crate::{Error, Group, Rank, Result};
 
 /// One communicator's collective traffic. The tag is the sequence number, and
 /// the signature rides in the word that takes no part in matching.
-pub(super) struct Channel<'a> {
-    pub(super) engine: &'a mut Engine,
-    pub(super) posted: &'a mut bool,
-    pub(super) members: &'a Group,
-    pub(super) context: Context,
-    pub(super) me: u32,
-    pub(super) launcher: &'a Launcher,
+pub(crate) struct Channel<'a> {
+    pub(crate) engine: &'a mut Engine,
+    pub(crate) posted: &'a mut bool,
+    pub(crate) members: &'a Group,
+    pub(crate) context: Context,
+    pub(crate) me: u32,
+    pub(crate) launcher: &'a Launcher,
     /// Whether to spin for a message, which serves no other thread or collective.
-    pub(super) spins: bool,
+    pub(crate) spins: bool,
 }
 
 fn envelope(status: Status) -> collectives::Envelope {

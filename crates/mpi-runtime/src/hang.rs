@@ -15,7 +15,7 @@ const WAITS_SHOWN: usize = 4;
 impl Core {
     /// Acts on what the launcher has said since the last time. Ends a process that has lost its
     /// launcher, since nobody else will.
-    pub(super) fn hear_launcher(&mut self) {
+    pub(crate) fn hear_launcher(&mut self) {
         if let Err(error) = self.handle_notices() {
             mpi_launch::abort(1, &error.to_string());
         }

@@ -1,7 +1,4 @@
-//! MPI on bytes and raw pointers, for the authors of bindings.
-//!
-//! The typed API and the C library are both thin layers over [`Runtime`]. Ranks
-//! are checked here; buffers are the caller's to keep alive.
+#![doc = include_str!("../README.md")]
 
 #[macro_use]
 mod stats;
@@ -11,6 +8,7 @@ mod channel;
 mod collective;
 mod comm;
 mod create;
+mod error;
 mod hang;
 mod launcher;
 mod leaks;
@@ -19,6 +17,7 @@ mod network;
 mod p2p;
 mod progress;
 mod request;
+pub mod settings;
 mod shutdown;
 mod solo;
 mod startup;
@@ -35,23 +34,23 @@ use slab::Slab;
 
 pub use collective::Prepared;
 pub use collectives::{
-    Buffers, Collective, Edge, Element, Operation, Reduction, Span, UserFunction,
+    Buffers, Collective, Edge, Element, Operation, Rank, Reduction, Span, UserFunction,
 };
 pub use comm::{Comm, Root};
 pub use create::Duplication;
-pub use eager_rndv::Mode;
-pub(crate) use launcher::{Launcher, Team};
+pub use eager_rndv::{Mode, Tag};
+pub use error::{Error, ErrorKind, Result};
+pub use launcher::{Launcher, Team};
 pub use lock::{Held, Lock};
 pub use mpi_datatype::Region;
-pub use mpi_group::Topology;
+pub use mpi_group::{Group, Topology};
 pub use p2p::{Message, Status};
-pub(crate) use progress::Halted;
+pub use progress::Halted;
 pub use request::{Completions, Request};
 pub use solo::{Destination, Origin, Solo};
 pub use startup::{Language, Options};
 pub use window::Window;
 
-use crate::Error;
 use crate::settings::Settings;
 
 type Engine = eager_rndv::Engine<Mixed<network::Network>, buffer::Source, buffer::Place>;

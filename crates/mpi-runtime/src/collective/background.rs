@@ -6,14 +6,14 @@ use std::sync::{Arc, OnceLock};
 use ctxid::{Agreement, ContextId, Proposal, Step};
 use slab::Slab;
 
-use crate::raw::create::proposal_exchange;
-use crate::raw::request::Kind;
-use crate::raw::{Buffers, Collective, Comm, Core, Execution, Request, Runtime};
+use crate::create::proposal_exchange;
+use crate::request::Kind;
+use crate::{Buffers, Collective, Comm, Core, Execution, Request, Runtime};
 use crate::{Error, ErrorKind, Result};
 
 /// They advance inside every call that makes progress.
 #[derive(Default)]
-pub(in crate::raw) struct Background {
+pub(crate) struct Background {
     running: Vec<Running>,
     /// By request, once it has ended.
     results: Slab<Option<Result<()>>>,
@@ -54,17 +54,17 @@ pub struct Prepared {
 
 impl Background {
     #[inline(always)]
-    pub(in crate::raw) fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.running.is_empty()
     }
 
     #[inline]
-    pub(in crate::raw) fn has_ended(&self, request: u32) -> bool {
+    pub(crate) fn has_ended(&self, request: u32) -> bool {
         self.results[request as usize].is_some()
     }
 
     #[inline]
-    pub(in crate::raw) fn collect(&mut self, request: u32) -> Option<Result<()>> {
+    pub(crate) fn collect(&mut self, request: u32) -> Option<Result<()>> {
         self.has_ended(request)
             .then(|| self.results.remove(request as usize))?
     }
@@ -141,7 +141,7 @@ impl Core {
     }
 
     /// Ends a collective of the background where it stands, if it is still running.
-    pub(in crate::raw) fn abandon(&mut self, request: u32) {
+    pub(crate) fn abandon(&mut self, request: u32) {
         let running = &mut self.background.running;
         if let Some(index) = running
             .iter()
@@ -154,7 +154,7 @@ impl Core {
     }
 
     #[inline(never)]
-    pub(in crate::raw) fn step_background(&mut self, stalled: bool) {
+    pub(crate) fn step_background(&mut self, stalled: bool) {
         // From the back, so that `swap_remove` and `push` move only what has had its turn.
         for index in (0..self.background.running.len()).rev() {
             let mut running = self.background.running.swap_remove(index);
@@ -269,7 +269,7 @@ impl Runtime {
 
     /// Runs an agreement among the members of `slot`, and sets `agreed` at its end.
     #[track_caller]
-    pub(in crate::raw) fn start_agreement(
+    pub(crate) fn start_agreement(
         &self,
         slot: u32,
         agreement: Agreement<()>,

@@ -1,3 +1,4 @@
+#![allow(missing_docs)]
 //! The `TENON_*` environment variables, in one table that `tenon-info` prints too.
 
 use std::ffi::OsString;
@@ -12,28 +13,28 @@ use mpi_transports::tcp::{self, Interfaces};
 #[cfg(feature = "ibverbs")]
 use rdma_device::verbs::{Selection, VerbsDevice};
 
-pub(crate) struct Settings {
-    pub(crate) transports: Vec<Path>,
-    pub(crate) stats: bool,
-    pub(crate) report_leaks: bool,
-    pub(crate) rdma_device: Option<String>,
-    pub(crate) rdma_port: Option<NonZeroU8>,
-    pub(crate) rdma_gid_index: Option<u8>,
-    pub(crate) rdma: mpi_transports::rdma::Config,
-    pub(crate) tcp: tcp::Config,
+pub struct Settings {
+    pub transports: Vec<Path>,
+    pub stats: bool,
+    pub report_leaks: bool,
+    pub rdma_device: Option<String>,
+    pub rdma_port: Option<NonZeroU8>,
+    pub rdma_gid_index: Option<u8>,
+    pub rdma: mpi_transports::rdma::Config,
+    pub tcp: tcp::Config,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Path {
+pub enum Path {
     Shm,
     Rdma,
     Tcp,
 }
 
-pub(crate) struct Setting {
-    pub(crate) name: &'static str,
+pub struct Setting {
+    pub name: &'static str,
     /// The values that it takes, for people.
-    pub(crate) takes: &'static str,
+    pub takes: &'static str,
     apply: fn(&mut Settings, &str) -> Result<(), String>,
 }
 
@@ -42,7 +43,7 @@ const PREFIX: &str = "TENON_";
 const PATHS: &[(&str, Path)] = &[("shm", Path::Shm), ("rdma", Path::Rdma), ("tcp", Path::Tcp)];
 
 /// `docs/settings.md` describes each.
-pub(crate) const TABLE: &[Setting] = &[
+pub const TABLE: &[Setting] = &[
     Setting {
         name: "TENON_TRANSPORTS",
         takes: "a list of shm, rdma, tcp",
@@ -140,7 +141,7 @@ pub(crate) const TABLE: &[Setting] = &[
 ];
 
 /// A variable that cannot be used as it is.
-pub(crate) enum Complaint {
+pub enum Complaint {
     /// No setting has this name.
     Unknown(String),
     /// The value is bad, and why.
@@ -179,7 +180,7 @@ fn nearest<'a, T>(typo: &str, choices: impl Iterator<Item = (&'a str, T)>) -> Op
 }
 
 /// A clause that offers the nearest of `names`, or nothing.
-pub(crate) fn suggest<'a>(typo: &str, names: impl Iterator<Item = &'a str>) -> String {
+pub fn suggest<'a>(typo: &str, names: impl Iterator<Item = &'a str>) -> String {
     let nearest = nearest(typo, names.map(|name| (name, name)));
     nearest.map_or_else(String::new, |name| format!("; did you mean {name}?"))
 }
@@ -205,7 +206,7 @@ fn number<T: FromStr + PartialOrd + Display>(
 impl Settings {
     /// What the environment asks for, with the default in place of each complaint. An empty variable
     /// counts as unset.
-    pub(crate) fn from_env() -> (Self, Vec<Complaint>) {
+    pub fn from_env() -> (Self, Vec<Complaint>) {
         let mut settings = Self {
             transports: PATHS.iter().map(|&(_, path)| path).collect(),
             stats: false,
@@ -234,13 +235,13 @@ impl Settings {
         (settings, complaints)
     }
 
-    pub(crate) fn allows(&self, path: Path) -> bool {
+    pub fn allows(&self, path: Path) -> bool {
         self.transports.contains(&path)
     }
 
     /// Opens the RDMA transport of the process `me`, on the port that these settings choose.
     #[cfg(feature = "ibverbs")]
-    pub(crate) fn open_rdma(
+    pub fn open_rdma(
         &self,
         me: eager_rndv::Peer,
     ) -> Result<mpi_transports::rdma::Rdma<VerbsDevice>, Box<dyn std::error::Error>> {

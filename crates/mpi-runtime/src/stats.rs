@@ -10,7 +10,7 @@ macro_rules! stats_line {
 }
 
 /// The lines to print, to be called once the transports are gone.
-pub(super) fn read(core: &Core) -> impl FnOnce() -> Vec<String> + use<> {
+pub(crate) fn read(core: &Core) -> impl FnOnce() -> Vec<String> + use<> {
     let (engine, ids, executor) = (
         core.engine.counters(),
         core.ids.counters(),

@@ -6,7 +6,7 @@ use std::task::Poll;
 use mpi_window::{Wait, Windows};
 
 use super::{Error, Lock, Window};
-use crate::raw::{Buffers, Collective, Runtime, Stall};
+use crate::{Buffers, Collective, Runtime, Stall};
 use crate::{ErrorKind, Group, Rank, Result};
 
 impl Runtime {

@@ -14,11 +14,11 @@ pub struct Solo<'a>(&'a mut Core);
 
 /// Where a send goes, checked by [`Comm::destination`].
 #[derive(Clone, Copy)]
-pub struct Destination(pub(super) Envelope);
+pub struct Destination(pub(crate) Envelope);
 
 /// What a receive accepts, checked by [`Comm::origin`].
 #[derive(Clone, Copy)]
-pub struct Origin(pub(super) Pattern);
+pub struct Origin(pub(crate) Pattern);
 
 impl Comm {
     /// `None` if there is no rank `to`.

@@ -27,7 +27,7 @@ struct Choice {
 pub struct Duplication(Arc<OnceLock<ContextId>>);
 
 /// The allreduce of a round of an agreement.
-pub(super) fn proposal_exchange() -> Collective<'static> {
+pub(crate) fn proposal_exchange() -> Collective<'static> {
     fn combine(left: &[u8], right: &mut [u8]) {
         let read = bytemuck::pod_read_unaligned::<Proposal>;
         let combined = read(left).combine(read(right));
@@ -235,7 +235,7 @@ impl Runtime {
 
     /// The communicator of `local` and `remote` within `parent`, if this process is in it.
     #[track_caller]
-    pub(super) fn derive(
+    pub(crate) fn derive(
         &self,
         parent: &Comm,
         local: Group,

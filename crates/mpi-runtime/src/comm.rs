@@ -18,11 +18,11 @@ const AD_HOC: u64 = 2 << 62;
 const BETWEEN: u64 = 3 << 62;
 
 /// A context in which processes that share no communicator of their own can agree on one.
-pub(super) fn ad_hoc_context(name: impl Hash) -> Context {
+pub(crate) fn ad_hoc_context(name: impl Hash) -> Context {
     Context(AD_HOC | BuildHasherDefault::<DefaultHasher>::new().hash_one(name) >> 2)
 }
 
-pub(super) fn is_ad_hoc(context: Context) -> bool {
+pub(crate) fn is_ad_hoc(context: Context) -> bool {
     context.0 >> 62 == AD_HOC >> 62
 }
 
@@ -30,18 +30,18 @@ pub(super) fn is_ad_hoc(context: Context) -> bool {
 #[derive(Debug)]
 #[must_use]
 pub struct Comm {
-    pub(super) id: ContextId,
+    pub(crate) id: ContextId,
     /// Its place in [`Core::comms`].
-    pub(super) slot: u32,
+    pub(crate) slot: u32,
     /// The place of the program's collectives: on an inter-communicator, one where they go from
     /// side to side, and otherwise `slot`.
-    pub(super) public_slot: u32,
+    pub(crate) public_slot: u32,
     rank: Rank,
     /// Whom the ranks of point-to-point calls name.
-    pub(super) peers: Group,
+    pub(crate) peers: Group,
     /// This side of an inter-communicator, whose `peers` are the other.
     local: Option<Group>,
-    pub(super) topology: Option<Arc<Topology>>,
+    pub(crate) topology: Option<Arc<Topology>>,
 }
 
 /// The root of a collective between the two sides of an inter-communicator.
@@ -56,12 +56,12 @@ pub enum Root {
 }
 
 /// What a communicator's collectives need. For an inter-communicator they span both sides.
-pub(super) struct State {
-    pub(super) sequence: collectives::Group,
-    pub(super) members: Group,
+pub(crate) struct State {
+    pub(crate) sequence: collectives::Group,
+    pub(crate) members: Group,
     context: Context,
     /// The communicator, and each collective in the background.
-    pub(super) users: u32,
+    pub(crate) users: u32,
 }
 
 impl Comm {
@@ -121,29 +121,29 @@ impl Comm {
     }
 
     #[inline(always)]
-    pub(super) fn context(&self) -> Context {
+    pub(crate) fn context(&self) -> Context {
         Context(self.id.to_u64())
     }
 
     #[inline(always)]
-    pub(super) fn find_peer(&self, rank: Rank) -> Option<Peer> {
+    pub(crate) fn find_peer(&self, rank: Rank) -> Option<Peer> {
         self.peers.process(rank.0).map(Peer)
     }
 
     #[inline(always)]
-    pub(super) fn peer(&self, rank: Rank) -> Result<Peer> {
+    pub(crate) fn peer(&self, rank: Rank) -> Result<Peer> {
         self.find_peer(rank).ok_or_else(|| self.no_such(rank))
     }
 
     #[cold]
-    pub(super) fn no_such(&self, rank: Rank) -> Error {
+    pub(crate) fn no_such(&self, rank: Rank) -> Error {
         let size = self.peers.size();
         ErrorKind::Rank { rank, size }.into()
     }
 }
 
 impl Runtime {
-    pub(super) fn hosts_of(&self, members: &Group) -> Hosts {
+    pub(crate) fn hosts_of(&self, members: &Group) -> Hosts {
         match &self.hosts {
             None => Hosts::single(members.size()),
             Some(hosts) => Hosts::new(members.iter().map(|process| hosts[process as usize])),
@@ -152,7 +152,7 @@ impl Runtime {
 
     /// Makes the communicator `id` of `local`, which has this process in it.
     #[track_caller]
-    pub(super) fn assemble(&self, id: ContextId, local: Group, remote: Option<Group>) -> Comm {
+    pub(crate) fn assemble(&self, id: ContextId, local: Group, remote: Option<Group>) -> Comm {
         let members = remote
             .as_ref()
             .map_or_else(|| local.clone(), |remote| local.join(remote));
@@ -161,7 +161,7 @@ impl Runtime {
     }
 
     #[track_caller]
-    pub(super) fn assemble_on(
+    pub(crate) fn assemble_on(
         &self,
         id: ContextId,
         local: Group,
@@ -230,7 +230,7 @@ impl Runtime {
 }
 
 impl Core {
-    pub(super) fn add_state(&mut self, members: Group, hosts: Hosts, context: Context) -> u32 {
+    pub(crate) fn add_state(&mut self, members: Group, hosts: Hosts, context: Context) -> u32 {
         let rank = Rank(members.rank_of(self.me).expect("this process is a member"));
         let sequence = collectives::Group::new(rank, hosts);
         self.comms.insert(State {
@@ -241,7 +241,7 @@ impl Core {
         }) as u32
     }
 
-    pub(super) fn release_state(&mut self, slot: u32) {
+    pub(crate) fn release_state(&mut self, slot: u32) {
         let state = &mut self.comms[slot as usize];
         state.users -= 1;
         if state.users == 0 {
@@ -251,7 +251,7 @@ impl Core {
     }
 
     /// Keeps, for finalize, the proof that ranks disagreed on a collective that has finished here.
-    pub(super) fn note_strays(&mut self, slot: u32) {
+    pub(crate) fn note_strays(&mut self, slot: u32) {
         let (mut channel, sequence) = self.channel(slot);
         if let Err(error) = sequence.check(&mut channel) {
             self.unreported.get_or_insert(error.into());
@@ -259,7 +259,7 @@ impl Core {
     }
 
     #[inline(always)]
-    pub(super) fn channel(&mut self, slot: u32) -> (Channel<'_>, &collectives::Group) {
+    pub(crate) fn channel(&mut self, slot: u32) -> (Channel<'_>, &collectives::Group) {
         let State {
             sequence,
             members,

@@ -7,8 +7,8 @@ use eager_rndv::{Peer, Transport};
 use mpi_transports::shm;
 
 use super::{Backing, Error, Window, hidden_context};
-use crate::raw::leaks::Item;
-use crate::raw::{Buffers, Collective, Comm, Runtime};
+use crate::leaks::Item;
+use crate::{Buffers, Collective, Comm, Runtime};
 use crate::{ErrorKind, Result};
 
 /// The memory that a process brings to a window.

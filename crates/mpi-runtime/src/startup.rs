@@ -60,10 +60,8 @@ impl Runtime {
         Self::init_under(Launcher::from_env()?, options)
     }
 
-    pub(crate) fn init_under(
-        mut launcher: Launcher,
-        options: Options,
-    ) -> Result<(Self, Comm, Comm)> {
+    /// As [`init`](Self::init), under `launcher`.
+    pub fn init_under(mut launcher: Launcher, options: Options) -> Result<(Self, Comm, Comm)> {
         let (settings, complaints) = Settings::from_env();
         let me = launcher.rank();
         let endpoint = shm::Endpoint::open().map_err(Error::startup("open a local socket"))?;
@@ -202,14 +200,14 @@ fn check_settings(launcher: &mut Launcher, cards: &[Card], complaints: &[Complai
 }
 
 /// Prints a line about the whole job.
-pub(super) fn warn(text: impl Display) {
+pub(crate) fn warn(text: impl Display) {
     // In one write, so that ranks do not interleave. A closed stderr is no failure.
     let _ = std::io::stderr().write_all(format!("tenon: {text}\n").as_bytes());
 }
 
 /// Ends a job that every rank knows cannot start. Under a launcher only `speaker` says why, and the
 /// others wait to be ended.
-pub(super) fn refuse(launcher: &mut Launcher, speaker: u32, error: Error) -> Error {
+pub(crate) fn refuse(launcher: &mut Launcher, speaker: u32, error: Error) -> Error {
     if launcher.team().is_none() && !launcher.is_absent() {
         if launcher.rank() == speaker {
             Runtime::abort(1, &error.to_string());

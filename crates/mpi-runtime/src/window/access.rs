@@ -6,8 +6,8 @@ use eager_rndv::Peer;
 use mpi_window::Windows;
 
 use super::{Access, Foreign, Plain, Window};
-use crate::raw::request::Kind;
-use crate::raw::{Engine, Request, Runtime, Stall};
+use crate::request::Kind;
+use crate::{Engine, Request, Runtime, Stall};
 use crate::{ErrorKind, Rank, Result};
 
 impl Runtime {

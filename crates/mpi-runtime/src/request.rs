@@ -10,10 +10,10 @@ use crate::{Error, ErrorKind, Rank, Result, Tag};
 /// or [`Runtime::detach`] once.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Request(pub(super) Kind);
+pub struct Request(pub(crate) Kind);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Send(SendId),
     Recv(RecvId),
     Collective(u32),
@@ -25,7 +25,7 @@ pub struct Completions<'a>(&'a Core);
 
 /// Detached requests, each with whatever keeps its buffers alive.
 #[derive(Default)]
-pub(super) struct Orphans {
+pub(crate) struct Orphans {
     waiting: Vec<(Request, Box<dyn Send>)>,
     /// Sweeping only when the list has doubled keeps detaching O(1).
     sweep_at: usize,
@@ -33,7 +33,7 @@ pub(super) struct Orphans {
 
 /// An error that is not a truncation.
 #[cold]
-pub(super) fn engine_error(me: u32, error: eager_rndv::Error) -> Error {
+pub(crate) fn engine_error(me: u32, error: eager_rndv::Error) -> Error {
     match error {
         eager_rndv::Error::PeerFailed { peer, failure } => ErrorKind::PeerFailed {
             me,
@@ -109,7 +109,7 @@ impl Core {
 
     /// The status of a receive that has succeeded. Shorter than [`collect`](Self::collect).
     #[inline(always)]
-    pub(super) fn take_received(&mut self, request: &Request) -> Option<Status> {
+    pub(crate) fn take_received(&mut self, request: &Request) -> Option<Status> {
         let Kind::Recv(id) = request.0 else {
             return None;
         };
@@ -129,7 +129,7 @@ impl Core {
     }
 
     /// Collects the detached requests that have ended.
-    pub(super) fn sweep_orphans(&mut self) {
+    pub(crate) fn sweep_orphans(&mut self) {
         let mut waiting = std::mem::take(&mut self.orphans.waiting);
         waiting.retain(|(request, _)| match self.collect(request) {
             Some(Err(error)) if !matches!(error.kind(), ErrorKind::Cancelled) => {
@@ -148,19 +148,19 @@ impl Core {
 impl Runtime {
     #[inline(always)]
     #[track_caller]
-    pub(super) fn issue(&self, kind: Kind) -> Request {
+    pub(crate) fn issue(&self, kind: Kind) -> Request {
         let request = Request(kind);
         self.note(Item::Request(request.0));
         request
     }
 
     #[inline(never)]
-    pub(super) fn wait_send(&self, id: SendId) -> Result<()> {
+    pub(crate) fn wait_send(&self, id: SendId) -> Result<()> {
         self.block_on(|core, _| core.collect_send(id))
     }
 
     #[inline(never)]
-    pub(super) fn wait_recv(&self, id: RecvId) -> Result<Status> {
+    pub(crate) fn wait_recv(&self, id: RecvId) -> Result<Status> {
         self.block_on(
             #[inline(always)]
             |core, _| core.collect_recv(id),
@@ -225,7 +225,7 @@ impl Runtime {
     }
 
     /// As [`cancel`](Self::cancel), and a collective ends too, which leaves its other ranks waiting.
-    pub(crate) fn abandon(&self, request: &Request) {
+    pub fn abandon(&self, request: &Request) {
         match request.0 {
             Kind::Collective(id) => self.with(|core| core.abandon(id)),
             _ => self.cancel(request),

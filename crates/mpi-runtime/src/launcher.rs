@@ -1,3 +1,4 @@
+#![allow(missing_docs)]
 //! Whoever started the job: a PMI launcher, or a program whose ranks are threads.
 
 use std::sync::atomic::Ordering::SeqCst;
@@ -9,7 +10,7 @@ use mpi_transports::Sleeper;
 
 use crate::{Error, Result};
 
-pub(crate) enum Launcher {
+pub enum Launcher {
     /// With the sleeper to wake, once there is one.
     Pmi(Box<Client>, Option<Arc<Sleeper>>),
     Thread {
@@ -20,7 +21,7 @@ pub(crate) enum Launcher {
 }
 
 /// What ranks that are threads share in place of a launcher.
-pub(crate) struct Team {
+pub struct Team {
     size: u32,
     /// Keys with the value that each rank has published, in any order.
     board: Mutex<Vec<(&'static str, u32, Vec<u8>)>>,
@@ -36,7 +37,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Team {
-    pub(crate) fn new(size: u32) -> Arc<Self> {
+    pub fn new(size: u32) -> Arc<Self> {
         Arc::new(Self {
             size,
             board: Mutex::default(),
@@ -48,7 +49,7 @@ impl Team {
     }
 
     /// Ends the job. Returns whether this is its first failure.
-    pub(crate) fn fail(&self) -> bool {
+    pub fn fail(&self) -> bool {
         let first = !self.failed.swap(true, SeqCst);
         drop(lock(&self.board));
         self.changed.notify_all();
@@ -56,7 +57,7 @@ impl Team {
         first
     }
 
-    pub(crate) fn has_failed(&self) -> bool {
+    pub fn has_failed(&self) -> bool {
         self.failed.load(SeqCst)
     }
 
@@ -101,11 +102,11 @@ impl super::Runtime {
 }
 
 impl Launcher {
-    pub(crate) fn from_env() -> Result<Self> {
+    pub fn from_env() -> Result<Self> {
         Ok(Self::Pmi(Box::new(Client::from_env()?), None))
     }
 
-    pub(crate) fn thread(team: Arc<Team>, rank: u32) -> Self {
+    pub fn thread(team: Arc<Team>, rank: u32) -> Self {
         Self::Thread {
             team,
             rank,
@@ -113,18 +114,18 @@ impl Launcher {
         }
     }
 
-    pub(crate) fn is_absent(&self) -> bool {
+    pub fn is_absent(&self) -> bool {
         matches!(self, Self::Pmi(client, _) if client.is_singleton())
     }
 
-    pub(super) fn team(&self) -> Option<Arc<Team>> {
+    pub(crate) fn team(&self) -> Option<Arc<Team>> {
         match self {
             Self::Pmi(..) => None,
             Self::Thread { team, .. } => Some(team.clone()),
         }
     }
 
-    pub(super) fn rank(&self) -> u32 {
+    pub(crate) fn rank(&self) -> u32 {
         match self {
             Self::Pmi(client, _) => client.rank(),
             Self::Thread { rank, .. } => *rank,
@@ -132,7 +133,7 @@ impl Launcher {
     }
 
     /// Every rank's `value`, in rank order. Use each `key` once.
-    pub(super) fn exchange(&mut self, key: &'static str, value: &[u8]) -> Result<Vec<Vec<u8>>> {
+    pub(crate) fn exchange(&mut self, key: &'static str, value: &[u8]) -> Result<Vec<Vec<u8>>> {
         match self {
             Self::Thread { team, rank, .. } => team.exchange(key, *rank, value),
             Self::Pmi(client, _) => {
@@ -147,7 +148,7 @@ impl Launcher {
     }
 
     /// Has a notice, or the end of a barrier or of the job, wake `sleeper`.
-    pub(super) fn watch(&mut self, sleeper: &Arc<Sleeper>) -> std::io::Result<()> {
+    pub(crate) fn watch(&mut self, sleeper: &Arc<Sleeper>) -> std::io::Result<()> {
         match self {
             Self::Pmi(client, watcher) => {
                 *watcher = Some(sleeper.clone());
@@ -165,21 +166,21 @@ impl Launcher {
         }
     }
 
-    pub(super) fn poll_notice(&mut self) -> Result<Option<Notice>> {
+    pub(crate) fn poll_notice(&mut self) -> Result<Option<Notice>> {
         match self {
             Self::Pmi(client, _) => Ok(client.poll_notice()?),
             Self::Thread { .. } => Ok(None),
         }
     }
 
-    pub(super) fn answer(&mut self, activity: &str, awaited: &[u32]) -> Result<()> {
+    pub(crate) fn answer(&mut self, activity: &str, awaited: &[u32]) -> Result<()> {
         match self {
             Self::Pmi(client, _) => Ok(client.answer(activity, awaited)?),
             Self::Thread { .. } => Ok(()),
         }
     }
 
-    pub(super) fn enter_barrier(&mut self) -> Result<()> {
+    pub(crate) fn enter_barrier(&mut self) -> Result<()> {
         match self {
             Self::Pmi(client, _) => client.enter_barrier()?,
             Self::Thread { team, barriers, .. } => {
@@ -192,7 +193,7 @@ impl Launcher {
         Ok(())
     }
 
-    pub(super) fn poll_barrier(&mut self) -> Result<bool> {
+    pub(crate) fn poll_barrier(&mut self) -> Result<bool> {
         Ok(match self {
             Self::Pmi(client, watcher) => {
                 let has_ended = client.poll_barrier()?;
@@ -205,7 +206,7 @@ impl Launcher {
         })
     }
 
-    pub(super) fn finalize(self) -> Result<()> {
+    pub(crate) fn finalize(self) -> Result<()> {
         match self {
             Self::Pmi(client, _) => Ok(client.finalize()?),
             Self::Thread { .. } => Ok(()),
