@@ -18,9 +18,12 @@ pub(crate) struct Team<'a> {
     pub(crate) spans_hosts: bool,
 }
 
-/// Peers are positions in the team. Within a round, algorithms post sends before receives, so
-/// that data is on its way as early as possible.
-pub(crate) struct Builder<'a> {
+/// Writes one rank's schedule, for a [`CustomAlgorithm`](crate::CustomAlgorithm).
+///
+/// A schedule is a series of rounds. Sends and receives are only posted, and own their memory until
+/// [`wait`](Self::wait) ends the round; copies and reductions happen at once. Messages between two
+/// ranks match in order. Post a round's sends first, so that data is on its way as early as possible.
+pub struct Builder<'a> {
     pub(crate) team: Team<'a>,
     pub(crate) model: &'a dyn CostModel,
     pub(crate) reduction: Option<Reduction<'a>>,
@@ -72,36 +75,53 @@ impl<'a> Builder<'a> {
         )
     }
 
-    pub(crate) fn size(&self) -> usize {
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
         self.team.size
     }
 
-    pub(crate) fn me(&self) -> usize {
+    /// This rank.
+    pub fn me(&self) -> usize {
         self.team.me
     }
 
     /// The peer `distance` places after this rank, wrapping around.
-    pub(crate) fn after(&self, distance: usize) -> usize {
+    pub fn after(&self, distance: usize) -> usize {
         (self.me() + distance) % self.size()
     }
 
-    /// The peer `distance` places before this rank, for a distance up to the team's size.
-    pub(crate) fn before(&self, distance: usize) -> usize {
+    /// The peer `distance` places before this rank, for a distance up to the number of ranks.
+    pub fn before(&self, distance: usize) -> usize {
         self.after(self.size() - distance)
     }
 
     /// Every peer, starting after this rank so that not all ranks address the same one at once.
-    pub(crate) fn others(&self) -> impl DoubleEndedIterator<Item = usize> + use<> {
+    pub fn others(&self) -> impl DoubleEndedIterator<Item = usize> + use<> {
         (self.me() + 1..self.size()).chain(0..self.me())
     }
 
-    /// The size of what must not be split.
-    pub(crate) fn element(&self) -> usize {
+    /// The size of the reduction's elements, which must not be split; one if there is no reduction.
+    pub fn element(&self) -> usize {
         self.reduction
             .map_or(1, |reduction| reduction.element_size())
     }
 
-    pub(crate) fn scratch(&mut self, len: usize) -> Region {
+    /// Whether the reduction, if there is one, allows its operands out of rank order.
+    pub fn is_commutative(&self) -> bool {
+        self.reduction
+            .is_none_or(|reduction| reduction.is_commutative())
+    }
+
+    pub(crate) fn steps(&self) -> &[Step] {
+        self.steps
+    }
+
+    pub(crate) fn all_scratch(&self) -> Region {
+        Region::start_of(Buffer::Scratch, *self.scratch_len)
+    }
+
+    /// `len` bytes of temporary memory, which last until the collective ends.
+    pub fn scratch(&mut self, len: usize) -> Region {
         let offset = *self.scratch_len;
         // Saturating is enough: no allocation of that size succeeds.
         *self.scratch_len = offset
@@ -128,7 +148,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub(crate) fn send(&mut self, to: usize, data: Region) {
+    /// Posts a send of `data`.
+    pub fn send(&mut self, to: usize, data: Region) {
         self.post(
             data.len,
             Step::Send {
@@ -139,7 +160,8 @@ impl<'a> Builder<'a> {
         );
     }
 
-    pub(crate) fn receive(&mut self, from: usize, out: Region) {
+    /// Posts a receive of exactly `out.len` bytes.
+    pub fn receive(&mut self, from: usize, out: Region) {
         self.post(
             out.len,
             Step::Receive {
@@ -151,7 +173,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Sends to one peer and receives from another, as a whole round.
-    pub(crate) fn exchange(&mut self, to: usize, data: Region, from: usize, out: Region) {
+    pub fn exchange(&mut self, to: usize, data: Region, from: usize, out: Region) {
         self.send(to, data);
         self.receive(from, out);
         self.wait();
@@ -162,8 +184,9 @@ impl<'a> Builder<'a> {
             .is_some_and(|reduction| reduction.kernel().is_some())
     }
 
-    /// Combines a message with `local`, the lower position on the left. At most once a round.
-    pub(crate) fn receive_reduce(&mut self, from: usize, local: Region, out: Region) {
+    /// Posts a receive that leaves in `out` the reduction of its message and `local`, with the
+    /// lower rank's operand on the left.
+    pub fn receive_reduce(&mut self, from: usize, local: Region, out: Region) {
         let incoming_is_left = from < self.me();
         if self.has_kernel() {
             let from = self.rank(from);
@@ -178,7 +201,7 @@ impl<'a> Builder<'a> {
                 },
             );
         }
-        if self.staging.len < out.len {
+        if self.staging.len < out.len || !self.after_wait.is_empty() {
             self.staging = self.scratch(out.len);
         }
         let incoming = self.staging.slice(0..out.len);
@@ -191,7 +214,7 @@ impl<'a> Builder<'a> {
     }
 
     /// `out = left · right`. If `out` is `left`, then `right` may be overwritten.
-    pub(crate) fn reduce(&mut self, left: Region, right: Region, out: Region) {
+    pub fn reduce(&mut self, left: Region, right: Region, out: Region) {
         if out.len == 0 {
             return;
         }
@@ -209,16 +232,16 @@ impl<'a> Builder<'a> {
         self.copy(operand, out);
     }
 
-    /// Combines `mine` with what `peer` contributed, the lower position on the left.
-    pub(crate) fn reduce_with(&mut self, peer: usize, theirs: Region, mine: Region, out: Region) {
+    /// Combines `mine` with what `peer` contributed, with the lower rank's on the left.
+    pub fn reduce_with(&mut self, peer: usize, theirs: Region, mine: Region, out: Region) {
         match peer.cmp(&self.me()) {
             Ordering::Less => self.reduce(theirs, mine, out),
             _ => self.reduce(mine, theirs, out),
         }
     }
 
-    pub(crate) fn copy(&mut self, data: Region, out: Region) {
-        debug_assert_eq!(data.len, out.len);
+    /// `out = data`.
+    pub fn copy(&mut self, data: Region, out: Region) {
         if data == out || data.len == 0 {
             return;
         }
@@ -227,18 +250,19 @@ impl<'a> Builder<'a> {
             out: last_out,
         }) = self.steps.last_mut()
             && data.buffer != out.buffer
+            && data.len == out.len
             && last_data.is_followed_by(data)
             && last_out.is_followed_by(out)
         {
             last_data.len += data.len;
-            last_out.len += data.len;
+            last_out.len += out.len;
         } else {
             self.steps.push(Step::Copy { data, out });
         }
     }
 
     /// Ends the round.
-    pub(crate) fn wait(&mut self) {
+    pub fn wait(&mut self) {
         if mem::take(&mut self.in_flight) {
             self.steps.push(Step::Wait);
         }

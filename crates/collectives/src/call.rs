@@ -1,6 +1,6 @@
 //! Checks a caller's arguments and restates them as a job for an algorithm.
 
-use crate::algorithms::{self, Job, neighbors, two_level};
+use crate::algorithms::{self, Job, custom, neighbors, two_level};
 use crate::builder::Builder;
 use crate::region::{Blocks, packed};
 use crate::{Algorithm, Buffer, Collective, Family, Group, InvalidCall, Region, Span};
@@ -26,16 +26,18 @@ impl Call<'_> {
         };
         let uniform = Blocks::uniform(len);
         Ok(match *collective {
-            Collective::Barrier => self.solve(Family::Barrier, vector),
-            Collective::Broadcast { .. } => self.solve(Family::Broadcast, vector),
-            Collective::Reduce { .. } => self.solve(Family::Reduce, vector),
-            Collective::Allreduce { .. } => self.solve(Family::Allreduce, vector),
-            Collective::Scan { .. } => self.solve(Family::Scan, vector),
-            Collective::Exscan { .. } => self.solve(Family::Exscan, vector),
-            Collective::ReduceScatterBlock { .. } => self.reduce_scatter(uniform, self.total(len)?),
+            Collective::Barrier => self.solve(Family::Barrier, vector)?,
+            Collective::Broadcast { .. } => self.solve(Family::Broadcast, vector)?,
+            Collective::Reduce { .. } => self.solve(Family::Reduce, vector)?,
+            Collective::Allreduce { .. } => self.solve(Family::Allreduce, vector)?,
+            Collective::Scan { .. } => self.solve(Family::Scan, vector)?,
+            Collective::Exscan { .. } => self.solve(Family::Exscan, vector)?,
+            Collective::ReduceScatterBlock { .. } => {
+                self.reduce_scatter(uniform, self.total(len)?)?
+            }
             Collective::ReduceScatter { lens, .. } => {
                 lens.iter().try_for_each(|&len| self.check_len(len))?;
-                self.reduce_scatter(self.spans(&packed(lens.iter().copied()))?, len)
+                self.reduce_scatter(self.spans(&packed(lens.iter().copied()))?, len)?
             }
             Collective::Gather { .. } => {
                 self.gather(Family::Gather, len, uniform, self.total(len)?)?
@@ -50,10 +52,10 @@ impl Call<'_> {
                 self.scatter(Family::Scatterv, len, self.root_spans(spans)?, 0)?
             }
             Collective::Allgather { .. } => {
-                self.allgather(Family::Allgather, uniform, self.total(len)?)
+                self.allgather(Family::Allgather, uniform, self.total(len)?)?
             }
             Collective::Allgatherv { spans } => {
-                self.allgather(Family::Allgatherv, self.spans(spans)?, len)
+                self.allgather(Family::Allgatherv, self.spans(spans)?, len)?
             }
             Collective::Alltoall { .. } => {
                 self.alltoall(Family::Alltoall, uniform, uniform, self.total(len)?)?
@@ -76,17 +78,24 @@ impl Call<'_> {
         })
     }
 
-    fn solve(&mut self, family: Family, job: Job<'_>) -> Algorithm {
-        match self.group.hosts().members() {
+    fn solve(&mut self, family: Family, job: Job<'_>) -> Result<Algorithm, InvalidCall> {
+        if let Some(algorithm) = custom::solve(&mut self.builder, family, &job)? {
+            return Ok(algorithm);
+        }
+        Ok(match self.group.hosts().members() {
             Some(hosts) if two_level::applies(&self.builder, hosts, family, &job) => {
                 two_level::solve(&mut self.builder, hosts, family, &job);
                 Algorithm::TwoLevel
             }
             _ => algorithms::solve(&mut self.builder, family, &job),
-        }
+        })
     }
 
-    fn reduce_scatter(&mut self, blocks: Blocks<'_>, total: usize) -> Algorithm {
+    fn reduce_scatter(
+        &mut self,
+        blocks: Blocks<'_>,
+        total: usize,
+    ) -> Result<Algorithm, InvalidCall> {
         let mine = output(blocks.len(self.builder.me()));
         // In place, the result overwrites input that may still be needed.
         let result = if self.in_place {
@@ -98,9 +107,9 @@ impl Call<'_> {
             input_blocks: blocks,
             ..Job::vector(self.input(total), result)
         };
-        let algorithm = self.solve(Family::ReduceScatter, job);
+        let algorithm = self.solve(Family::ReduceScatter, job)?;
         self.builder.copy(result, mine);
-        algorithm
+        Ok(algorithm)
     }
 
     fn gather(
@@ -119,13 +128,13 @@ impl Call<'_> {
             output_blocks: blocks,
             ..Job::vector(input, output(total))
         };
-        Ok(self.solve(
+        self.solve(
             family,
             Job {
                 bytes: total,
                 ..job
             },
-        ))
+        )
     }
 
     fn scatter(
@@ -144,7 +153,7 @@ impl Call<'_> {
             input_blocks: blocks,
             ..Job::vector(self.input(total), output)
         };
-        Ok(self.solve(family, job))
+        self.solve(family, job)
     }
 
     /// This rank's block in a gather or scatter: `separate`, unless the root works in place.
@@ -156,7 +165,12 @@ impl Call<'_> {
         }
     }
 
-    fn allgather(&mut self, family: Family, blocks: Blocks<'_>, total: usize) -> Algorithm {
+    fn allgather(
+        &mut self,
+        family: Family,
+        blocks: Blocks<'_>,
+        total: usize,
+    ) -> Result<Algorithm, InvalidCall> {
         let mine = blocks.get(output(total), self.builder.me());
         let input = if self.in_place {
             mine
@@ -187,7 +201,7 @@ impl Call<'_> {
             output_blocks: receives,
             ..Job::vector(self.input(total), output(total))
         };
-        Ok(self.solve(family, job))
+        self.solve(family, job)
     }
 
     pub(crate) fn input(&self, len: usize) -> Region {

@@ -1,8 +1,9 @@
 //! The cost model that chooses among algorithms.
 
 use std::ops::{Add, Mul};
+use std::sync::Arc;
 
-use crate::{Algorithm, Family};
+use crate::{Algorithm, CustomAlgorithm, Family};
 
 /// What an algorithm does along its critical path.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -19,7 +20,7 @@ pub struct Work {
 
 impl Work {
     /// One round of `messages` sends or receives, each of `bytes`.
-    pub(crate) fn round(messages: f64, bytes: f64) -> Self {
+    pub fn round(messages: f64, bytes: f64) -> Self {
         Self {
             rounds: 1.0,
             messages,
@@ -28,7 +29,8 @@ impl Work {
         }
     }
 
-    pub(crate) fn local(bytes: f64) -> Self {
+    /// Reducing or copying `bytes`.
+    pub fn local(bytes: f64) -> Self {
         Self {
             computed: bytes,
             ..Self::default()
@@ -86,7 +88,8 @@ pub struct Candidate {
 /// Prices algorithms; the cheapest runs. The ranks involved must all give the same answers, or they
 /// get a [`Mismatch`](crate::Mismatch).
 ///
-/// No model can change a result: only algorithms that keep the reduction order are offered.
+/// No choice among the built-in algorithms changes a result: only those that keep the reduction
+/// order are offered.
 /// A closure from [`Candidate`] to cost is a model.
 pub trait CostModel: Send + Sync {
     /// The cost of `candidate`, in any unit.
@@ -96,6 +99,12 @@ pub trait CostModel: Send + Sync {
     /// Not asked for reductions whose order matters.
     fn two_level(&self, _family: Family, _bytes: usize) -> bool {
         true
+    }
+
+    /// Algorithms to offer beside the built-in ones. [`Selection::with`](crate::Selection::with)
+    /// adds them to any model.
+    fn custom_algorithms(&self) -> &[Arc<dyn CustomAlgorithm>] {
+        &[]
     }
 }
 
@@ -116,6 +125,27 @@ pub struct Link {
     pub per_byte: f64,
 }
 
+impl Link {
+    /// Round figures for shared memory.
+    pub const SHARED_MEMORY: Self = Self {
+        latency: 100.0,
+        per_message: 25.0,
+        per_byte: 0.035,
+    };
+    /// Estimates for a 100 Gb/s RDMA fabric.
+    pub const RDMA: Self = Self {
+        latency: 1500.0,
+        per_message: 150.0,
+        per_byte: 0.05,
+    };
+    /// Estimates for the kernel's TCP on 25 Gb/s Ethernet, where each message costs a system call.
+    pub const TCP: Self = Self {
+        latency: 20_000.0,
+        per_message: 3000.0,
+        per_byte: 0.2,
+    };
+}
+
 /// The default model: latency, overhead and bandwidth, within a host and between hosts.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LogGp {
@@ -131,26 +161,23 @@ pub struct LogGp {
 }
 
 impl Default for LogGp {
-    /// Round figures for shared memory and a 100 Gb/s RDMA fabric.
+    /// Shared memory within hosts, and RDMA between them.
     fn default() -> Self {
-        Self {
-            local: Link {
-                latency: 100.0,
-                per_message: 25.0,
-                per_byte: 0.035,
-            },
-            remote: Link {
-                latency: 1500.0,
-                per_message: 150.0,
-                per_byte: 0.05,
-            },
-            per_computed_byte: 0.015,
-            cores: u32::MAX,
-        }
+        Self::over(Link::RDMA)
     }
 }
 
 impl LogGp {
+    /// Shared memory within hosts, and `network` between them.
+    pub fn over(network: Link) -> Self {
+        Self {
+            local: Link::SHARED_MEMORY,
+            remote: network,
+            per_computed_byte: 0.015,
+            cores: u32::MAX,
+        }
+    }
+
     /// The default for a host whose ranks outnumber its `cores`, so that they switch often and find
     /// their caches cold. Choices between hosts stay the same, so each host may decide on it alone.
     pub fn crowded(cores: u32) -> Self {

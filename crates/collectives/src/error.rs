@@ -58,6 +58,8 @@ pub enum InvalidCall {
     TooLarge,
     #[error("cannot allocate {bytes} bytes of scratch memory")]
     OutOfMemory { bytes: usize },
+    #[error("{0}")]
+    Schedule(Box<str>),
 }
 
 /// Two ranks disagree on a collective, its root, its size or its operation. Displays both calls.

@@ -5,7 +5,8 @@ use std::fmt;
 use std::ptr::{self, NonNull};
 use std::task::Poll;
 
-use crate::copy::copy;
+use copy_kernels::raw::copy;
+
 use crate::executor::Key;
 use crate::group::describe_sequence;
 use crate::reduction::Function;

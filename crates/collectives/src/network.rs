@@ -2,8 +2,9 @@
 
 use std::ptr::{self, NonNull};
 
+use copy_kernels::raw::copy;
+
 use crate::Rank;
-use crate::copy::copy;
 use crate::reduction::Kernel;
 
 /// Nonblocking point-to-point messages within one group.

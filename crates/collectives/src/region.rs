@@ -27,7 +27,8 @@ pub struct Region {
 }
 
 impl Region {
-    pub(crate) const EMPTY: Self = Self::start_of(Buffer::Scratch, 0);
+    /// No bytes, for a message that only signals.
+    pub const EMPTY: Self = Self::start_of(Buffer::Scratch, 0);
 
     pub(crate) const fn start_of(buffer: Buffer, len: usize) -> Self {
         Self {
@@ -46,7 +47,9 @@ impl Region {
         }
     }
 
-    pub(crate) fn slice(self, bytes: Range<usize>) -> Self {
+    /// The given `bytes`, counted from the start of this region.
+    #[must_use]
+    pub fn slice(self, bytes: Range<usize>) -> Self {
         self.at(Span {
             offset: bytes.start as isize,
             len: bytes.len(),

@@ -163,6 +163,16 @@ impl Schedule {
             }
         };
         self.signature = self.signature.by(self.algorithm);
+        tracing::debug!(
+            rank = group.rank().0,
+            ranks = group.size(),
+            algorithm = match self.algorithm {
+                Algorithm::Custom(index) => model.custom_algorithms()[usize::from(index)].name(),
+                built_in => built_in.name(),
+            },
+            "chose an algorithm for {}",
+            self.signature.describe(group.size())
+        );
         Ok(())
     }
 }

@@ -74,13 +74,13 @@ pub(crate) struct Summary {
 }
 
 /// From the lowest bit: kind, reduction, algorithm, the root in as few bits as the group needs, and
-/// the length in all the rest, saturating (at 32 GiB for 1,024 ranks).
+/// the length in all the rest, saturating (at 4 GiB for 1,024 ranks).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Signature(pub(crate) u64);
 
 const REDUCTION: u32 = 5;
 const ALGORITHM: u32 = REDUCTION + reduction::CODE_BITS;
-const TWO_LEVEL: u32 = ALGORITHM + 4;
+const TWO_LEVEL: u32 = ALGORITHM + Algorithm::CODES.ilog2();
 const ROOT: u32 = TWO_LEVEL + 1;
 
 fn mask(from: u32, to: u32) -> u64 {
@@ -109,7 +109,9 @@ impl Signature {
     pub(crate) fn by(self, algorithm: Algorithm) -> Self {
         match algorithm {
             Algorithm::TwoLevel => Self(self.0 | 1 << TWO_LEVEL),
-            _ => Self(self.0 & !mask(ALGORITHM, TWO_LEVEL) | (algorithm as u64) << ALGORITHM),
+            _ => Self(
+                self.0 & !mask(ALGORITHM, TWO_LEVEL) | u64::from(algorithm.code()) << ALGORITHM,
+            ),
         }
     }
 

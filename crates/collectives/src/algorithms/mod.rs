@@ -6,6 +6,7 @@
 
 mod binomial;
 mod bruck;
+pub(crate) mod custom;
 mod direct;
 mod dissemination;
 mod knomial;
@@ -18,6 +19,7 @@ mod ring;
 mod scatter_allgather;
 mod star;
 pub(crate) mod two_level;
+mod verify;
 
 use crate::builder::Builder;
 use crate::region::Blocks;
@@ -56,6 +58,45 @@ pub enum Algorithm {
     ScatterAllgather,
     /// Within hosts and between them, with the cheapest algorithm at each level.
     TwoLevel,
+    /// The one at this place in [`CostModel::custom_algorithms`](crate::CostModel::custom_algorithms).
+    Custom(u16),
+}
+
+impl Algorithm {
+    /// Its number in a signature, below [`Self::CODES`], and its name in a rule.
+    fn identity(self) -> (u16, &'static str) {
+        const FIRST_CUSTOM: u16 = 14;
+        match self {
+            Self::Direct => (0, "direct"),
+            Self::Star => (1, "star"),
+            Self::Binomial => (2, "binomial"),
+            Self::Knomial4 => (3, "4-nomial"),
+            Self::Knomial16 => (4, "16-nomial"),
+            Self::Dissemination => (5, "dissemination"),
+            Self::RecursiveDoubling => (6, "recursive-doubling"),
+            Self::Rabenseifner => (7, "rabenseifner"),
+            Self::Ring => (8, "ring"),
+            Self::Bruck => (9, "bruck"),
+            Self::Pairwise => (10, "pairwise"),
+            Self::Pipeline => (11, "pipeline"),
+            Self::ScatterAllgather => (12, "scatter-allgather"),
+            Self::TwoLevel => (13, "two-level"),
+            Self::Custom(index) => (
+                FIRST_CUSTOM + index % (Self::CODES - FIRST_CUSTOM),
+                "custom",
+            ),
+        }
+    }
+
+    pub(crate) const CODES: u16 = 32;
+
+    pub(crate) fn code(self) -> u16 {
+        self.identity().0
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        self.identity().1
+    }
 }
 
 /// Collectives that share their algorithms.
@@ -81,6 +122,57 @@ pub enum Family {
 }
 
 impl Family {
+    pub(crate) const ALL: [Self; 15] = [
+        Self::Barrier,
+        Self::Broadcast,
+        Self::Reduce,
+        Self::Allreduce,
+        Self::Scan,
+        Self::Exscan,
+        Self::ReduceScatter,
+        Self::Gather,
+        Self::Gatherv,
+        Self::Scatter,
+        Self::Scatterv,
+        Self::Allgather,
+        Self::Allgatherv,
+        Self::Alltoall,
+        Self::Alltoallv,
+    ];
+
+    /// Its name in a rule.
+    pub(crate) fn name(self) -> &'static str {
+        const NAMES: [&str; Family::ALL.len()] = [
+            "barrier",
+            "broadcast",
+            "reduce",
+            "allreduce",
+            "scan",
+            "exscan",
+            "reduce-scatter",
+            "gather",
+            "gatherv",
+            "scatter",
+            "scatterv",
+            "allgather",
+            "allgatherv",
+            "alltoall",
+            "alltoallv",
+        ];
+        NAMES[self as usize]
+    }
+
+    /// The built-in algorithms that a rule may name.
+    pub(crate) fn algorithms(self) -> impl Iterator<Item = Algorithm> {
+        use Family::*;
+        let has_levels = matches!(
+            self,
+            Barrier | Broadcast | Reduce | Allreduce | ReduceScatter | Allgather
+        );
+        let flat = self.methods().iter().map(|method| method.algorithm);
+        flat.chain(has_levels.then_some(Algorithm::TwoLevel))
+    }
+
     /// Its algorithms; the earlier wins a tie.
     fn methods(self) -> &'static [Method] {
         match self {
@@ -122,18 +214,22 @@ impl Family {
     }
 }
 
-/// A collective on a team. In place, `input` is (part of) `output`.
-#[derive(Clone, Copy)]
-pub(crate) struct Job<'a> {
-    pub(crate) root: usize,
-    pub(crate) input: Region,
-    pub(crate) output: Region,
+/// A collective, as an algorithm sees it. In place, one of `input` and `output` is part of the other.
+#[derive(Clone, Copy, Debug)]
+pub struct Job<'a> {
+    /// The root, or zero if the collective has none.
+    pub root: usize,
+    /// This rank's input. Where it has a block for each rank, use [`Self::input_block`].
+    pub input: Region,
+    /// This rank's output, or the data of a broadcast. Where it has a block for each rank, use
+    /// [`Self::output_block`].
+    pub output: Region,
     /// Each rank's part of the input, in a scatter, reduce-scatter or all-to-all.
     pub(crate) input_blocks: Blocks<'a>,
     /// Each rank's part of the output, in a gather, allgather or all-to-all.
     pub(crate) output_blocks: Blocks<'a>,
     /// The size that algorithms are chosen by, which is the same on every rank.
-    pub(crate) bytes: usize,
+    pub bytes: usize,
 }
 
 impl Job<'_> {
@@ -150,11 +246,19 @@ impl Job<'_> {
         }
     }
 
-    fn input_block(&self, rank: usize) -> Region {
+    /// The input that is meant for `rank`, in a reduce-scatter, an all-to-all, or at a scatter's root.
+    ///
+    /// # Panics
+    /// It may in other collectives.
+    pub fn input_block(&self, rank: usize) -> Region {
         self.input_blocks.get(self.input, rank)
     }
 
-    fn output_block(&self, rank: usize) -> Region {
+    /// The output that comes from `rank`, in an allgather, an all-to-all, or at a gather's root.
+    ///
+    /// # Panics
+    /// It may in other collectives.
+    pub fn output_block(&self, rank: usize) -> Region {
         self.output_blocks.get(self.output, rank)
     }
 
@@ -192,24 +296,21 @@ struct Method {
 pub(crate) fn solve(b: &mut Builder<'_>, family: Family, job: &Job<'_>) -> Algorithm {
     let method = match family.methods() {
         [first, rest @ ..] if rest.is_empty() || b.size() == 1 => first,
-        methods => cheapest(b, family, job.bytes, methods),
+        _ => cheapest(b, family, job.bytes).1,
     };
     b.signature = b.signature.by(method.algorithm);
     (method.build)(b, job);
     method.algorithm
 }
 
-fn cheapest<'m>(
-    b: &Builder<'_>,
-    family: Family,
-    bytes: usize,
-    methods: &'m [Method],
-) -> &'m Method {
+/// The cheapest built-in algorithm that gives the right result, and its cost.
+fn cheapest(b: &Builder<'_>, family: Family, bytes: usize) -> (f64, &'static Method) {
     let reduces = matches!(family, Family::Allreduce | Family::ReduceScatter);
     let keep_tree = reduces
         && b.reduction
             .is_some_and(|reduction| !reduction.may_reorder());
-    let priced = methods
+    let priced = family
+        .methods()
         .iter()
         .filter(|method| !(keep_tree && method.algorithm == Algorithm::Ring))
         .map(|method| {
@@ -227,7 +328,6 @@ fn cheapest<'m>(
     priced
         .min_by(|a, b| a.0.total_cmp(&b.0))
         .expect("every family has an algorithm that keeps the tree")
-        .1
 }
 
 /// See [`Candidate::busy_ranks`]. Any tree has `p − 1` messages, each with two ends.

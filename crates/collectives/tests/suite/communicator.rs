@@ -5,7 +5,7 @@ use std::thread;
 
 use collectives::{
     Blocking, Buffer, Collective, Communicator, Error, Group, Hosts, InvalidCall, Label, Letter,
-    Mailbox, Operation, Rank, Reduction, Span,
+    Mailbox, Operation, Rank, Reduction, Selection, Span,
 };
 
 pub(crate) struct Channels {
@@ -32,7 +32,7 @@ impl Mailbox for Channels {
     }
 }
 
-fn on_ranks(ranks: u32, program: impl Fn(u32, &mut Communicator<Channels>) + Sync) {
+pub(crate) fn on_ranks(ranks: u32, program: impl Fn(u32, &mut Communicator<Channels>) + Sync) {
     on_groups(
         ranks,
         |rank| Group::new(rank, Hosts::single(ranks)),
@@ -45,15 +45,25 @@ pub(crate) fn on_groups(
     group: impl Fn(Rank) -> Group,
     program: impl Fn(u32, &mut Communicator<Channels>) + Sync,
 ) {
+    on_groups_with(ranks, group, &Selection::default(), program);
+}
+
+pub(crate) fn on_groups_with(
+    ranks: u32,
+    group: impl Fn(Rank) -> Group,
+    selection: &Selection,
+    program: impl Fn(u32, &mut Communicator<Channels>) + Sync,
+) {
     let (peers, inboxes): (Vec<_>, Vec<_>) = (0..ranks).map(|_| channel()).unzip();
     let connect = |(me, inbox)| {
-        Communicator::new(
+        Communicator::with_model(
             group(me),
             Channels {
                 me,
                 peers: peers.clone(),
                 inbox,
             },
+            selection.clone(),
         )
     };
     let mut communicators: Vec<_> = (0..).map(Rank).zip(inboxes).map(connect).collect();

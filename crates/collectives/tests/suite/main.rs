@@ -13,6 +13,7 @@ mod world;
 
 mod between;
 mod communicator;
+mod custom;
 mod execution;
 mod kernels;
 mod mismatches;
