@@ -3,6 +3,7 @@
 //! against a model of its `sync` module.
 
 #[path = "../src/shm/ring.rs"]
+#[expect(dead_code, reason = "the model has no streaming stores")]
 mod ring;
 #[path = "../src/shm/shuttle.rs"]
 mod shuttle;
@@ -19,10 +20,6 @@ mod cache {
             load();
         }
     }
-
-    pub(crate) fn prefetch<T>(_: *const T) {}
-
-    pub(crate) fn prefetch_to_write<T>(_: &T) {}
 }
 
 mod sync {
@@ -72,7 +69,7 @@ use bytemuck::Zeroable;
 use eager_rndv::Header;
 use loom::cell::UnsafeCell;
 use loom::sync::Notify;
-use ring::{Consumer, Line, Producer, Ring, Slot};
+use ring::{Consumer, Line, Producer, Ring, Room, Slot};
 use shuttle::Held;
 use sync::{AtomicU32, AtomicU64, Fences, Plain};
 use wake::{News, SleepFlag};
@@ -146,7 +143,7 @@ fn model(lens: &'static [usize]) {
             let mut producer = unsafe { Producer::new(shared.ring(SENDER), Held::half(true)) };
             for (n, &len) in (1..).zip(lens) {
                 while producer
-                    .try_push(Header([n; 3]), len, true, |bytes| bytes.fill(n as u8))
+                    .try_push(Header([n; 3]), len, Room::Any, |bytes| bytes.fill(n as u8))
                     .is_none()
                 {
                     shared.sleep_unless(SENDER, producer.wants_room(), || producer.gained_room());
@@ -197,7 +194,7 @@ fn blocks_of_the_shuttle_have_one_holder_at_a_time() {
                 assert!(producer.can_shuttle(LEN));
                 let fill = |bytes: &mut [u8]| bytes.fill(2 * round + me as u8);
                 assert_eq!(
-                    producer.try_push(Header([0; 3]), LEN, true, fill),
+                    producer.try_push(Header([0; 3]), LEN, Room::Any, fill),
                     Some(LEN)
                 );
                 segment.tell(1 - me, News::Frame);

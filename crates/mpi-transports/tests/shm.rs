@@ -65,6 +65,18 @@ fn a_member_with_another_list_is_refused() {
 }
 
 #[test]
+fn a_list_that_repeats_a_peer_or_an_address_is_refused() {
+    for (peers, ends) in [([0, 1, 1], [0, 1, 2]), ([0, 1, 2], [0, 1, 1])] {
+        let endpoints = [(); 3].map(|()| Endpoint::open().unwrap());
+        let members = [0, 1, 2].map(|n| (Peer(peers[n]), endpoints[ends[n]].address()));
+        for endpoint in endpoints.into_iter().take(2) {
+            let error = endpoint.join(&members).err().expect("it joined");
+            assert!(error.to_string().contains("comes twice"), "{error}");
+        }
+    }
+}
+
+#[test]
 fn a_frame_whose_filling_panics_leaves_no_trace() {
     let mut ends = join(&[0, 1], |_| {});
     for len in [8, 100, 1000] {

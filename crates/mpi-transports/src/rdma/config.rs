@@ -31,21 +31,31 @@ impl Default for Config {
                 ..Default::default()
             },
             cache: regcache::Config {
-                max_bytes: cache_share(),
+                max_bytes: cache_share(1),
                 ..Default::default()
             },
         }
     }
 }
 
+impl Config {
+    /// Makes room under the locked-memory limit for `transports` like this one in one process.
+    #[must_use]
+    pub fn shared_by(mut self, transports: usize) -> Self {
+        self.cache.max_bytes = self.cache.max_bytes.min(cache_share(transports));
+        self
+    }
+}
+
 /// The queues of connections yet to be made are locked memory too, so a cache that took all that is
 /// left would make connecting fail.
-fn cache_share() -> usize {
+fn cache_share(transports: usize) -> usize {
     const POOL_BUFFERS: u64 = 4 << 20;
     let exempt =
         capabilities(None).is_ok_and(|has| has.effective.contains(CapabilitySet::IPC_LOCK));
     let limit = getrlimit(Resource::Memlock).current.filter(|_| !exempt);
-    let share = limit.map(|limit| limit.saturating_sub(POOL_BUFFERS) / 4 * 3);
+    let share =
+        limit.map(|limit| (limit / transports.max(1) as u64).saturating_sub(POOL_BUFFERS) / 4 * 3);
     share
         .and_then(|share| share.try_into().ok())
         .unwrap_or(usize::MAX)

@@ -4,6 +4,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use bytemuck::Pod;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
@@ -20,12 +21,8 @@ pub(super) struct Doorbell {
 }
 
 fn socket() -> rustix::io::Result<OwnedFd> {
-    net::socket_with(
-        AddressFamily::UNIX,
-        SocketType::DGRAM,
-        SocketFlags::CLOEXEC,
-        None,
-    )
+    let (family, kind) = (AddressFamily::UNIX, SocketType::DGRAM);
+    unobtrusive::open(|| net::socket_with(family, kind, SocketFlags::CLOEXEC, None))
 }
 
 fn address(name: &Name) -> SocketAddrUnix {
@@ -46,7 +43,7 @@ impl Doorbell {
     pub(super) fn give(
         &self,
         file: Option<BorrowedFd<'_>>,
-        note: u64,
+        note: impl Pod,
         to: &Name,
     ) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
@@ -60,14 +57,15 @@ impl Doorbell {
     }
 
     /// Waits for the file and the note that `from` gives, ignoring anyone else.
-    pub(super) fn take(&self, from: &Name) -> io::Result<(OwnedFd, u64)> {
+    pub(super) fn take<N: Pod>(&self, from: &Name) -> io::Result<(OwnedFd, N)> {
         loop {
-            let mut note = 0;
+            let mut note = N::zeroed();
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
             let mut control = RecvAncillaryBuffer::new(&mut space);
             let received = retry_on_intr(|| {
                 let data = &mut [IoSliceMut::new(bytemuck::bytes_of_mut(&mut note))];
-                net::recvmsg(&self.socket, data, &mut control, RecvFlags::CMSG_CLOEXEC)
+                let flags = RecvFlags::CMSG_CLOEXEC;
+                unobtrusive::open(|| net::recvmsg(&self.socket, data, &mut control, flags))
             })?;
             if received.address.and_then(|any| any.try_into().ok()) == Some(address(from)) {
                 let file = control.drain().find_map(|message| match message {

@@ -1,17 +1,19 @@
 //! How the processes of a host come to share a segment.
 
-use std::hash::BuildHasher;
+use std::hash::Hash;
 use std::io;
 use std::os::fd::AsFd;
 
 use bytemuck::{Pod, Zeroable};
 use eager_rndv::Peer;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::FxHashSet;
+use siphasher::sip128::{Hasher128, SipHasher13};
 
 use super::Shm;
 use super::doorbell::{Doorbell, Name};
 use super::segment::Segment;
 use super::sync::Fences;
+use super::system_v::Handle;
 
 /// A process that is about to join a segment.
 pub struct Endpoint {
@@ -45,33 +47,18 @@ impl Endpoint {
         }
     }
 
-    /// Joins the segment of `members`, which include this endpoint and are the
-    /// same, in the same order, for all of them. It waits for the first member only, and
-    /// fails if that one's list differs.
+    /// Joins the segment of `members`, which include this endpoint and are the same, in the same
+    /// order, for all of them. It waits for the first member only, and fails if that one's list
+    /// differs, or if a peer or an address comes twice.
     pub fn join(self, members: &[(Peer, Address)]) -> io::Result<Shm> {
         let me = members
             .iter()
             .position(|(_, address)| *address == self.address());
         let me = me.ok_or_else(|| io::Error::other("the endpoint is not among the members"))?;
-        let list = FxBuildHasher.hash_one(members);
-        let file = if me == 0 {
-            let file = Segment::create(members.len());
-            let mut told = Ok(());
-            // All are told, whatever fails, since they wait.
-            for (_, address) in &members[1..] {
-                let file = file.as_ref().ok().map(AsFd::as_fd);
-                told = told.and(self.doorbell.give(file, list, &address.doorbell));
-            }
-            told.and(file)?
-        } else {
-            match self.doorbell.take(&members[0].1.doorbell)? {
-                (file, theirs) if theirs == list => file.into(),
-                _ => {
-                    return Err(io::Error::other(
-                        "the members of a segment disagree on who they are",
-                    ));
-                }
-            }
+        check_distinct(members)?;
+        let segment = match me {
+            0 => self.create_segment(members)?,
+            _ => self.receive_segment(members)?,
         };
         let fences = match members
             .iter()
@@ -80,12 +67,60 @@ impl Endpoint {
             true => Fences::Asymmetric,
             false => Fences::Symmetric,
         };
-        Ok(Shm::new(
-            Segment::map(file, members.len())?,
-            self.doorbell,
-            fences,
-            members,
-            me,
-        ))
+        Ok(Shm::new(segment, self.doorbell, fences, members, me))
+    }
+
+    fn create_segment(&self, members: &[(Peer, Address)]) -> io::Result<Segment> {
+        let segment = Segment::create(members.len());
+        let made = segment.as_ref().ok();
+        let invitation = Invitation {
+            members: digest(members),
+            system_v: made.and_then(Segment::system_v).unwrap_or(Handle::NONE),
+        };
+        let mut told = Ok(());
+        // All are told, whatever fails, since they wait.
+        for (_, address) in &members[1..] {
+            let file = made.map(|segment| segment.file.as_fd());
+            told = told.and(self.doorbell.give(file, invitation, &address.doorbell));
+        }
+        told.and(segment)
+    }
+
+    fn receive_segment(&self, members: &[(Peer, Address)]) -> io::Result<Segment> {
+        let (file, invitation) = self.doorbell.take::<Invitation>(&members[0].1.doorbell)?;
+        if invitation.members != digest(members) {
+            return Err(io::Error::other(
+                "the members of a segment disagree on who they are",
+            ));
+        }
+        let system_v = Some(invitation.system_v).filter(|&handle| handle != Handle::NONE);
+        Segment::open(file.into(), system_v, members.len())
+    }
+}
+
+/// What the first member sends with the segment's file.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Invitation {
+    members: [u8; 16],
+    system_v: Handle,
+}
+
+fn digest(members: &[(Peer, Address)]) -> [u8; 16] {
+    let mut hasher = SipHasher13::new();
+    members.hash(&mut hasher);
+    hasher.finish128().as_bytes()
+}
+
+/// Rings are found by peer, so two members of one name would be given each other's memory.
+fn check_distinct(members: &[(Peer, Address)]) -> io::Result<()> {
+    let (mut peers, mut addresses) = (FxHashSet::default(), FxHashSet::default());
+    let is_repeat = |(peer, address): &&(_, _)| !peers.insert(*peer) || !addresses.insert(*address);
+    match members.iter().find(is_repeat) {
+        None => Ok(()),
+        Some((peer, _)) => Err(io::Error::new(
+            io::ErrorKind::InvalidInput,
+            format!("peer {peer} or its address comes twice among the members of a segment"),
+        )),
     }
 }

@@ -10,6 +10,7 @@ mod ring;
 mod segment;
 mod shuttle;
 mod sync;
+mod system_v;
 mod wake;
 
 use std::io;
@@ -17,12 +18,13 @@ use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
+use copy_kernels::{Method, copy_short};
 use eager_rndv::{Flow, GRAIN, Header, Peer, RemoteMemory, Rendezvous, Sink, Transport, Tuning};
 
 use self::doorbell::{Doorbell, Name};
 pub use self::endpoint::{Address, Endpoint};
 use self::memory::Heap;
-use self::ring::{Consumer, Producer};
+use self::ring::{Consumer, Producer, Room};
 use self::segment::{Mailbox, Segment};
 use self::shuttle::Held;
 use self::sync::Fences;
@@ -243,7 +245,7 @@ impl Shm {
         to: Peer,
         header: Header,
         len: usize,
-        may_shuttle: bool,
+        room: Room,
         fill: impl FnOnce(&mut [u8]),
     ) -> Option<usize> {
         let index = self.index(to);
@@ -253,7 +255,7 @@ impl Shm {
         {
             return None;
         }
-        let len = outgoing.producer.try_push(header, len, may_shuttle, fill)?;
+        let len = outgoing.producer.try_push(header, len, room, fill)?;
         outgoing
             .neighbour
             .tell(News::Frame, self.fences, &self.doorbell);
@@ -290,12 +292,12 @@ impl Shm {
         let unsent = &payload[sent..];
         let Some(piece) = self.streamed_piece(to, &(sent..payload.len())) else {
             let piece = unsent.len().min(piece_size(payload.len(), LEAST_COPIED));
-            return self.push(to, header, piece, true, |into| {
-                cache::copy::<false>(into, &unsent[..into.len()])
+            return self.push(to, header, piece, Room::Any, |into| {
+                cache::copy(into, &unsent[..into.len()])
             });
         };
-        let sent = self.push(to, header, piece, false, |into| {
-            cache::copy::<true>(into, &unsent[..into.len()])
+        let sent = self.push(to, header, piece, Room::DataArea, |into| {
+            Method::Streaming.copy(into, &unsent[..into.len()])
         })?;
         self.counters.streamed_bytes += sent as u64;
         Some(sent)
@@ -312,9 +314,9 @@ impl Shm {
     ) -> Option<usize> {
         let mut stage = std::mem::take(&mut self.stage);
         stage.resize(stage.len().max(piece), 0);
-        let sent = self.push(to, header, piece, false, |into| {
+        let sent = self.push(to, header, piece, Room::DataArea, |into| {
             fill(&mut stage[..into.len()]);
-            cache::copy::<true>(into, &stage[..into.len()]);
+            Method::Streaming.copy(into, &stage[..into.len()]);
         });
         self.stage = stage;
         sent.inspect(|&sent| self.counters.streamed_bytes += sent as u64)
@@ -375,7 +377,7 @@ impl Transport for Shm {
                 to,
                 header,
                 unsent.len().min(piece_size(unsent.end, LEAST_PACKED)),
-                true,
+                Room::Any,
                 fill,
             ),
         }
@@ -397,9 +399,9 @@ impl Transport for Shm {
             to,
             header,
             unsent.len(),
-            false,
+            Room::Any,
             #[inline(always)]
-            |into| cache::copy_short(into, unsent),
+            |into| copy_short(into, unsent),
         )
     }
 

@@ -10,9 +10,10 @@
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use bytemuck::{Pod, Zeroable};
+use copy_kernels::{prefetch, prefetch_to_write};
 use eager_rndv::{GRAIN, Header};
 
-use super::cache::{Distance, prefetch, prefetch_to_write};
+use super::cache::Distance;
 use super::shuttle::{BLOCKS, Held, SHORT};
 use super::sync::{AtomicU32, AtomicU64, Plain};
 
@@ -121,6 +122,15 @@ impl<'a> Ring<'a> {
     }
 }
 
+/// Where a payload that does not fit its slot may go.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Room {
+    /// The shuttle if it has room, and otherwise the data area.
+    Any,
+    /// Streaming stores bypass the caches, so they would waste the shuttle's warm lines.
+    DataArea,
+}
+
 pub(super) struct Producer<'a> {
     ring: Ring<'a>,
     next: Position,
@@ -166,7 +176,7 @@ impl<'a> Producer<'a> {
         &mut self,
         header: Header,
         len: usize,
-        may_shuttle: bool,
+        room: Room,
         fill: impl FnOnce(&mut [u8]),
     ) -> Option<usize> {
         if len <= INLINE {
@@ -184,7 +194,7 @@ impl<'a> Producer<'a> {
         }
         let mut len = len.min(self.ring.lines.len() / 4 * GRAIN);
         let count = self.ring.blocks_for(len);
-        let (lines, place) = if may_shuttle
+        let (lines, place) = if room == Room::Any
             && len > WATCHED * GRAIN
             && let Some(first) = self.held.find(count)
         {
@@ -235,7 +245,7 @@ impl<'a> Producer<'a> {
             self.next.slots.wrapping_add(1),
         );
         prefetch_to_write(self.ring.slot(self.next.slots.wrapping_add(AHEAD)));
-        // SAFETY: the caller's promise.
+        // SAFETY: the slot is claimed, so the consumer leaves it alone until the stamp below.
         unsafe {
             Plain::write(
                 &slot.content,
@@ -368,7 +378,7 @@ impl<'a> Consumer<'a> {
     fn pop_blocks(&self, first: usize, len: usize, gain: impl FnOnce(Held)) -> &'a [Plain<Line>] {
         let lines = self.ring.in_shuttle(first, len);
         if len < SHORT {
-            lines.iter().for_each(prefetch_to_write);
+            lines.iter().for_each(|line| prefetch_to_write(line));
         }
         gain(Held::run(first, self.ring.blocks_for(len)));
         lines

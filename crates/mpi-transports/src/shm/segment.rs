@@ -5,19 +5,23 @@
 //! ```
 //!
 //! The file is sparse. Pages are reserved before they are first touched, so
-//! that a shortage is an error and not a signal.
+//! that a shortage is an error and not a signal. Where a limit on file sizes leaves no room for
+//! the part before the heap, that part lies in [System V memory](super::system_v).
 
 use std::fs::File;
 use std::io;
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
 use rustix::io::retry_on_intr;
 use rustix::param::page_size;
+use rustix::process::{Resource, getrlimit};
 
 use super::mapping::Mapping;
 use super::ring::{Line, Ring, Slot};
 use super::sync::{AtomicU32, AtomicU64};
+use super::system_v::{Attachment, Handle};
 use super::wake::SleepFlag;
 
 /// What one member's outgoing data areas take together, within these bounds each. Its shuttles
@@ -115,43 +119,93 @@ impl Mailbox<'_> {
 
 pub(super) struct Segment {
     pub(super) file: File,
-    mapping: Mapping,
+    rings: Rings,
     layout: Layout,
 }
 
-fn reserve(file: &File, offset: usize, len: usize) -> io::Result<()> {
+/// Where everything but the heap lies.
+enum Rings {
+    InFile(Mapping),
+    /// The file holds the heap alone.
+    SystemV(Attachment),
+}
+
+impl Rings {
+    fn bytes(&self) -> NonNull<[u8]> {
+        match self {
+            Self::InFile(mapping) => mapping.bytes,
+            Self::SystemV(attachment) => attachment.bytes,
+        }
+    }
+}
+
+/// How long a file may grow. Going past that raises SIGXFSZ, which kills the process.
+pub(super) fn file_limit() -> u64 {
+    getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
+}
+
+fn allocate(file: &File, offset: usize, len: usize) -> io::Result<()> {
     Ok(retry_on_intr(|| {
         fallocate(file, FallocateFlags::empty(), offset as u64, len as u64)
     })?)
 }
 
 impl Segment {
-    /// The file of a new segment.
-    pub(super) fn create(members: usize) -> io::Result<File> {
+    pub(super) fn create(members: usize) -> io::Result<Self> {
         let layout = Layout::new(members);
-        let file = File::from(memfd_create("tenon", MemfdFlags::CLOEXEC)?);
-        file.set_len(layout.heap() as u64)?;
-        reserve(&file, 0, layout.rings_at)?;
-        Ok(file)
+        let len = layout.heap();
+        let file = unobtrusive::open(|| memfd_create("tenon", MemfdFlags::CLOEXEC))?;
+        let file = File::from(file);
+        let rings = if len as u64 <= file_limit() {
+            file.set_len(len as u64)?;
+            Rings::InFile(Mapping::new(&file, 0, len)?)
+        } else {
+            Rings::SystemV(Attachment::create(len)?)
+        };
+        let segment = Self {
+            file,
+            rings,
+            layout,
+        };
+        segment.reserve(0, layout.rings_at)?;
+        Ok(segment)
     }
 
-    pub(super) fn map(file: File, members: usize) -> io::Result<Self> {
+    /// Opens what another member has created, given its file and its [`system_v`](Self::system_v).
+    pub(super) fn open(file: File, system_v: Option<Handle>, members: usize) -> io::Result<Self> {
         let layout = Layout::new(members);
+        let rings = match system_v {
+            None => Rings::InFile(Mapping::new(&file, 0, layout.heap())?),
+            Some(handle) => Rings::SystemV(Attachment::attach(handle, layout.heap())?),
+        };
         Ok(Self {
-            mapping: Mapping::new(&file, 0, layout.heap())?,
             file,
+            rings,
             layout,
         })
+    }
+
+    pub(super) fn system_v(&self) -> Option<Handle> {
+        match &self.rings {
+            Rings::InFile(_) => None,
+            Rings::SystemV(attachment) => Some(attachment.handle),
+        }
+    }
+
+    fn reserve(&self, offset: usize, len: usize) -> io::Result<()> {
+        match &self.rings {
+            Rings::InFile(_) => allocate(&self.file, offset, len),
+            Rings::SystemV(attachment) => attachment.populate(offset, len),
+        }
     }
 
     /// # Safety
     /// The layout must put `len` values of `T`, a type of atomics and cells, at `offset`.
     unsafe fn slice<T>(&self, offset: usize, len: usize) -> &[T] {
-        assert!(offset + len * size_of::<T>() <= self.mapping.bytes.len());
+        let bytes = self.rings.bytes();
+        assert!(offset + len * size_of::<T>() <= bytes.len());
         // SAFETY: in bounds, aligned by the layout, and valid whatever others store.
-        unsafe {
-            std::slice::from_raw_parts(self.mapping.bytes.byte_add(offset).cast().as_ptr(), len)
-        }
+        unsafe { std::slice::from_raw_parts(bytes.byte_add(offset).cast().as_ptr(), len) }
     }
 
     pub(super) fn mailbox(&self, member: usize) -> Mailbox<'_> {
@@ -194,9 +248,19 @@ impl Segment {
     }
 
     pub(super) fn reserve_ring(&self, from: usize, to: usize) -> io::Result<()> {
-        let Self { file, layout, .. } = self;
-        reserve(file, layout.ring(from, to), layout.ring_bytes())?;
-        reserve(file, layout.shuttle(from, to), layout.shuttle_bytes())
+        let layout = &self.layout;
+        self.reserve(layout.ring(from, to), layout.ring_bytes())?;
+        self.reserve(layout.shuttle(from, to), layout.shuttle_bytes())
+    }
+
+    /// Where the heap begins in the file, and how many bytes of it the members have taken.
+    pub(super) fn heap(&self) -> (u64, &AtomicU64) {
+        let start = match self.rings {
+            Rings::InFile(_) => self.layout.heap() as u64,
+            Rings::SystemV(_) => 0,
+        };
+        // SAFETY: the segment begins with the top of its heap.
+        (start, unsafe { &self.slice(0, 1)[0] })
     }
 
     /// Reserves `len` bytes of the heap, and returns their offset in the file.
@@ -208,12 +272,17 @@ impl Segment {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
         let len = len.max(1).next_multiple_of(page_size());
-        // SAFETY: the segment begins with the top of its heap.
-        let top: &[AtomicU64] = unsafe { self.slice(0, 1) };
-        let offset = self.layout.heap() + top[0].fetch_add(len as u64, Relaxed) as usize;
+        let (start, top) = self.heap();
+        let room = file_limit().saturating_sub(start);
+        let grow = |top: u64| top.checked_add(len as u64).filter(|&top| top <= room);
+        let top = top.try_update(Relaxed, Relaxed, grow).map_err(|_| {
+            let cause = "shared memory would pass the limit on file sizes (`ulimit -f`)";
+            io::Error::new(io::ErrorKind::FileTooLarge, cause)
+        })?;
+        let offset = (start + top) as usize;
         // A large block gets its pages as they are touched, near the rank that does so. Its last
         // one makes the file long enough.
         let lazy = if len > 1 << 20 { len - page_size() } else { 0 };
-        reserve(&self.file, offset + lazy, len - lazy).map(|()| offset as u64)
+        allocate(&self.file, offset + lazy, len - lazy).map(|()| offset as u64)
     }
 }

@@ -35,7 +35,7 @@ impl Interfaces {
     /// Link-local IPv6 addresses mean nothing on another host, and are left out.
     pub fn find(&self) -> io::Result<Vec<(String, IpNet)>> {
         let mut found = Vec::new();
-        for interface in if_addrs::get_if_addrs()? {
+        for interface in unobtrusive::open(if_addrs::get_if_addrs)? {
             let ip = interface.ip();
             let chosen = match self {
                 Self::External => !ip.is_loopback(),

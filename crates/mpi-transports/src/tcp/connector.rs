@@ -64,7 +64,7 @@ pub(super) struct Connector {
 
 impl Connector {
     pub(super) fn open(me: Peer, on: &Interfaces, timeout: Duration) -> Result<Self, Error> {
-        let poller = Poller::new()?;
+        let poller = unobtrusive::open(Poller::new)?;
         let subnets: Vec<_> = on.find()?.into_iter().map(|(_, net)| net).collect();
         let (mut listeners, mut sockets) = (Vec::new(), Vec::new());
         let mut problem = Error::NoInterface(on.clone());

@@ -63,7 +63,7 @@ impl Tcp {
             self.counters.spills += 1;
             link.outbox.spilled = true;
             let rest = [&bytes[sent.min(len)..], &tail[sent.saturating_sub(len)..]];
-            self.courier.deliver(&link.outlet, rest.concat())?;
+            self.spill_thread.finish(&link.outlet, rest.concat())?;
             link.blocked = true;
             (self.connector.poller).watch_link(&link.outlet.socket, peer, true)?;
         }

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 use eager_rndv::{Access, Flow, Peer, RemoteAddr, Sink, Token};
 
-use super::courier::Outlet;
 use super::exposures::{Exposures, Span};
 use super::outbox::{Job, Outbox};
 use super::socket::{self, Room};
+use super::spill::Outlet;
 use super::wire::{HEAD, LONG_PAYLOAD, MAX_PAYLOAD, MAX_REQUESTS, Record, violation};
 
 /// A place for the kernel to copy to at full speed: see [`HEAD`].
@@ -40,7 +40,7 @@ pub(super) struct Request {
 
 /// The rest of a body, bound for exposed memory or else for the oldest request.
 #[derive(Default)]
-struct Landing {
+struct Body {
     to: Option<RemoteAddr>,
     len: usize,
 }
@@ -55,9 +55,7 @@ pub(super) struct Link {
     pub(super) in_flight: bool,
     /// The start of a head, or of a frame, whose end has not come.
     partial: Vec<u8>,
-    landing: Landing,
-    /// Whether the sink would rather that the rest stayed in the socket.
-    paused: bool,
+    body: Body,
 }
 
 /// If `bytes` begin a long frame, its length and that of the next head. Reading just so much keeps
@@ -78,8 +76,7 @@ impl Link {
             blocked: false,
             in_flight: true,
             partial: Vec::new(),
-            landing: Landing::default(),
-            paused: false,
+            body: Body::default(),
         }
     }
 
@@ -100,27 +97,28 @@ impl Link {
         sink: &mut impl Sink,
     ) -> io::Result<()> {
         let mut body_is_likely = exposures.any() || !self.requests.is_empty();
-        self.paused = false;
         for _ in 0..READS {
-            if self.landing.len > 0 {
-                self.land(exposures, |socket, room| {
-                    // SAFETY: `land` gives out only what may be written.
+            if self.body.len > 0 {
+                self.fill_body(exposures, |socket, room| {
+                    // SAFETY: `fill_body` gives out only what may be written.
                     socket::receive(socket, unsafe { Room::new(room.0) })
                 })?;
-                if self.landing.len > 0 {
+                if self.body.len > 0 {
                     break;
                 }
                 body_is_likely = true;
             }
             let kept = self.partial.len();
-            let filled = if room_for_long_frame(&self.partial).is_some() {
+            let (filled, flow) = if room_for_long_frame(&self.partial).is_some() {
                 let mut frame = std::mem::take(&mut self.partial);
                 let filled = socket::append(&self.outlet.socket, &mut frame)?;
-                match self.parse(from, &frame, exposures, sink)? {
-                    rest if rest.len() < frame.len() => self.keep(rest),
-                    _ => self.partial = frame,
+                let (rest, flow) = self.parse(from, &frame, exposures, sink)?;
+                if rest.len() < frame.len() {
+                    self.keep(rest);
+                } else {
+                    self.partial = frame;
                 }
-                filled
+                (filled, flow)
             } else {
                 let room = match std::mem::take(&mut body_is_likely) && kept < HEAD {
                     true => &mut scratch[kept..PEEK],
@@ -132,11 +130,12 @@ impl Link {
                     break;
                 }
                 scratch[..kept].copy_from_slice(&self.partial);
-                let rest = self.parse(from, &scratch[..kept + received], exposures, sink)?;
+                let (rest, flow) =
+                    self.parse(from, &scratch[..kept + received], exposures, sink)?;
                 self.keep(rest);
-                received == wanted
+                (received == wanted, flow)
             };
-            if !filled || self.paused {
+            if !filled || flow == Flow::Pause {
                 break;
             }
         }
@@ -149,13 +148,13 @@ impl Link {
     }
 
     /// Lets `fill` write the start of the rest of a body, and returns how much it wrote.
-    fn land(
+    fn fill_body(
         &mut self,
         exposures: &Exposures,
         fill: impl FnOnce(&TcpStream, Span) -> io::Result<usize>,
     ) -> io::Result<usize> {
         let fill = |room| fill(&self.outlet.socket, room);
-        let Landing { to, len } = &mut self.landing;
+        let Body { to, len } = &mut self.body;
         let filled;
         if let Some(to) = to {
             filled = exposures.with(*to, *len, Access::Write, fill)?;
@@ -170,20 +169,24 @@ impl Link {
         Ok(filled)
     }
 
-    /// Acts on `bytes`, and returns those that must wait for more.
+    /// Acts on `bytes`. Returns those that must wait for more, and whether the sink would rather
+    /// that the rest stayed in the socket.
     fn parse<'a>(
         &mut self,
         peer: Peer,
         mut bytes: &'a [u8],
         exposures: &Exposures,
         sink: &mut impl Sink,
-    ) -> io::Result<&'a [u8]> {
+    ) -> io::Result<(&'a [u8], Flow)> {
+        let mut flow = Flow::Continue;
         while let Some((&head, mut rest)) = bytes.split_first_chunk() {
             match Record::decode(head)? {
                 Record::Frame { header, len } => match rest.split_off(..len) {
                     // To stop here would only move the copy from the sink to `partial`.
                     Some(payload) => {
-                        self.paused |= sink.frame(peer, header, payload) == Flow::Pause
+                        if sink.frame(peer, header, payload) == Flow::Pause {
+                            flow = Flow::Pause;
+                        }
                     }
                     None => break,
                 },
@@ -207,7 +210,7 @@ impl Link {
             }
             bytes = rest;
         }
-        Ok(bytes)
+        Ok((bytes, flow))
     }
 
     /// Takes from `bytes` the part of a body that came with its head.
@@ -218,10 +221,10 @@ impl Link {
         bytes: &mut &[u8],
         exposures: &Exposures,
     ) -> io::Result<()> {
-        self.landing = Landing { to, len };
-        let copied = self.land(exposures, |_, room| {
+        self.body = Body { to, len };
+        let copied = self.fill_body(exposures, |_, room| {
             let len = room.len().min(bytes.len());
-            // SAFETY: `land` gives out only what may be written, and `bytes` is our own buffer.
+            // SAFETY: `fill_body` gives out only what may be written, and `bytes` is our own buffer.
             unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), room.0.as_ptr().cast(), len) };
             Ok(len)
         })?;

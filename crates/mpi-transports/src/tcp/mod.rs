@@ -19,7 +19,6 @@
 mod address;
 mod config;
 mod connector;
-mod courier;
 mod exposures;
 mod frames;
 mod handshake;
@@ -28,6 +27,7 @@ mod memory;
 mod outbox;
 mod poller;
 mod socket;
+mod spill;
 mod wire;
 
 use std::io;
@@ -92,7 +92,7 @@ pub struct Tcp {
     links: FxHashMap<Peer, Link>,
     batch: frames::Batch,
     scratch: Box<[link::Aligned]>,
-    courier: courier::Courier,
+    spill_thread: spill::SpillThread,
     exposures: exposures::Exposures,
     news: Vec<News>,
     /// When the poller was last asked, unless it is known to have something.
@@ -112,7 +112,7 @@ impl Tcp {
             links: FxHashMap::default(),
             batch: Default::default(),
             scratch: link::scratch(),
-            courier: Default::default(),
+            spill_thread: Default::default(),
             exposures: Default::default(),
             news: Vec::new(),
             asked: None,
@@ -169,7 +169,7 @@ impl Tcp {
         let link = self.links.remove(&peer).expect("only a link can be lost");
         *self.connector.state(peer) = State::Lost;
         self.connector.poller.forget(&link.outlet.socket);
-        // The courier may hold the socket too. This fails only if it is shut already.
+        // The spill thread may hold the socket too. This fails only if it is shut already.
         let _ = link.outlet.socket.shutdown(Shutdown::Both);
 
         let hung_up = socket::is_hangup(&error);

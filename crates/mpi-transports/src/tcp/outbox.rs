@@ -5,9 +5,9 @@ use std::io;
 
 use eager_rndv::{Access, RemoteAddr, Token};
 
-use super::courier::Outlet;
 use super::exposures::{Exposures, Span};
 use super::socket;
+use super::spill::Outlet;
 use super::wire::{HEAD, Record};
 
 /// Long transfers are cut into records of this size, between which frames may pass.

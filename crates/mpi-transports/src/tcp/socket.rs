@@ -22,7 +22,7 @@ const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const TCP_RTO_MAX_MS: libc::c_int = 44;
 
 pub(super) fn listen(ip: IpAddr) -> io::Result<TcpListener> {
-    let listener = TcpListener::bind((ip, 0))?;
+    let listener = unobtrusive::open(|| TcpListener::bind((ip, 0)))?;
     listener.set_nonblocking(true)?;
     // Every peer may call while this process computes. The kernel clamps the number.
     net::listen(&listener, i32::MAX)?;
@@ -30,7 +30,7 @@ pub(super) fn listen(ip: IpAddr) -> io::Result<TcpListener> {
 }
 
 pub(super) fn accept(listener: &TcpListener) -> Result<TcpStream, Errno> {
-    net::accept_with(listener, FLAGS).map(TcpStream::from)
+    unobtrusive::open(|| net::accept_with(listener, FLAGS)).map(TcpStream::from)
 }
 
 pub(super) fn connect(to: SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
@@ -38,7 +38,8 @@ pub(super) fn connect(to: SocketAddr, timeout: Duration) -> io::Result<TcpStream
         SocketAddr::V4(_) => AddressFamily::INET,
         SocketAddr::V6(_) => AddressFamily::INET6,
     };
-    let socket = net::socket_with(family, SocketType::STREAM, FLAGS, None)?.into();
+    let open = || net::socket_with(family, SocketType::STREAM, FLAGS, None);
+    let socket = unobtrusive::open(open)?.into();
     keep_alive(&socket, timeout)?;
     sockopt::set_tcp_user_timeout(&socket, timeout.as_millis() as u32)?;
     match net::connect(&socket, &to) {

@@ -67,7 +67,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     }
 
     fn create_epoll(&self) -> Result<OwnedFd, Errno> {
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let epoll = unobtrusive::open(|| epoll::create(epoll::CreateFlags::CLOEXEC))?;
         let sources = [
             Some(self.notifications.as_fd()),
             (self.config.read_device_events).then(|| self.device.event_fd()),

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::net::{Net, Time, nanos};
@@ -64,13 +64,13 @@ impl Fabric {
     /// If its thread cannot be started.
     pub fn real_time(seed: u64) -> Self {
         let shared = Shared::new(seed, Some(Instant::now()));
-        let clock = thread::spawn({
+        let clock = unobtrusive::spawn("sim-clock", {
             let shared = Arc::clone(&shared);
             move || shared.keep_time()
         });
         Self(Arc::new(Owner {
             shared,
-            clock: Some(clock),
+            clock: Some(clock.expect("the clock's thread starts")),
         }))
     }
 

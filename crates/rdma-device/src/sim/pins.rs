@@ -71,7 +71,7 @@ fn iovec(range: &Range<usize>) -> IoSliceRaw<'static> {
 }
 
 fn pipe_of(bytes: usize) -> Result<(OwnedFd, OwnedFd), Errno> {
-    let (reader, writer) = pipe::pipe_with(PipeFlags::CLOEXEC)?;
+    let (reader, writer) = unobtrusive::open(|| pipe::pipe_with(PipeFlags::CLOEXEC))?;
     pipe::fcntl_setpipe_size(&writer, bytes)?;
     Ok((reader, writer))
 }
@@ -83,6 +83,7 @@ fn compare(part: &Range<usize>, pins: &OwnedFd, wanted: Range<usize>) -> io::Res
     pipe::tee(pins, writer, pinned.len(), SpliceFlags::NONBLOCK)?;
     File::from(reader).read_exact(&mut pinned)?;
     let mut present = vec![0; wanted.len()];
-    File::open("/proc/self/mem")?.read_exact_at(&mut present, wanted.start as u64)?;
+    let memory = unobtrusive::open(|| File::open("/proc/self/mem"))?;
+    memory.read_exact_at(&mut present, wanted.start as u64)?;
     Ok(pinned.ends_with(&present))
 }

@@ -44,6 +44,6 @@ impl AsFd for Signal {
             )
             .expect("the process has a free descriptor")
         };
-        self.fd.get_or_init(make).as_fd()
+        self.fd.get_or_init(|| unobtrusive::open(make)).as_fd()
     }
 }

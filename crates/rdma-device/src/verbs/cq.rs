@@ -35,15 +35,15 @@ impl VerbsChannel {
     pub(super) fn new(device: &VerbsDevice) -> Result<Self> {
         let library = device.library();
         // SAFETY: the context is open, and the channel keeps it so.
-        let object = unsafe {
+        let object = unobtrusive::open(|| unsafe {
             let channel = (library.ibv_create_comp_channel)(device.raw_context());
             device.own(
                 Count::Channels,
                 "create a completion channel",
                 channel,
                 library.ibv_destroy_comp_channel,
-            )?
-        };
+            )
+        })?;
         let channel = Self(Arc::new(Channel {
             object,
             device: device.clone(),

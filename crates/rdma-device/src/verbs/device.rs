@@ -35,6 +35,10 @@ struct Domain {
 impl VerbsDevice {
     /// Opens the best port that `selection` allows, with a new context and protection domain.
     pub fn open(selection: &Selection) -> Result<Self> {
+        unobtrusive::open(|| Self::open_best(selection))
+    }
+
+    fn open_best(selection: &Selection) -> Result<Self> {
         let library = Library::get()?;
         let counters = Counters::default();
         let list = DeviceList::new(library);
@@ -94,7 +98,7 @@ impl VerbsDevice {
         pd: *mut ibv_pd,
         selection: &Selection,
     ) -> Result<Self> {
-        let library = Library::get()?;
+        let library = unobtrusive::open(Library::get)?;
         let context = NonNull::new(context).ok_or(Error::Invalid("the context is null"))?;
         // SAFETY: by the caller.
         let (context, pd) = unsafe {
@@ -103,7 +107,8 @@ impl VerbsDevice {
                 NonNull::new(pd).map(|pd| Object::borrowed(pd)),
             )
         };
-        let port = Port::choose(library, &context, selection).map_err(Error::NoPort)?;
+        let port = unobtrusive::open(|| Port::choose(library, &context, selection));
+        let port = port.map_err(Error::NoPort)?;
         Self::assemble(library, context, pd, port, Counters::default())
     }
 
@@ -165,7 +170,8 @@ impl VerbsDevice {
     }
 
     pub(super) fn route(&self, to: &PortAddress) -> Result<ibv_ah_attr> {
-        let route = self.port().route(self.library(), &self.0.context, to);
+        // On older kernels libibverbs reads the GID table from files.
+        let route = unobtrusive::open(|| self.port().route(self.library(), &self.0.context, to));
         route.ok_or(Error::os(
             "find the port's own address",
             Errno::ADDRNOTAVAIL,
@@ -285,16 +291,18 @@ unsafe impl Device for VerbsDevice {
 
     fn create_ah(&self, to: &PortAddress) -> Result<VerbsAh> {
         let library = self.library();
+        let mut route = self.route(to)?;
+        // Some drivers open a netlink socket to resolve the address.
         // SAFETY: both pointers are valid, and the handle keeps the domain alive.
-        let handle = unsafe {
-            let handle = (library.ibv_create_ah)(self.raw_pd(), &mut self.route(to)?);
+        let handle = unobtrusive::open(|| unsafe {
+            let handle = (library.ibv_create_ah)(self.raw_pd(), &mut route);
             self.own(
                 Count::Ahs,
                 "resolve the route to the peer",
                 handle,
                 library.ibv_destroy_ah,
-            )?
-        };
+            )
+        })?;
         Ok(VerbsAh {
             handle,
             device: self.clone(),

@@ -10,7 +10,8 @@ use crate::span::Span;
 /// The list of mappings. That of `/proc/self` is empty once the main thread has exited.
 pub(super) fn open() -> io::Result<File> {
     let path = "/proc/thread-self/maps";
-    File::open(path).map_err(|e| io::Error::new(e.kind(), format!("cannot read {path}: {e}")))
+    unobtrusive::open(|| File::open(path))
+        .map_err(|e| io::Error::new(e.kind(), format!("cannot read {path}: {e}")))
 }
 
 /// The whole mappings that hold `pages`, if they leave no hole and no file backs any of them.

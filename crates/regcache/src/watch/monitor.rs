@@ -3,7 +3,6 @@
 //! A thread that frees watched memory is held in the kernel until its report is read, perhaps
 //! inside the allocator and with any lock taken. So the monitor neither allocates nor locks.
 
-use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 use std::sync::{Mutex, PoisonError};
@@ -64,8 +63,7 @@ impl Monitor {
             adoptions: Log::new(),
             adopting: Mutex::new(()),
         }));
-        let thread = thread::Builder::new().name("regcache".into());
-        with_signals_blocked(|| thread.spawn(|| monitor.run()))?;
+        unobtrusive::spawn("regcache", || monitor.run())?;
         // Starting a thread allocates, so nothing may be watched until that is over.
         monitor.await_logging();
         Ok(monitor)
@@ -99,20 +97,6 @@ impl Monitor {
         let _writer = self.adopting.lock().unwrap_or_else(PoisonError::into_inner);
         self.adoptions.push(mapping);
     }
-}
-
-/// A new thread inherits its maker's mask, so it never runs one of the program's handlers.
-fn with_signals_blocked<T>(spawn: impl FnOnce() -> T) -> T {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each call initialises the set that it is given to write.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let result = spawn();
-    // SAFETY: `before` was initialised above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
-    result
 }
 
 /// How far one cache has followed the monitor's logs. Only the holder of its lock advances it.

@@ -32,15 +32,15 @@ impl Uffd {
         let explain = |what: &str, e: io::Error| io::Error::new(e.kind(), format!("{what}: {e}"));
         // Without `UFFD_USER_MODE_ONLY` the call needs privileges.
         let flags = libc::O_CLOEXEC | libc::O_NONBLOCK | sys::UFFD_USER_MODE_ONLY as i32;
-        // SAFETY: the call takes no pointer.
-        let fd = unsafe { libc::syscall(libc::SYS_userfaultfd, flags) };
-        if fd < 0 {
-            let what =
-                "userfaultfd is unavailable; in a container, allow it in the seccomp profile";
-            return Err(explain(what, io::Error::last_os_error()));
-        }
-        // SAFETY: the descriptor is new, and nothing else owns it.
-        let uffd = Self(unsafe { OwnedFd::from_raw_fd(fd as i32) });
+        // SAFETY: the call takes no pointer, and nothing else owns the descriptor that it returns.
+        let opened = unobtrusive::open(|| unsafe {
+            match libc::syscall(libc::SYS_userfaultfd, flags) {
+                -1 => Err(io::Error::last_os_error()),
+                fd => Ok(Self(OwnedFd::from_raw_fd(fd as i32))),
+            }
+        });
+        let denied = "userfaultfd is unavailable; in a container, allow it in the seccomp profile";
+        let uffd = opened.map_err(|e| explain(denied, e))?;
 
         // Exact addresses are asked for only to rule out older kernels, some of which track pending
         // reports with a flag that the first of two concurrent unmaps clears.

@@ -1,11 +1,10 @@
-//! Finishes the batches that a full socket cut short.
+//! The spill thread, which finishes the batches that a full socket cut short.
 //!
 //! The kernel takes what it has room for and tells only afterwards, when the frames have been
 //! accepted. Their sender may now compute for an hour while the receiver waits. So the rest goes to
 //! a thread, which starts on first need and otherwise sleeps. Polls send it too, if they come first.
 
 use std::io::{self, Read, Write};
-use std::mem::MaybeUninit;
 use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
@@ -42,47 +41,40 @@ impl Outlet {
 
 /// The way to the thread, which ends when this is dropped.
 #[derive(Default)]
-pub(super) struct Courier(Option<(mpsc::Sender<Arc<Outlet>>, UnixStream)>);
+pub(super) struct SpillThread(Option<(mpsc::Sender<Arc<Outlet>>, UnixStream)>);
 
-impl Courier {
+impl SpillThread {
     /// Sees to it that `rest` is sent. The outlet must have been drained.
     #[cold]
-    pub(super) fn deliver(&mut self, outlet: &Arc<Outlet>, rest: Vec<u8>) -> io::Result<()> {
+    pub(super) fn finish(&mut self, outlet: &Arc<Outlet>, rest: Vec<u8>) -> io::Result<()> {
         *outlet.spill.lock().unwrap_or_else(PoisonError::into_inner) = rest;
-        let (orders, bell) = match &mut self.0 {
+        let (orders, wake) = match &mut self.0 {
             Some(running) => running,
             idle => {
-                let ((orders, inbox), (bell, ear)) = (mpsc::channel(), UnixStream::pair()?);
-                let thread = std::thread::Builder::new().name("tenon-tcp".into());
-                thread.spawn(move || run(&inbox, &ear))?;
-                idle.insert((orders, bell))
+                let (orders, inbox) = mpsc::channel();
+                let (wake, woken) = unobtrusive::open(UnixStream::pair)?;
+                unobtrusive::spawn("tenon-tcp", move || run(&inbox, &woken))?;
+                idle.insert((orders, wake))
             }
         };
         orders.send(outlet.clone()).map_err(io::Error::other)?;
-        bell.write_all(&[0])
+        wake.write_all(&[0])
     }
 }
 
-fn run(inbox: &mpsc::Receiver<Arc<Outlet>>, mut ear: &UnixStream) {
-    let mut all = MaybeUninit::uninit();
-    // The program's signals are for its own threads.
-    // SAFETY: the first call fills the set that the second reads.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), std::ptr::null_mut());
-    }
+fn run(inbox: &mpsc::Receiver<Arc<Outlet>>, mut woken: &UnixStream) {
     let mut outlets = Vec::<Arc<Outlet>>::new();
     loop {
         let sockets = outlets.iter();
         let sockets = sockets.map(|outlet| PollFd::new(&outlet.socket, PollFlags::OUT));
-        let mut fds: Vec<_> = sockets.chain([PollFd::new(ear, PollFlags::IN)]).collect();
+        let mut fds: Vec<_> = sockets.chain([PollFd::new(woken, PollFlags::IN)]).collect();
         // Fails only if interrupted, and then nothing is ready.
         let _ = poll(&mut fds, None);
         let ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
         let mut ready = ready.into_iter();
         // A broken socket stays broken, so the next poll of the transport finds out too.
         outlets.retain(|outlet| ready.next() == Some(false) || matches!(outlet.drain(), Ok(false)));
-        if ready.next() == Some(true) && matches!(ear.read(&mut [0; 64]), Ok(0)) {
+        if ready.next() == Some(true) && matches!(woken.read(&mut [0; 64]), Ok(0)) {
             return;
         }
         for outlet in inbox.try_iter() {
