@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::bounds::{Bounds, Edge};
 use crate::checked::{add, narrow};
-use crate::datatype::{Datatype, Description};
+use crate::datatype::{Datatype, Description, RustType};
 use crate::error::Result;
 use crate::layout::{Builder, Placed};
 use crate::signature::{Basic, Signature, Stretches};
@@ -23,13 +23,16 @@ impl Datatype {
             align,
             signature: Signature::Uniform(element.unwrap_or(Basic::BYTE)),
             element,
+            rust_type: None,
         };
         description.finish().expect("the size fits")
     }
 
     /// One `T`, with the ID 0.
     pub fn of<T>() -> Self {
-        Self::basic(0, size_of::<T>(), align_of::<T>())
+        let mut one = Self::basic(0, size_of::<T>(), align_of::<T>());
+        Arc::make_mut(&mut one.0).rust_type = Some(RustType::of::<T>());
+        one
     }
 
     /// No data, but as a field it fixes the lower bound of a [`structure`](Self::structure).
@@ -144,12 +147,17 @@ impl Datatype {
         narrow(index as i128 * self.extent() as i128)
     }
 
+    fn rust_type_of_copies(&self, offset: isize, count: usize, stride: isize) -> Option<RustType> {
+        (self.0.rust_type).filter(|rust_type| rust_type.stays_in_step(offset, count, stride))
+    }
+
     /// `count` items from `offset` on, `stride` bytes apart.
     pub(crate) fn repeat(&self, offset: isize, count: usize, stride: isize) -> Result<Self> {
         Description {
             data: self.0.data.repeat(offset, count, stride)?,
             bounds: self.0.bounds.repeat(offset, count, stride)?,
             signature: self.0.signature.clone(),
+            rust_type: self.rust_type_of_copies(offset, count, stride),
             ..*self.0
         }
         .finish()
@@ -162,7 +170,7 @@ fn gather<'a>(
     mut element: Option<Basic>,
 ) -> Result<Description> {
     let (mut data, mut stretches) = (Builder::default(), Stretches::default());
-    let (mut bounds, mut align) = (Bounds::default(), 1);
+    let (mut bounds, mut align, mut rust_type) = (Bounds::default(), 1, None);
     for field in fields {
         let (count, offset, datatype) = field?;
         let block = datatype.0.data.repeat(offset, count, datatype.extent())?;
@@ -170,6 +178,8 @@ fn gather<'a>(
         if bytes > 0 {
             let agrees = data.is_empty() || element == datatype.element();
             element = datatype.element().filter(|_| agrees);
+            let own = datatype.rust_type_of_copies(offset, count, datatype.extent());
+            rust_type = own.filter(|_| data.is_empty() || rust_type == own);
             align = align.max(datatype.0.align);
         }
         data.push(block)?;
@@ -182,5 +192,6 @@ fn gather<'a>(
         align,
         signature: stretches.finish()?,
         element,
+        rust_type,
     })
 }

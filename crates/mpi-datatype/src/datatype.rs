@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::{fmt, iter};
+use std::{any, fmt, iter};
 
 use crate::bounds::Bounds;
 use crate::checked::{spread, times};
@@ -25,6 +25,31 @@ pub(crate) struct Description {
     pub(crate) align: usize,
     pub(crate) signature: Signature,
     pub(crate) element: Option<Basic>,
+    /// The type of all its values, if they also lie where an array of that type has its own.
+    pub(crate) rust_type: Option<RustType>,
+}
+
+/// Tells Rust types apart, with no need for them to be `'static`.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct RustType {
+    name: &'static str,
+    size: usize,
+}
+
+impl RustType {
+    pub(crate) fn of<T>() -> Self {
+        Self {
+            name: any::type_name::<T>(),
+            size: size_of::<T>(),
+        }
+    }
+
+    /// Whether values stay in step with an array when there are `count` copies of them, from
+    /// `offset` on and `stride` apart.
+    pub(crate) fn stays_in_step(&self, offset: isize, count: usize, stride: isize) -> bool {
+        let is_whole = |bytes: isize| bytes.unsigned_abs().is_multiple_of(self.size);
+        is_whole(offset) && (count < 2 || is_whole(stride))
+    }
 }
 
 /// Bytes that are neighbours both in memory and in the packed stream.
@@ -100,6 +125,22 @@ impl Datatype {
     #[inline]
     pub fn element(&self) -> Option<Basic> {
         self.0.element
+    }
+
+    /// Whether an item names only whole elements of a `[T]` at the base address: every value in it
+    /// comes from [`of::<T>`](Self::of), and lies at a multiple of that size. True if it has no data.
+    ///
+    /// Types are told apart by name and size, so this catches mistakes but cannot justify `unsafe` code.
+    ///
+    /// ```
+    /// # use mpi_datatype::Datatype;
+    /// let column = Datatype::of::<f32>().vector(3, 1, 4)?;
+    /// assert!(column.is_made_of::<f32>() && !column.is_made_of::<i32>());
+    /// # Ok::<(), mpi_datatype::Error>(())
+    /// ```
+    #[inline]
+    pub fn is_made_of<T>(&self) -> bool {
+        self.size() == 0 || self.0.rust_type == Some(RustType::of::<T>())
     }
 
     /// How many basic values the first `bytes` of a packed stream of items hold, or `None` if they

@@ -26,15 +26,15 @@ pub struct Typed {
 
 // SAFETY: a region is only addresses; every access through it is an `unsafe` call.
 unsafe impl Send for Region {}
-// SAFETY: as above.
+// SAFETY: a shared region gives out only its addresses.
 unsafe impl Sync for Region {}
-// SAFETY: as above.
+// SAFETY: its address is used only by the `unsafe` calls of a region.
 unsafe impl Send for Typed {}
-// SAFETY: as above.
+// SAFETY: its address is used only by the `unsafe` calls of a region, and nothing in it changes.
 unsafe impl Sync for Typed {}
 
 impl From<NonNull<[u8]>> for Region {
-    #[inline(always)]
+    #[inline]
     fn from(bytes: NonNull<[u8]>) -> Self {
         Self::Bytes(bytes)
     }
@@ -67,7 +67,7 @@ impl Region {
     }
 
     /// The length of the packed stream.
-    #[inline(always)]
+    #[inline]
     pub fn len(&self) -> usize {
         match self {
             Self::Bytes(bytes) => bytes.len(),
@@ -82,7 +82,7 @@ impl Region {
     }
 
     /// The memory, if it is its own packed form.
-    #[inline(always)]
+    #[inline]
     pub fn as_bytes(&self) -> Option<NonNull<[u8]>> {
         match self {
             Self::Bytes(bytes) => Some(*bytes),
@@ -99,7 +99,7 @@ impl Region {
     /// If the piece reaches past [`len`](Self::len).
     #[inline]
     pub unsafe fn pack(&self, offset: usize, into: &mut [u8]) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the data is readable and outside `into`, which is writable.
         unsafe { self.transfer::<PACK>(offset, into.as_mut_ptr(), into.len()) }
     }
 
@@ -113,7 +113,7 @@ impl Region {
     /// If the piece reaches past [`len`](Self::len).
     #[inline]
     pub unsafe fn unpack(&self, offset: usize, from: &[u8]) {
-        // SAFETY: the caller's promise, and unpacking only reads `from`.
+        // SAFETY: the data is writable and outside `from`, which unpacking only reads.
         unsafe { self.transfer::<UNPACK>(offset, from.as_ptr().cast_mut(), from.len()) }
     }
 
@@ -126,7 +126,8 @@ impl Region {
         /// Stays in the first-level cache beside the lines that it is copied from and to.
         const BOUNCE: usize = 8192;
         let len = self.len().min(to.len());
-        // SAFETY: the caller's promise, and each piece of `bounce` is written before it is read.
+        // SAFETY: the source is readable, the destination writable, and the two apart. Each piece of
+        // `bounce` is written before it is read.
         unsafe {
             match (self, to) {
                 (_, Self::Bytes(to)) => self.transfer::<PACK>(0, to.as_ptr().cast(), len),
@@ -148,7 +149,7 @@ impl Region {
     /// The data and the `len` bytes at `packed` must be apart, and valid for a copy in that direction.
     #[inline(always)]
     unsafe fn transfer<const PACKS: bool>(&self, offset: usize, packed: *mut u8, len: usize) {
-        // SAFETY: the caller's promise, and the piece lies within the stream.
+        // SAFETY: both sides are valid and apart, and the assertion keeps the piece within the stream.
         unsafe {
             match self {
                 Self::Bytes(bytes) => {
@@ -163,7 +164,7 @@ impl Region {
 }
 
 impl Typed {
-    #[inline(always)]
+    #[inline]
     fn len(&self) -> usize {
         self.count * self.datatype.size()
     }
@@ -171,11 +172,11 @@ impl Typed {
     /// Out of line, and apart from [`Region`], so that a region of bytes can stay in registers.
     ///
     /// # Safety
-    /// As for [`Region::transfer`].
+    /// The data and the `len` bytes at `packed` must be apart, and valid for a copy in that direction.
     #[inline(never)]
     unsafe fn transfer<const PACKS: bool>(&self, offset: usize, packed: *mut u8, len: usize) {
         assert_piece(offset, len, self.len());
-        // SAFETY: the caller's promise, and the piece lies within the stream.
+        // SAFETY: both sides are valid and apart, and the assertion keeps the piece within the stream.
         unsafe {
             self.datatype
                 .transfer::<PACKS>(self.base, offset, packed, len)
@@ -200,7 +201,7 @@ impl Datatype {
         let memory = base.wrapping_offset(data.offset);
         let (cursor, item) = (Cursor::<PACKS> { memory, packed }, &data.layout);
         cursor.prefetch_packed(len);
-        // SAFETY: the caller's promise.
+        // SAFETY: both sides are valid and apart, and each case copies exactly the piece.
         unsafe {
             match (offset, len) {
                 (_, 0) => {}

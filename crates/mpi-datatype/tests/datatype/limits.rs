@@ -136,3 +136,31 @@ fn a_pair_is_one_element_of_two_values() -> Result<(), Error> {
     assert_eq!(pairs.values_in(20), Some(3));
     Ok(())
 }
+
+#[test]
+fn a_type_knows_whether_it_names_whole_elements_of_a_slice() -> Result<(), Error> {
+    let (float, integer) = (Datatype::of::<f32>(), Datatype::of::<i32>());
+    let marker = Datatype::upper_marker();
+    let whole = [
+        float.vector(3, 2, -4)?,
+        float.hvector(1, 2, 5)?,
+        float.resized(1, 3)?,
+        Datatype::structure([(1, 8, &float), (0, 3, &integer), (1, 13, &marker)])?,
+    ];
+    for datatype in whole {
+        assert!(datatype.is_made_of::<f32>(), "{datatype:?}");
+        assert!(!datatype.is_made_of::<i32>() && !datatype.is_made_of::<f64>());
+    }
+    let others = [
+        Datatype::basic(0, 4, 4),
+        float.hvector(2, 1, 6)?,
+        float.hindexed([(1, 2), (1, 8)])?,
+        float.resized(0, 6)?.contiguous(2)?,
+        Datatype::structure([(1, 0, &float), (1, 4, &integer), (1, 8, &float)])?,
+    ];
+    for datatype in others {
+        assert!(!datatype.is_made_of::<f32>(), "{datatype:?}");
+    }
+    assert!(integer.contiguous(0)?.is_made_of::<f32>());
+    Ok(())
+}
