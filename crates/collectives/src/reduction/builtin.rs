@@ -1,11 +1,10 @@
 //! MPI's built-in operations, and the elements that each is defined on.
 
-use std::fmt;
-use std::ops::{BitAnd, BitOr, BitXor};
+use std::{fmt, hint, ops};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::kernel::{Combine, Kernel, run};
+use super::kernel::{self, Combine, Kernel, kernel};
 
 /// Declares a fieldless enum with the list of its variants and their names.
 macro_rules! named_enum {
@@ -117,9 +116,9 @@ reducible!(
 /// Declares an operation as a type, so that its kernel is compiled with it inlined.
 macro_rules! operation {
     ($name:ident: $bound:ident, |$left:ident, $right:ident| $result:expr) => {
-        struct $name;
+        enum $name {}
         impl<T: $bound> Combine<T> for $name {
-            #[inline(always)]
+            #[inline]
             fn combine($left: T, $right: T) -> T {
                 $result
             }
@@ -131,17 +130,22 @@ operation! { Sum: Number, |a, b| a.sum(b) }
 operation! { Product: Number, |a, b| a.product(b) }
 operation! { Min: PartialOrd, |a, b| if b < a { b } else { a } }
 operation! { Max: PartialOrd, |a, b| if b > a { b } else { a } }
-operation! { And: Bits, |a, b| T::from(a.is_true() & b.is_true()) }
-operation! { Or: Bits, |a, b| T::from(a.is_true() | b.is_true()) }
-operation! { Xor: Bits, |a, b| T::from(a.is_true() ^ b.is_true()) }
-operation! { BitwiseAnd: Bits, |a, b| a & b }
-operation! { BitwiseOr: Bits, |a, b| a | b }
-operation! { BitwiseXor: Bits, |a, b| a ^ b }
+operation! { LogicalAnd: Bits, |a, b| T::from(a.is_true() & b.is_true()) }
+operation! { LogicalOr: Bits, |a, b| T::from(a.is_true() | b.is_true()) }
+operation! { LogicalXor: Bits, |a, b| T::from(a.is_true() ^ b.is_true()) }
+operation! { BitAnd: Bits, |a, b| a & b }
+operation! { BitOr: Bits, |a, b| a | b }
+operation! { BitXor: Bits, |a, b| a ^ b }
 
 trait Bits:
-    Pod + PartialEq + From<bool> + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self>
+    Pod
+    + PartialEq
+    + From<bool>
+    + ops::BitAnd<Output = Self>
+    + ops::BitOr<Output = Self>
+    + ops::BitXor<Output = Self>
 {
-    #[inline(always)]
+    #[inline]
     fn is_true(self) -> bool {
         self != Self::zeroed()
     }
@@ -155,12 +159,12 @@ trait Number {
 macro_rules! number {
     ($type:ty, |$a:ident, $b:ident| $sum:expr, $product:expr) => {
         impl Number for $type {
-            #[inline(always)]
+            #[inline]
             fn sum(self, $b: Self) -> Self {
                 let $a = self;
                 $sum
             }
-            #[inline(always)]
+            #[inline]
             fn product(self, $b: Self) -> Self {
                 let $a = self;
                 $product
@@ -188,11 +192,13 @@ macro_rules! canonical {
 macro_rules! float {
     ($($type:ty),+) => {$(
         number!($type, |a, b| canonical!($type, a + b), canonical!($type, a * b));
-        number!(
-            [$type; 2],
-            |a, b| [a[0].sum(b[0]), a[1].sum(b[1])],
-            [canonical!($type, a[0] * b[0] - a[1] * b[1]), canonical!($type, a[0] * b[1] + a[1] * b[0])]
-        );
+
+        impl Combine<[$type; 2]> for Product {
+            #[inline]
+            fn combine([a, b]: [$type; 2], [c, d]: [$type; 2]) -> [$type; 2] {
+                [canonical!($type, a * c - b * d), canonical!($type, a * d + b * c)]
+            }
+        }
     )+};
 }
 
@@ -209,82 +215,102 @@ struct Pair<V, I, Gap, Tail> {
     tail: Tail,
 }
 
-struct Locate<const MAX: bool>;
+enum Locate<const MAX: bool> {}
+type MinLoc = Locate<false>;
+type MaxLoc = Locate<true>;
 
 impl<V: Copy + PartialOrd, I: Copy + PartialOrd, Gap, Tail, const MAX: bool>
     Combine<Pair<V, I, Gap, Tail>> for Locate<MAX>
 {
-    #[inline(always)]
+    #[inline]
     fn combine(left: Pair<V, I, Gap, Tail>, right: Pair<V, I, Gap, Tail>) -> Pair<V, I, Gap, Tail> {
         let (a, b) = (left.value, right.value);
         let better = if MAX { b > a } else { b < a };
-        if better || (a == b && { right.index } < { left.index }) {
-            right
-        } else {
-            left
-        }
+        let wins_tie = (a == b) & ({ right.index } < { left.index });
+        // A branch would keep the loop from becoming vectors.
+        hint::select_unpredictable(better | wins_tie, right, left)
     }
 }
 
+/// The kernels of one element, in the order of [`Operation`].
 type Row = [Option<Kernel>; Operation::ALL.len()];
 
+const NONE: Row = [None; _];
+
+/// Defines the row `$name` as `$base` with new kernels on `$type` for some operations.
 macro_rules! row {
-    ($($operation:ident => $type:ty, $combine:ty;)+) => {{
-        let mut row: Row = [None; _];
-        $(row[Operation::$operation as usize] = Some(run::<$type, $combine>);)+
-        row
-    }};
+    ($($name:ident = $base:expr, $type:ty: $($operation:ident),+;)+) => {$(
+        const $name: Row = {
+            let mut row = $base;
+            $(
+                kernel!($operation, $type);
+                row[Operation::$operation as usize] = Some($operation);
+            )+
+            row
+        };
+    )+};
 }
 
-/// Only min and max care about the sign, so the rest share the kernels of the unsigned type `U`.
-const fn integer<T: Pod + PartialOrd, U: Bits + Number>() -> Row {
-    row! {
-        Sum => U, Sum; Product => U, Product; Min => T, Min; Max => T, Max;
-        LogicalAnd => U, And; LogicalOr => U, Or; LogicalXor => U, Xor;
-        BitAnd => U, BitwiseAnd; BitOr => U, BitwiseOr; BitXor => U, BitwiseXor;
+/// Only min and max care about the sign, so a signed type shares the other kernels.
+macro_rules! integer_rows {
+    ($($unsigned_row:ident: $unsigned:ty, $signed_row:ident: $signed:ty;)+) => {$(
+        row! {
+            $unsigned_row = NONE, $unsigned:
+                Sum, Product, Min, Max, LogicalAnd, LogicalOr, LogicalXor, BitAnd, BitOr, BitXor;
+            $signed_row = $unsigned_row, $signed: Min, Max;
+        }
+    )+};
+}
+
+integer_rows! {
+    U8: u8, I8: i8;
+    U16: u16, I16: i16;
+    U32: u32, I32: i32;
+    U64: u64, I64: i64;
+}
+
+row! {
+    F32 = NONE, f32: Sum, Product, Min, Max;
+    F64 = NONE, f64: Sum, Product, Min, Max;
+    // Complex numbers are added part by part, as reals are.
+    COMPLEX_F32 = only(F32, &[Operation::Sum]), [f32; 2]: Product;
+    COMPLEX_F64 = only(F64, &[Operation::Sum]), [f64; 2]: Product;
+    I16_I32 = NONE, Pair<i16, i32, u16, ()>: MinLoc, MaxLoc;
+    I32_I32 = NONE, Pair<i32, i32, (), ()>: MinLoc, MaxLoc;
+    I64_I32 = NONE, Pair<i64, i32, (), u32>: MinLoc, MaxLoc;
+    F32_I32 = NONE, Pair<f32, i32, (), ()>: MinLoc, MaxLoc;
+    F64_I32 = NONE, Pair<f64, i32, (), u32>: MinLoc, MaxLoc;
+    F32_F32 = NONE, Pair<f32, f32, (), ()>: MinLoc, MaxLoc;
+    F64_F64 = NONE, Pair<f64, f64, (), ()>: MinLoc, MaxLoc;
+}
+
+const BOOL: Row = only(
+    U8,
+    &[
+        Operation::LogicalAnd,
+        Operation::LogicalOr,
+        Operation::LogicalXor,
+    ],
+);
+
+/// The kernels that `row` has for `operations`.
+const fn only(row: Row, mut operations: &[Operation]) -> Row {
+    let mut kept = NONE;
+    while let [operation, rest @ ..] = operations {
+        kept[*operation as usize] = row[*operation as usize];
+        operations = rest;
     }
-}
-
-const fn real<T: Pod + PartialOrd + Number>() -> Row {
-    row! { Sum => T, Sum; Product => T, Product; Min => T, Min; Max => T, Max; }
-}
-
-const fn complex<T: Pod + Number>() -> Row {
-    row! { Sum => T, Sum; Product => T, Product; }
-}
-
-const fn pair<V: Pod + PartialOrd, I: Pod + PartialOrd, Gap: Pod, Tail: Pod>() -> Row {
-    row! {
-        MinLoc => Pair<V, I, Gap, Tail>, Locate<false>;
-        MaxLoc => Pair<V, I, Gap, Tail>, Locate<true>;
-    }
+    kept
 }
 
 /// In the order of [`Element`].
+#[rustfmt::skip]
 static KERNELS: [Row; Element::ALL.len()] = [
-    integer::<i8, u8>(),
-    integer::<i16, u16>(),
-    integer::<i32, u32>(),
-    integer::<i64, u64>(),
-    integer::<u8, u8>(),
-    integer::<u16, u16>(),
-    integer::<u32, u32>(),
-    integer::<u64, u64>(),
-    row! { LogicalAnd => u8, And; LogicalOr => u8, Or; LogicalXor => u8, Xor; },
-    pair::<i16, i32, u16, ()>(),
-    pair::<i32, i32, (), ()>(),
-    pair::<i64, i32, (), u32>(),
-    real::<f32>(),
-    real::<f64>(),
-    complex::<[f32; 2]>(),
-    complex::<[f64; 2]>(),
-    pair::<f32, i32, (), ()>(),
-    pair::<f64, i32, (), u32>(),
-    pair::<f32, f32, (), ()>(),
-    pair::<f64, f64, (), ()>(),
+    I8, I16, I32, I64, U8, U16, U32, U64, BOOL, I16_I32, I32_I32, I64_I32,
+    F32, F64, COMPLEX_F32, COMPLEX_F64, F32_I32, F64_I32, F32_F32, F64_F64,
 ];
 
 #[inline]
-pub(super) fn kernel(element: Element, operation: Operation) -> Option<Kernel> {
+pub(super) fn find(element: Element, operation: Operation) -> Option<Kernel> {
     KERNELS[element as usize][operation as usize]
 }

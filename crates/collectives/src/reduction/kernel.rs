@@ -1,4 +1,7 @@
 //! The loop that applies an operation to vectors, compiled for each instruction set.
+//!
+//! `cargo xtask check-kernels` checks the machine code that this becomes. It finds each loop by the
+//! name that [`kernel!`] gives it.
 
 use std::mem::MaybeUninit;
 
@@ -18,99 +21,150 @@ pub(super) trait Combine<T> {
 
 const LINE: usize = 64;
 
-/// The [`Kernel`] of `O` on `T`, whose size divides a line.
+/// A [`Kernel`] for whole cache lines, for each instruction set.
+pub(super) struct Loops {
+    pub(super) baseline: Kernel,
+    #[cfg(target_arch = "x86_64")]
+    pub(super) avx2: Kernel,
+    #[cfg(target_arch = "x86_64")]
+    pub(super) avx512: Kernel,
+}
+
+/// Defines the [`Kernel`] of `$operation` on `$type`, as a function with the operation's name. A
+/// generic function would do, but its symbols would not tell a profile which kernel is which.
+macro_rules! kernel {
+    ($operation:ident, $type:ty) => {
+        #[expect(non_snake_case)]
+        unsafe fn $operation(left: *const u8, right: *const u8, out: *mut u8, len: usize) {
+            kernel!(baseline: $operation, $type);
+            #[cfg(target_arch = "x86_64")]
+            kernel!(avx2: $operation, $type, "avx2");
+            #[cfg(target_arch = "x86_64")]
+            kernel!(avx512: $operation, $type, "avx512bw,avx512dq,avx512vl");
+            static LOOPS: kernel::Loops = kernel::Loops {
+                baseline,
+                #[cfg(target_arch = "x86_64")]
+                avx2,
+                #[cfg(target_arch = "x86_64")]
+                avx512,
+            };
+            // SAFETY: `run` requires of the operands what any kernel does.
+            unsafe { kernel::run::<$type, $operation>(left, right, out, len, &LOOPS) }
+        }
+    };
+    ($set:ident: $operation:ident, $type:ty $(, $features:literal)?) => {
+        $(#[target_feature(enable = $features)])?
+        unsafe fn $set(left: *const u8, right: *const u8, out: *mut u8, len: usize) {
+            // SAFETY: `by_line` requires of the operands what any kernel does.
+            unsafe { kernel::by_line::<$type, $operation>(left, right, out, len) }
+        }
+    };
+}
+pub(super) use kernel;
+
+/// Applies `O` to the elements after the last whole line, and the best of `loops` to the lines.
+///
+/// # Safety
+/// The operands are valid as a [`Kernel`] requires.
+#[inline]
 pub(super) unsafe fn run<T: Pod, O: Combine<T>>(
     left: *const u8,
     right: *const u8,
     out: *mut u8,
     len: usize,
+    loops: &Loops,
 ) {
     const { assert!(LINE.is_multiple_of(size_of::<T>())) };
-    let (lines, rest) = (len / LINE, len % LINE);
-    let done = len - rest;
-    // SAFETY: the caller's promise, for the bytes after the whole lines and then for those lines.
+    let rest = len % LINE;
+    let whole = len - rest;
+    // SAFETY: the two calls divide the `len` valid bytes between them.
     unsafe {
-        elements::<T, O>(
-            left.add(done).cast(),
-            right.add(done).cast(),
-            out.add(done).cast(),
-            rest / size_of::<T>(),
-        );
-        if lines > 0 {
-            widest::<T, O>(left, right, out, lines);
+        by_element::<T, O>(left.add(whole), right.add(whole), out.add(whole), rest);
+        if whole > 0 {
+            run_widest(left, right, out, whole, loops);
         }
     }
 }
 
-#[inline(always)]
-unsafe fn elements<T: Pod, O: Combine<T>>(
-    left: *const T,
-    right: *const T,
-    out: *mut T,
-    count: usize,
-) {
-    for i in 0..count {
-        // SAFETY: the caller vouches for `count` elements behind each pointer.
-        unsafe {
-            out.add(i).write_unaligned(O::combine(
-                left.add(i).read_unaligned(),
-                right.add(i).read_unaligned(),
-            ))
+/// Runs the loop with the widest vectors that this processor has.
+///
+/// # Safety
+/// The operands are valid as a [`Kernel`] requires.
+#[inline(never)]
+unsafe fn run_widest(left: *const u8, right: *const u8, out: *mut u8, len: usize, loops: &Loops) {
+    let widest = match () {
+        #[cfg(target_arch = "x86_64")]
+        _ if is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl") =>
+        {
+            loops.avx512
         }
-    }
+        #[cfg(target_arch = "x86_64")]
+        _ if is_x86_feature_detected!("avx2") => loops.avx2,
+        _ => loops.baseline,
+    };
+    // SAFETY: the operands are valid, and the processor has the loop's instructions.
+    unsafe { widest(left, right, out, len) }
 }
 
-/// Reads a whole line before writing any of it, so that it vectorises although `out` may be an
-/// operand.
+/// Applies `O` to one element at a time.
+///
+/// # Safety
+/// The operands are valid as a [`Kernel`] requires.
 #[inline(always)]
-unsafe fn by_line<T: Pod, O: Combine<T>>(
+unsafe fn by_element<T: Pod, O: Combine<T>>(
     left: *const u8,
     right: *const u8,
     out: *mut u8,
-    lines: usize,
+    len: usize,
 ) {
-    for at in (0..lines).map(|line| line * LINE) {
-        let mut result = MaybeUninit::<[u8; LINE]>::uninit();
-        // SAFETY: the caller vouches for `lines` lines, and `elements` fills all of `result`.
+    let (left, right, out) = (left.cast::<T>(), right.cast::<T>(), out.cast::<T>());
+    for i in 0..len / size_of::<T>() {
+        // SAFETY: the element lies within the `len` valid bytes, and any bytes are a `T`.
         unsafe {
-            elements::<T, O>(
-                left.add(at).cast(),
-                right.add(at).cast(),
+            let result = O::combine(left.add(i).read_unaligned(), right.add(i).read_unaligned());
+            out.add(i).write_unaligned(result);
+        }
+    }
+}
+
+/// Applies `O` to the whole lines in `len` bytes. It reads a line before writing any of it, so that
+/// the line becomes vectors although `out` may be an operand. It is always inlined, to take on the
+/// instruction set of its caller.
+///
+/// # Safety
+/// The operands are valid as a [`Kernel`] requires.
+#[inline(always)]
+pub(super) unsafe fn by_line<T: Pod, O: Combine<T>>(
+    left: *const u8,
+    right: *const u8,
+    out: *mut u8,
+    len: usize,
+) {
+    for at in (0..len / LINE).map(|line| line * LINE) {
+        keep_iterations_apart();
+        let mut result = MaybeUninit::<[u8; LINE]>::uninit();
+        // SAFETY: the line lies within the `len` valid bytes, and `by_element` fills all of `result`.
+        unsafe {
+            by_element::<T, O>(
+                left.add(at),
+                right.add(at),
                 result.as_mut_ptr().cast(),
-                LINE / size_of::<T>(),
+                LINE,
             );
             out.add(at).cast::<[u8; LINE]>().write(result.assume_init());
         }
     }
 }
 
-/// [`by_line`] with the widest vectors that this processor has.
-#[inline(never)]
-unsafe fn widest<T: Pod, O: Combine<T>>(
-    left: *const u8,
-    right: *const u8,
-    out: *mut u8,
-    lines: usize,
-) {
-    #[cfg(target_arch = "x86_64")]
-    macro_rules! try_with {
-        ($($feature:tt),+) => {{
-            $(#[target_feature(enable = $feature)])+
-            unsafe fn variant<T: Pod, O: Combine<T>>(left: *const u8, right: *const u8, out: *mut u8, lines: usize) {
-                // SAFETY: the caller's promise.
-                unsafe { by_line::<T, O>(left, right, out, lines) }
-            }
-            if $(is_x86_feature_detected!($feature))&&+ {
-                // SAFETY: the caller's promise, and the features were just detected.
-                return unsafe { variant::<T, O>(left, right, out, lines) };
-            }
-        }};
+/// Stops the compiler from vectorising across the iterations of the calling loop. Across lines, it
+/// would fill each vector with one element from each of several lines, by slow gathers.
+#[inline]
+fn keep_iterations_apart() {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there are no instructions.
+    unsafe {
+        std::arch::asm!("", options(nomem, nostack, preserves_flags))
     }
-    #[cfg(target_arch = "x86_64")]
-    {
-        try_with!("avx512bw", "avx512dq");
-        try_with!("avx2");
-    }
-    // SAFETY: the caller's promise.
-    unsafe { by_line::<T, O>(left, right, out, lines) }
 }

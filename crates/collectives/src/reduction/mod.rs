@@ -26,23 +26,23 @@ impl Function {
     /// `out = left · right` on `len` bytes.
     ///
     /// # Safety
-    /// As for a [`Kernel`]. A user's function is alive, and for it `out` is `right` and `left` is
-    /// apart from it.
+    /// All three pointers are valid for `len` bytes, and `out` equals or is apart from each operand.
+    /// A user's function must still be alive, and needs `out` to be `right` and apart from `left`.
     #[inline]
     pub(crate) unsafe fn apply(self, left: *const u8, right: *const u8, out: *mut u8, len: usize) {
         match self {
-            // SAFETY: the caller's promise.
+            // SAFETY: the operands are valid as a kernel requires.
             Self::Kernel(kernel) => unsafe { kernel(left, right, out, len) },
             Self::User(function) => {
                 debug_assert!(ptr::eq(right, out));
-                // SAFETY: the caller's promise.
+                // SAFETY: both are valid for `len` bytes, and apart.
                 let (left, out) = unsafe {
                     (
                         slice::from_raw_parts(left, len),
                         slice::from_raw_parts_mut(out, len),
                     )
                 };
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller keeps the function alive.
                 unsafe { function.as_ref()(left, out) };
             }
         }
@@ -88,7 +88,7 @@ impl Reduction<'static> {
     /// sums and products give one canonical NaN.
     #[inline]
     pub fn builtin(element: Element, operation: Operation) -> Result<Self, InvalidCall> {
-        let Some(kernel) = builtin::kernel(element, operation) else {
+        let Some(kernel) = builtin::find(element, operation) else {
             return Err(InvalidCall::Undefined { operation, element });
         };
         Ok(Self {
