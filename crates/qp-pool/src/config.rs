@@ -16,7 +16,7 @@ pub(crate) const CONTROL_SLOTS: u32 = 4;
 /// the memory. [`Pool::sizes`](crate::Pool::sizes) has the outcome.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
-    /// The cap on reliable queue pairs; at least 2. Default 64.
+    /// The cap on reliable queue pairs; at least 1. Default 64.
     pub max_qps: u32,
     /// The longest message, equal on all peers; at most 1 GiB. Default 8,192.
     pub max_message: u32,
@@ -79,7 +79,7 @@ impl Config {
     fn check(&self, limits: &Limits) -> Result<(), Error> {
         let require = |holds: bool, rule| holds.then_some(()).ok_or(Error::Config(rule));
         let is_interval = |time| !Duration::is_zero(&time) && time <= Duration::from_secs(86_400);
-        require(self.max_qps >= 2, "`max_qps` must be at least 2")?;
+        require(self.max_qps > 0, "`max_qps` must be at least 1")?;
         require(self.send_depth > 0, "`send_depth` must be at least 1")?;
         require(self.send_buffers > 0, "`send_buffers` must be at least 1")?;
         require(
@@ -125,7 +125,7 @@ impl Sizes {
             .min(limits.max_qps.saturating_sub(1))
             .min(most_receives / 2)
             .min(limits.max_cq_capacity / 2 / (CONTROL_SLOTS + 1))
-            .max(2);
+            .max(config.max_qps.min(2));
         let receive_buffers = (config.receive_buffers.min(most_receives))
             .clamp(2 * max_qps, (u32::from(MAX_WINDOW) + 4) * max_qps);
         let slots = limits.max_cq_capacity.saturating_sub(receive_buffers) / max_qps;
@@ -142,9 +142,9 @@ impl Sizes {
 
     /// About half the memory, unless this is the least that works.
     pub(crate) fn halved(self) -> Option<Self> {
-        let receive_buffers = (self.receive_buffers / 2).max(4);
+        let receive_buffers = (self.receive_buffers / 2).max(2 * self.max_qps.min(2));
         let smaller = Self {
-            max_qps: self.max_qps.min(receive_buffers / 4).max(2),
+            max_qps: self.max_qps.min((receive_buffers / 4).max(2)),
             receive_buffers,
             send_buffers: self.send_buffers.div_ceil(2),
             ..self

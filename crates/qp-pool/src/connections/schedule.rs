@@ -54,7 +54,13 @@ impl Connections {
         // A request holds a slot while it waits for one of the peer's. If requests could hold
         // them all, a ring of pools would wait for ever.
         let requesting = self.slots_where(|c| c.phase == Phase::Requesting).count();
-        let mut may_request = (self.usable / 2).saturating_sub(requesting);
+        let mut may_request = (self.usable / 2).max(1).saturating_sub(requesting);
+        if self.must_give_way() {
+            may_request = 0;
+            if let Some(slot) = self.least_recently_used(|c| c.phase == Phase::Requesting) {
+                self.hang_up(slot);
+            }
+        }
         while !self.free.is_empty() {
             let [incoming, outgoing] = self.queues.each_ref().map(|queue| queue.keys().next());
             let queue = match (incoming, outgoing.filter(|_| may_request > 0)) {
@@ -67,6 +73,13 @@ impl Connections {
             self.attach_first(queue);
         }
         self.make_room(may_request);
+    }
+
+    /// A lone slot cannot be kept from requests, so it goes to a caller with a lower number instead.
+    /// Every ring of pools has a member whose caller's number is lower.
+    fn must_give_way(&self) -> bool {
+        let mut callers = self.queues[Queue::Incoming as usize].values();
+        self.usable == 1 && callers.any(|&caller| caller < self.me)
     }
 
     fn attach_first(&mut self, queue: Queue) {

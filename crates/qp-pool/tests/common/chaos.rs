@@ -12,7 +12,7 @@ use crate::node::Workload;
 pub(crate) fn run(seed: u64, mut choose: impl FnMut(usize) -> usize) -> Vec<Stats> {
     let mut pick = |options: &[u32]| options[choose(options.len())];
     let config = Config {
-        max_qps: pick(&[2, 2, 3, 4, 8]),
+        max_qps: pick(&[1, 2, 2, 3, 4, 8]),
         max_message: pick(&[0, 100, 600, 600]),
         receive_buffers: pick(&[0, 12, 64]),
         send_buffers: pick(&[1, 8, 16]),

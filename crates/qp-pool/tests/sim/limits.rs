@@ -153,7 +153,7 @@ fn bad_configurations_are_refused_and_huge_ones_are_cut() {
         Pool::new(&device, PeerId(0), &config).map(|pool| pool.sizes())
     };
     for change in [
-        |config: &mut Config| config.max_qps = 1,
+        |config: &mut Config| config.max_qps = 0,
         |config: &mut Config| config.send_depth = 0,
         |config: &mut Config| config.send_buffers = 0,
         |config: &mut Config| config.max_message = u32::MAX,

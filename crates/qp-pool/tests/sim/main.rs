@@ -62,6 +62,28 @@ fn random_traffic_and_faults_lose_repeat_and_leak_nothing() {
 }
 
 #[test]
+fn a_ring_of_pools_with_one_qp_each_does_not_wait_for_itself() {
+    let workload = node::Workload {
+        seed: 1,
+        nodes: 5,
+        rounds: 40,
+        max_len: 64,
+        one_sided: true,
+    };
+    let config = Config {
+        max_qps: 1,
+        ..Config::default()
+    };
+    let mut cluster = cluster::Cluster::new(workload, &config, &SimConfig::default());
+    for (me, node) in (0..).zip(&mut cluster.nodes) {
+        node.queue((me + 1) % 5, 10);
+    }
+    for counters in cluster.finish() {
+        assert!(counters.sent + counters.operations >= 10 && counters.qps_created == 1);
+    }
+}
+
+#[test]
 fn all_to_all_among_40_with_8_qps_each() {
     let workload = node::Workload {
         seed: 1,
