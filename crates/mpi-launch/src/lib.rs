@@ -9,4 +9,4 @@ pub use failure::{Cause, Failure};
 pub use job::{Binding, Job, Program};
 #[cfg(feature = "ssh")]
 pub use job::{Cluster, Hosts, HostsError, serve_as_proxy};
-pub use pmi::{Client, Error, Notice, Server, abort};
+pub use pmi::{Blocked, Client, Error, Notice, Server, Traffic, abort};

@@ -1,5 +1,7 @@
 //! What the supervisor asks of a host, be it this one or one behind ssh.
 
+use std::io;
+use std::os::fd::OwnedFd;
 use std::time::Instant;
 
 use rustix::event::PollFd;
@@ -16,6 +18,9 @@ pub(super) struct Plan {
     pub(super) ranks: Vec<(u32, usize)>,
     pub(super) binding: Binding,
 }
+
+/// Makes the pipes that a rank writes to: for stdout and stderr, or one for both.
+pub(super) type Outputs<'a> = dyn FnMut(u32) -> io::Result<Vec<OwnedFd>> + 'a;
 
 #[cfg_attr(feature = "ssh", derive(serde::Serialize, serde::Deserialize))]
 pub(super) enum Order {

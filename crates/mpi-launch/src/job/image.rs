@@ -4,13 +4,14 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString, c_char};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::fmt::Display;
+use std::io::Write;
+use std::os::fd::{IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::UnixStream;
 use std::{env, io, ptr};
 
-use rustix::fs::{Mode, OFlags};
-use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::fs::{Mode, OFlags, fstat, open};
+use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::thread::{CpuSet, sched_setaffinity};
@@ -23,6 +24,8 @@ use crate::pmi::INODE_VARIABLE;
 const RANK_VARIABLES: [&str; 4] = ["PMI_RANK", "MPI_LOCALRANKID", "PMI_FD", INODE_VARIABLE];
 /// An outer launcher's variables, which would lead a rank to the wrong job.
 const OUTER_VARIABLES: [&str; 2] = ["PMI_PORT", "PMI_ID"];
+/// Wrapper scripts redirect the descriptors below this one as they please.
+const LOWEST_PMI_FD: RawFd = 10;
 
 unsafe extern "C" {
     static mut environ: *const *const c_char;
@@ -38,22 +41,25 @@ pub(super) struct Image {
 
 /// What is particular to one rank.
 pub(super) struct RankSetup {
-    rank: u32,
+    pub(super) rank: u32,
+    /// Its position among the ranks of this host.
+    pub(super) local_rank: usize,
     pub(super) program: usize,
-    stdio: Stdio,
-    variables: Vec<CString>,
-    cpus: Option<CpuSet>,
-    file_limit: Rlimit,
+    pub(super) cpus: Option<CpuSet>,
+    pub(super) file_limit: Rlimit,
 }
 
 /// A rank's descriptors.
-pub(super) struct Stdio {
+pub(super) struct Stdio<Fd> {
+    pub(super) socket: Fd,
+    pub(super) stdout: Fd,
+    pub(super) stderr: Fd,
     /// Without it, rank 0 inherits ours and the others read nothing.
-    pub(super) input: Option<OwnedFd>,
-    /// Pipes for stdout and stderr, or one for both.
-    pub(super) outputs: Vec<OwnedFd>,
-    pub(super) socket: UnixStream,
+    pub(super) stdin: Option<Fd>,
 }
+
+/// One of `RANK_VARIABLES` with its value, as a C string that needs no allocation.
+type Variable = [u8; 64];
 
 /// The step at which a rank failed to start.
 #[derive(Clone, Copy)]
@@ -126,15 +132,20 @@ impl Image {
     ///
     /// # Safety
     /// The process must have one thread, and must exit if this returns.
-    pub(super) unsafe fn exec(&mut self, setup: &RankSetup) -> (Step, io::Error) {
-        if let Err(error) = setup.apply() {
-            return (Step::Prepare, error.into());
-        }
+    pub(super) unsafe fn exec(
+        &mut self,
+        setup: &RankSetup,
+        stdio: &Stdio<OwnedFd>,
+    ) -> (Step, io::Error) {
+        let variables = match setup.apply(stdio) {
+            Ok(variables) => variables,
+            Err(error) => return (Step::Prepare, error),
+        };
         if let Some(Err(error)) = self.directory.as_deref().map(rustix::process::chdir) {
             return (Step::EnterDirectory, error.into());
         }
-        for (slot, variable) in self.envp.pointers.iter_mut().zip(&setup.variables) {
-            *slot = variable.as_ptr();
+        for (slot, variable) in self.envp.pointers.iter_mut().zip(&variables) {
+            *slot = variable.as_ptr().cast();
         }
         let argv = &self.argv.pointers;
         // SAFETY: both arrays are null-terminated and their strings are alive. No other thread reads
@@ -144,7 +155,7 @@ impl Image {
             libc::execvp(argv[0], argv.as_ptr());
         }
         if io::Error::last_os_error().kind() == io::ErrorKind::NotFound {
-            // SAFETY: as above. Job scripts expect `mpiexec a.out` to find `./a.out`.
+            // SAFETY: `argv` and `environ` are as they were for the first try. Job scripts expect `mpiexec a.out` to find `./a.out`.
             unsafe { libc::execv(argv[0], argv.as_ptr()) };
         }
         (Step::Execute, io::Error::last_os_error())
@@ -152,58 +163,34 @@ impl Image {
 }
 
 impl RankSetup {
-    pub(super) fn new(
-        plan: &Plan,
-        index: usize,
-        stdio: Stdio,
-        cpus: Option<CpuSet>,
-        file_limit: Rlimit,
-    ) -> io::Result<Self> {
-        let ((rank, program), socket) = (plan.ranks[index], &stdio.socket);
-        let (fd, inode) = (socket.as_raw_fd(), rustix::fs::fstat(socket)?.st_ino);
-        let values = [
-            rank.to_string(),
-            index.to_string(),
-            fd.to_string(),
-            format!("{fd}:{inode}"),
-        ];
-        let variables = RANK_VARIABLES
-            .iter()
-            .zip(values)
-            .map(|(name, value)| setting(name, value));
-        let variables = variables.collect::<io::Result<_>>()?;
-        Ok(Self {
-            rank,
-            program,
-            stdio,
-            variables,
-            cpus,
-            file_limit,
-        })
-    }
-
-    fn apply(&self) -> rustix::io::Result<()> {
-        let Stdio {
-            input,
-            outputs,
-            socket,
-        } = &self.stdio;
-        if let Some(input) = input {
-            dup2_stdin(input)?;
+    /// Makes this process ready to be the rank, and returns the rank's variables.
+    fn apply(&self, stdio: &Stdio<OwnedFd>) -> io::Result<[Variable; RANK_VARIABLES.len()]> {
+        if let Some(stdin) = &stdio.stdin {
+            dup2_stdin(stdin)?;
         } else if self.rank != 0 {
-            dup2_stdin(rustix::fs::open(
-                c"/dev/null",
-                OFlags::CLOEXEC,
-                Mode::empty(),
-            )?)?;
+            dup2_stdin(open(c"/dev/null", OFlags::CLOEXEC, Mode::empty())?)?;
         }
-        dup2_stdout(&outputs[0])?;
-        dup2_stderr(&outputs[outputs.len() - 1])?;
-        fcntl_setfd(socket, FdFlags::empty())?;
+        dup2_stdout(&stdio.stdout)?;
+        dup2_stderr(&stdio.stderr)?;
+        let socket = fcntl_dupfd_cloexec(&stdio.socket, LOWEST_PMI_FD)?;
+        fcntl_setfd(&socket, FdFlags::empty())?;
+        let (inode, fd) = (fstat(&socket)?.st_ino, socket.into_raw_fd());
         if let Some(cpus) = &self.cpus {
             sched_setaffinity(None, cpus)?;
         }
-        setrlimit(Resource::Nofile, self.file_limit)
+        setrlimit(Resource::Nofile, self.file_limit)?;
+
+        let values: [&dyn Display; _] = [
+            &self.rank,
+            &self.local_rank,
+            &fd,
+            &format_args!("{fd}:{inode}"),
+        ];
+        let mut variables = [[0; size_of::<Variable>()]; _];
+        for ((variable, name), value) in variables.iter_mut().zip(RANK_VARIABLES).zip(values) {
+            write!(&mut variable[..], "{name}={value}\0")?;
+        }
+        Ok(variables)
     }
 }
 

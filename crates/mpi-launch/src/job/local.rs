@@ -1,7 +1,7 @@
 //! The ranks on this host.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
@@ -10,14 +10,14 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 use rustix::process::Rlimit;
 
-use super::host::{Event, Host, Order, Plan};
+use super::host::{Event, Host, Order, Outputs, Plan};
 use super::image::{Image, RankSetup, Stdio};
-use super::keeper::{Keeper, Report};
+use super::reaper::{Reaper, Report};
 use crate::wait::input;
 
 pub(super) struct Local {
     /// `None` once it has exited.
-    keeper: Option<Keeper>,
+    reaper: Option<Reaper>,
     /// Each rank, with its PMI socket until that closes.
     ranks: Vec<(u32, Option<UnixStream>)>,
     running: usize,
@@ -30,7 +30,7 @@ impl Local {
     /// Starts the ranks of `plan`, each with its `outputs`. Rank 0 reads `stdin`, or else our own.
     pub(super) fn start(
         plan: &Plan,
-        outputs: Vec<Vec<OwnedFd>>,
+        outputs: &mut Outputs<'_>,
         mut stdin: Option<OwnedFd>,
         file_limit: Rlimit,
     ) -> io::Result<Self> {
@@ -40,19 +40,32 @@ impl Local {
             .map(|program| Image::new(program, plan));
         let mut images = images.collect::<io::Result<Vec<_>>>()?;
         let mut cpus = plan.binding.places()?.into_iter().cycle();
-        let (mut setups, mut ranks) = (Vec::new(), Vec::new());
-        for (index, outputs) in outputs.into_iter().enumerate() {
-            let (ours, socket) = UnixStream::pair()?;
+        let setup = |(local_rank, &(rank, program))| RankSetup {
+            rank,
+            local_rank,
+            program,
+            cpus: cpus.next(),
+            file_limit,
+        };
+        let setups: Vec<_> = plan.ranks.iter().enumerate().map(setup).collect();
+        let reaper = Reaper::start(&mut images, &setups)?;
+        let mut ranks: Vec<_> = setups.iter().map(|setup| (setup.rank, None)).collect();
+        for (rank, socket) in &mut ranks {
+            let (ours, theirs) = UnixStream::pair()?;
+            let (outputs, stdin) = (outputs(*rank)?, stdin.take());
+            *socket = Some(ours);
             let stdio = Stdio {
-                input: stdin.take(),
-                outputs,
-                socket,
+                socket: theirs.as_fd(),
+                stdout: outputs[0].as_fd(),
+                stderr: outputs[outputs.len() - 1].as_fd(),
+                stdin: stdin.as_ref().map(AsFd::as_fd),
             };
-            setups.push(RankSetup::new(plan, index, stdio, cpus.next(), file_limit)?);
-            ranks.push((plan.ranks[index].0, Some(ours)));
+            if !reaper.start_rank(&stdio)? {
+                break;
+            }
         }
         Ok(Self {
-            keeper: Some(Keeper::start(&mut images, setups)?),
+            reaper: Some(reaper),
             running: ranks.len(),
             is_ending: false,
             ranks,
@@ -95,8 +108,8 @@ impl Local {
 
 impl Host for Local {
     fn watch<'a>(&'a self, fds: &mut Vec<PollFd<'a>>) -> Option<Instant> {
-        if let Some(keeper) = &self.keeper {
-            fds.push(input(keeper));
+        if let Some(reaper) = &self.reaper {
+            fds.push(input(reaper));
             fds.extend(self.ranks.iter().flat_map(|(_, socket)| socket).map(input));
         }
         (!self.events.is_empty()).then(Instant::now)
@@ -104,7 +117,7 @@ impl Host for Local {
 
     fn pump(&mut self, ready: &[bool], events: &mut Vec<Event>) {
         events.append(&mut self.events);
-        let Some(keeper) = &self.keeper else { return };
+        let Some(reaper) = &self.reaper else { return };
         if !ready[0] {
             let open = (0..self.ranks.len()).filter(|&index| self.ranks[index].1.is_some());
             let callers: Vec<_> = open.zip(&ready[1..]).filter(|(_, ready)| **ready).collect();
@@ -112,7 +125,7 @@ impl Host for Local {
                 .into_iter()
                 .for_each(|(index, _)| _ = self.listen(index, events));
         }
-        let event = match keeper.next_report() {
+        let event = match reaper.next_report() {
             Some((index, Report::Exited(status))) => {
                 // Its last words may be an abort or a finalize. Its children get no more say.
                 if let Some(socket) = &self.ranks[index].1 {
@@ -126,7 +139,7 @@ impl Host for Local {
                 Event::NotStarted(self.ranks[index].0, step, errno)
             }
             None => {
-                self.keeper = None;
+                self.reaper = None;
                 if self.running == 0 || self.is_ending {
                     Event::Gone
                 } else {
@@ -138,13 +151,13 @@ impl Host for Local {
     }
 
     fn order(&mut self, order: Order) {
-        match (order, &self.keeper) {
+        match (order, &self.reaper) {
             (_, None) => {}
             (Order::Tell(rank, lines), _) => self.tell(rank, &lines),
-            (Order::Signal(signal), Some(keeper)) => keeper.forward(signal),
+            (Order::Signal(signal), Some(reaper)) => reaper.forward(signal),
             // Large ranks can take long to die, and heartbeats must go on meanwhile.
-            (Order::End, Some(keeper)) => {
-                keeper.end();
+            (Order::End, Some(reaper)) => {
+                reaper.end();
                 self.is_ending = true;
             }
         }

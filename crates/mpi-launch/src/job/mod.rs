@@ -3,20 +3,22 @@
 //! ```text
 //! launcher ── supervisor: serves PMI, and decides when and why the job ends
 //!    │     └─ relays: one thread for stdout, one for stderr
-//!    ├─ keeper: a process that starts the ranks, and kills all that is left at the end
+//!    ├─ reaper: a process that starts the ranks, and kills all that is left at the end
 //!    │     └─ ranks, and whatever they start
-//!    └─ ssh ┄┄ proxy ── keeper ── ranks, for each other host
+//!    └─ ssh ┄┄ proxy ── reaper ── ranks, for each other host
 //! ```
 
 mod binding;
 #[cfg(feature = "ssh")]
 mod cluster;
+mod files;
+mod handover;
 mod host;
 mod image;
-mod keeper;
 mod layout;
 mod lines;
 mod local;
+mod reaper;
 mod relay;
 mod signals;
 mod supervisor;
@@ -25,17 +27,16 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{io, thread};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::Rlimit;
 
 pub use self::binding::Binding;
 #[cfg(feature = "ssh")]
 pub use self::cluster::{Cluster, Hosts, HostsError, serve_as_proxy};
-use self::host::{Host, Plan};
+use self::host::{Host, Outputs, Plan};
 use self::layout::Layout;
 pub(crate) use self::layout::this_host_name;
 use self::local::Local;
@@ -146,72 +147,70 @@ impl Job {
     ///
     /// It raises this process's soft limit on open files if the job needs that.
     pub fn run(&self) -> Result<(), Failure> {
-        let (size, file_limit) = self.admit()?;
-        self.run_with(&Layout::this_host(size), |_, plan, outputs| {
+        self.run_with(Layout::this_host, |_, plan, outputs, file_limit| {
             Ok(Box::new(Local::start(&plan, outputs, None, file_limit)?))
         })
     }
 
-    /// `start` takes a host's name, its plan, and the pipes for its ranks' output.
+    /// `lay_out` takes the number of ranks. `start` takes a host's name, its plan, the maker of its
+    /// ranks' pipes, and the limit on open files for them to inherit.
     fn run_with(
         &self,
-        layout: &Layout,
-        start: impl Fn(&str, Plan, Vec<Vec<OwnedFd>>) -> io::Result<Box<dyn Host>>,
+        lay_out: impl FnOnce(u32) -> Layout,
+        start: impl Fn(&str, Plan, &mut Outputs<'_>, Rlimit) -> io::Result<Box<dyn Host>>,
     ) -> Result<(), Failure> {
-        let mut relays = Relay::for_stdout_and_stderr(if self.label_output {
-            layout.host_of_rank.len()
-        } else {
-            0
-        });
-        let mut shares: Vec<(Vec<_>, Vec<_>)> = layout
-            .host_names
-            .iter()
-            .map(|_| Default::default())
-            .collect();
-        for ((rank, program), &host) in (0..)
-            .zip(self.program_of_each_rank())
-            .zip(&layout.host_of_rank)
-        {
-            let outputs = relays
-                .iter_mut()
-                .map(Relay::add_writer)
+        let size = self.size()?;
+        let outcome = unobtrusive::open(|| {
+            let file_limit = files::make_room(size, Relay::count())?;
+            let layout = lay_out(size);
+            let mut relays = Relay::for_stdout_and_stderr(size as usize, self.label_output);
+            let mut outputs = |rank: u32| {
+                let pipes = relays.iter_mut().map(|relay| relay.open(rank as usize));
+                pipes.collect()
+            };
+            let hosts = (layout.host_names.iter().zip(self.plans(&layout)))
+                .map(|(name, plan)| start(name, plan, &mut outputs, file_limit))
                 .collect::<io::Result<_>>()?;
-            shares[host].extend([((rank, program), outputs)]);
-        }
-        let reports = &File::from(
-            relays
-                .last_mut()
-                .expect("stderr has a relay")
-                .add_writer()?,
-        );
-        let hosts = layout
-            .host_names
-            .iter()
-            .zip(shares)
-            .map(|(name, (ranks, outputs))| {
-                let job_size = layout.host_of_rank.len() as u32;
-                start(
-                    name,
-                    Plan {
-                        programs: self.programs.clone(),
-                        job_size,
-                        ranks,
-                        binding: self.binding,
-                    },
-                    outputs,
-                )
-            });
-        let hosts = hosts.collect::<io::Result<_>>()?;
+            self.supervise(&layout, hosts, relays)
+        });
+        outcome.map_err(|failure| match failure {
+            Failure::Launcher(error) => files::explain(error, size).into(),
+            other => other,
+        })
+    }
 
+    /// Each host's part of the job.
+    fn plans(&self, layout: &Layout) -> Vec<Plan> {
+        let empty = |_| Plan {
+            programs: self.programs.clone(),
+            job_size: layout.host_of_rank.len() as u32,
+            ranks: Vec::new(),
+            binding: self.binding,
+        };
+        let mut plans: Vec<_> = layout.host_names.iter().map(empty).collect();
+        let ranks = (0..).zip(self.program_of_each_rank());
+        for (rank, &host) in ranks.zip(&layout.host_of_rank) {
+            plans[host].ranks.push(rank);
+        }
+        plans
+    }
+
+    fn supervise(
+        &self,
+        layout: &Layout,
+        hosts: Vec<Box<dyn Host>>,
+        mut relays: Vec<Relay>,
+    ) -> Result<(), Failure> {
+        let stderr = relays.last_mut().expect("stderr has a relay");
+        let reports = &File::from(stderr.open(layout.host_of_rank.len())?);
+        let (job_over, end_job) = io::pipe()?;
+        let job_over = &job_over;
         thread::scope(|scope| {
             let signals = Signals::intercept(self.forward_signals)?;
-            let (job_over, end_job) = io::pipe()?;
             let (mut threads, mut printers) = (Vec::new(), Vec::new());
             for relay in relays {
-                let job_over = job_over.try_clone()?;
-                threads.push(
-                    thread::Builder::new().spawn_scoped(scope, move || relay.run(&job_over))?,
-                );
+                threads
+                    .push(thread::Builder::new().spawn_scoped(scope, move || relay.run(job_over))?);
             }
             let print = |report: String| {
                 printers.push(scope.spawn(move || (&*reports).write_all(report.as_bytes())))
@@ -237,16 +236,14 @@ impl Job {
         })
     }
 
-    /// Returns the number of ranks, and the limit on open files for them to inherit.
-    fn admit(&self) -> io::Result<(u32, Rlimit)> {
+    fn size(&self) -> io::Result<u32> {
         let mut counts = self.programs.iter().map(|program| program.ranks);
         if self.programs.is_empty() || counts.clone().any(|count| count == 0) {
             return Err(invalid("each program needs at least one rank".into()));
         }
-        let size = counts
+        counts
             .try_fold(0, u32::checked_add)
-            .ok_or_else(|| invalid("too many ranks".into()))?;
-        Ok((size, make_room_for_files(size)?))
+            .ok_or_else(|| invalid("too many ranks".into()))
     }
 
     fn program_of_each_rank(&self) -> impl Iterator<Item = usize> {
@@ -266,28 +263,6 @@ impl FromIterator<Program> for Job {
             forward_signals: false,
         }
     }
-}
-
-/// Returns the limit on open files as it was.
-fn make_room_for_files(ranks: u32) -> io::Result<Rlimit> {
-    // Both ends of two pipes for each rank, and of its socket or else its host's three pipes to ssh.
-    let needed = 7 * u64::from(ranks) + 64;
-    let limit = getrlimit(Resource::Nofile);
-    if let Some(hard) = limit.maximum.filter(|&hard| hard < needed) {
-        return Err(invalid(format!(
-            "{ranks} ranks need {needed} open files, but `ulimit -Hn` is {hard}"
-        )));
-    }
-    if limit.current.is_some_and(|soft| soft < 2 * needed) {
-        setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: limit.maximum,
-                ..limit
-            },
-        )?;
-    }
-    Ok(limit)
 }
 
 fn invalid(problem: String) -> io::Error {

@@ -1,4 +1,4 @@
-//! The keeper: the process that is the ranks' parent.
+//! The reaper: the process that is the ranks' parent.
 //!
 //! A launcher that gets SIGKILL cannot clean up, so a second process does. As a subreaper it
 //! inherits every orphan of the job, even one that left its session. The kernel tells it when the
@@ -6,19 +6,21 @@
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
 
 use libc::{SIGCHLD, c_int};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
-use super::image::{Image, RankSetup, Step};
+use super::handover;
+use super::image::{Image, RankSetup, Stdio, Step};
 use super::signals::{self, FORWARDED, Set};
 
-/// Tells the keeper to kill the job.
+/// Tells the reaper to kill the job.
 const END: Signal = Signal::ALARM;
 
-/// What the keeper tells the launcher about a rank, which it knows by its position on this host.
+/// What the reaper tells the launcher about a rank, which it knows by its position on this host.
 pub(super) enum Report {
     /// With this raw wait status.
     Exited(i32),
@@ -54,34 +56,47 @@ impl Report {
     }
 }
 
-/// The launcher's handle on the keeper. Dropping it kills the job and waits until all of it is gone.
-pub(super) struct Keeper {
+/// The launcher's handle on the reaper. Dropping it kills the job and waits until all of it is gone.
+pub(super) struct Reaper {
     pid: Pid,
+    channel: UnixStream,
     reports: Option<PipeReader>,
 }
 
-impl Keeper {
-    /// Starts the keeper, which starts the ranks.
-    pub(super) fn start(images: &mut [Image], ranks: Vec<RankSetup>) -> io::Result<Self> {
+impl Reaper {
+    /// Starts the reaper, which starts each of `ranks` once [`start_rank`](Self::start_rank) gives
+    /// it that rank's descriptors.
+    pub(super) fn start(images: &mut [Image], ranks: &[RankSetup]) -> io::Result<Self> {
         let (reports, pipe) = io::pipe()?;
+        let (channel, far_end) = UnixStream::pair()?;
         let mut pids = vec![None; ranks.len()];
         let launcher = process::getpid();
-        let pid = signals::with_all_blocked(|| {
-            // SAFETY: `keep` neither allocates nor locks, and it runs with one thread.
-            unsafe { fork(|| keep(launcher, images, &ranks, &mut pids, &pipe)) }
+        // SAFETY: `run` neither allocates nor locks, and it has one thread. The new process never
+        // uses or drops `channel`, which it closes so that it sees the launcher hang up.
+        let pid = unobtrusive::with_signals_blocked(|| unsafe {
+            fork(|| {
+                libc::close(channel.as_raw_fd());
+                run(launcher, images, ranks, &mut pids, &far_end, &pipe);
+            })
         });
         Ok(Self {
             pid: pid?,
+            channel,
             reports: Some(reports),
         })
     }
 
-    /// Blocks for the next report. `None` means that the keeper has exited.
+    /// Returns false if the reaper has given up. Its reports then say why.
+    pub(super) fn start_rank(&self, stdio: &Stdio<BorrowedFd<'_>>) -> io::Result<bool> {
+        handover::give(&self.channel, stdio)
+    }
+
+    /// Blocks for the next report. `None` means that the reaper has exited.
     pub(super) fn next_report(&self) -> Option<(usize, Report)> {
         Report::receive(self.reports.as_ref()?)
     }
 
-    /// Has the keeper kill the job and then exit.
+    /// Has the reaper kill the job and then exit.
     pub(super) fn end(&self) {
         send(self.pid, END.as_raw());
     }
@@ -92,7 +107,7 @@ impl Keeper {
     }
 }
 
-impl AsFd for Keeper {
+impl AsFd for Reaper {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.reports
             .as_ref()
@@ -101,12 +116,14 @@ impl AsFd for Keeper {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for Reaper {
     fn drop(&mut self) {
-        // Closed first, so that the keeper cannot block on a full pipe.
+        // Closed first, so that the reaper cannot block on a full pipe.
         self.reports = None;
+        // It may still be waiting for a rank's descriptors. This fails only if it has exited.
+        let _ = self.channel.shutdown(std::net::Shutdown::Both);
         self.end();
-        // An error means that SIGCHLD is ignored, and that the kernel has reaped the keeper.
+        // An error means that SIGCHLD is ignored, and that the kernel has reaped the reaper.
         let _ = retry_on_intr(|| process::waitpid(Some(self.pid), WaitOptions::empty()));
     }
 }
@@ -139,48 +156,56 @@ fn follow(parent: Pid, signal: Signal) -> bool {
         && process::getppid() == Some(parent)
 }
 
-/// The keeper's life.
+/// The reaper's life.
 ///
 /// # Safety
 /// The process must have one thread.
-unsafe fn keep(
+unsafe fn run(
     launcher: Pid,
     images: &mut [Image],
     ranks: &[RankSetup],
     pids: &mut [Option<Pid>],
+    channel: &UnixStream,
     pipe: &PipeWriter,
 ) {
-    let keeper = process::getpid();
-    if !follow(launcher, END) || process::set_child_subreaper(Some(keeper)).is_err() {
+    let reaper = process::getpid();
+    if !follow(launcher, END) || process::set_child_subreaper(Some(reaper)).is_err() {
         return;
     }
     // Its own name keeps it out of `killall mpiexec`.
     let _ = rustix::thread::set_name(c"tenon-keeper");
     signals::reset(SIGCHLD);
 
-    for ((rank, setup), pid) in (0..).zip(ranks).zip(&mut *pids) {
-        let become_rank = || {
-            if follow(keeper, Signal::KILL) {
-                // Rust programs ignore SIGPIPE, and the rank would inherit that.
-                signals::reset(libc::SIGPIPE);
-                Set::of([]).mask(libc::SIG_SETMASK);
-                // SAFETY: a forked process has one thread, and `fork` exits after this.
-                let (step, error) = unsafe { images[setup.program].exec(setup) };
-                Report::NotStarted(step, error.raw_os_error().unwrap_or(0)).send(rank, pipe);
-            }
+    for (index, setup) in ranks.iter().enumerate() {
+        let not_started = |step, error: io::Error| {
+            Report::NotStarted(step, error.raw_os_error().unwrap_or(0)).send(index as u32, pipe);
         };
-        // SAFETY: `become_rank` neither allocates nor locks.
-        match unsafe { fork(become_rank) } {
-            Ok(child) => *pid = Some(child),
+        let started = handover::take(channel)
+            .map_err(Into::into)
+            .and_then(|stdio| {
+                let become_rank = || {
+                    if follow(reaper, Signal::KILL) {
+                        // Rust programs ignore SIGPIPE, and the rank would inherit that.
+                        signals::reset(libc::SIGPIPE);
+                        Set::of([]).mask(libc::SIG_SETMASK);
+                        // SAFETY: a forked process has one thread, and `fork` exits after this.
+                        let (step, error) = unsafe { images[setup.program].exec(setup, &stdio) };
+                        not_started(step, error);
+                    }
+                };
+                // SAFETY: `become_rank` neither allocates nor locks.
+                unsafe { fork(become_rank) }
+            });
+        match started {
+            Ok(child) => pids[index] = Some(child),
             Err(error) => {
-                Report::NotStarted(Step::Prepare, error.raw_os_error().unwrap_or(0))
-                    .send(rank, pipe);
+                not_started(Step::Prepare, error);
                 return kill_descendants(pids);
             }
         }
     }
     // The ranks stay in the launcher's process group, where the terminal and job control reach
-    // them. The keeper leaves it, to survive a SIGKILL to the group.
+    // them. The reaper leaves it, to survive a SIGKILL to the group.
     let _ = process::setpgid(None, None);
     // SAFETY: the owners of the other descriptors are never used or dropped in this process.
     unsafe { close_all_but(pipe.as_raw_fd()) };
@@ -260,7 +285,7 @@ unsafe fn close_all_but(kept: c_int) {
             let limit = limit
                 .and_then(|limit| c_int::try_from(limit).ok())
                 .unwrap_or(last);
-            // SAFETY: as above.
+            // SAFETY: the caller has given these up.
             (first..=last.min(limit)).for_each(|fd| _ = unsafe { libc::close(fd) });
         }
     }

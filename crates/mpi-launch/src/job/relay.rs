@@ -25,28 +25,28 @@ pub(super) struct Relay {
 impl Relay {
     /// One relay for each stream, or one for both if they are the same file, where lines of one
     /// could otherwise tear lines of the other.
-    pub(super) fn for_stdout_and_stderr(labelled: usize) -> Vec<Self> {
+    pub(super) fn count() -> usize {
         let identity = |fd| rustix::fs::fstat(fd).map(|file| (file.st_dev, file.st_ino));
-        let count = if identity(stdout()) == identity(stderr()) {
-            1
-        } else {
-            2
-        };
-        let sinks = [stdout(), stderr()].into_iter().take(count);
+        1 + usize::from(identity(stdout()) != identity(stderr()))
+    }
+
+    /// The writers are the ranks, and after them the launcher.
+    pub(super) fn for_stdout_and_stderr(ranks: usize, labels: bool) -> Vec<Self> {
+        let sinks = [stdout(), stderr()].into_iter().take(Self::count());
         sinks
             .map(|sink| Self {
                 sink,
-                labelled,
-                pipes: Vec::new(),
+                labelled: if labels { ranks } else { 0 },
+                pipes: (0..=ranks).map(|_| None).collect(),
             })
             .collect()
     }
 
-    /// Returns the end of a pipe for the next rank, or after them the launcher, to write to.
-    pub(super) fn add_writer(&mut self) -> io::Result<OwnedFd> {
-        let (reader, writer) = io::pipe()?;
-        self.pipes.push(Some(reader));
-        Ok(writer.into())
+    /// Returns the end of a pipe for `writer` to write to.
+    pub(super) fn open(&mut self, writer: usize) -> io::Result<OwnedFd> {
+        let (ours, theirs) = io::pipe()?;
+        self.pipes[writer] = Some(ours);
+        Ok(theirs.into())
     }
 
     /// Relays until every pipe has closed, or is empty after `job_over` has closed.

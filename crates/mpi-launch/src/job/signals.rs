@@ -43,14 +43,6 @@ impl Set {
     }
 }
 
-/// Runs `start`, whose new thread or process then begins with every signal blocked.
-pub(super) fn with_all_blocked<T>(start: impl FnOnce() -> T) -> T {
-    let old_mask = Set::of(1..=libc::SIGRTMAX()).mask(libc::SIG_BLOCK);
-    let started = start();
-    old_mask.mask(libc::SIG_SETMASK);
-    started
-}
-
 /// Gives `signal` its default action.
 pub(super) fn reset(signal: c_int) {
     // SAFETY: the default action runs none of our code.

@@ -12,7 +12,7 @@ use rustix::net::RecvFlags;
 use super::discover;
 use super::launcher::Launcher;
 use super::wire::{self, Decoder, Message};
-use super::{Error, Server, mapping};
+use super::{Blocked, Error, Server, mapping};
 use crate::wait::{input, wait};
 
 /// Slurm takes a request in one read of this many bytes, whatever limits it announces.
@@ -22,6 +22,9 @@ const PIECE_SUFFIX: usize = 8;
 
 /// How many `get`s are sent at once to our own launcher. Their replies fit in a socket's buffer.
 const PIPELINE: usize = 64;
+
+/// How many peers' counts fit in one line.
+const TRAFFIC_PER_LINE: usize = 100;
 
 /// News from the launcher, for a rank that [listens](Client::listen).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -210,16 +213,26 @@ impl Client {
 
     /// Answers a [`Notice::Inquiry`], once. `activity` completes a sentence whose subject is this
     /// rank, and `awaited` lists the ranks that it waits for. Long ones are cut.
+    ///
+    /// Such an answer cannot tell a deadlock from a slow peer, so it puts the rank in no cycle of
+    /// waits. See [`answer_blocked`](Self::answer_blocked).
     pub fn answer(&mut self, activity: &str, awaited: &[u32]) -> Result<(), Error> {
-        let awaited: String = awaited
-            .iter()
-            .take(128)
-            .map(|rank| format!("{rank},"))
-            .collect();
+        let awaited = awaited.iter().take(128).map(|rank| format!("{rank},"));
         self.send(&format!(
-            "waiting for={awaited} message={}",
+            "waiting for={} message={}",
+            awaited.collect::<String>(),
             wire::one_line(activity)
         ))
+    }
+
+    /// Answers a [`Notice::Inquiry`] with the facts from which the launcher can prove a deadlock.
+    /// Use it only if no thread of this rank can start to send until the blocking call returns.
+    pub fn answer_blocked(&mut self, activity: &str, blocked: &Blocked) -> Result<(), Error> {
+        for some in blocked.traffic.chunks(TRAFFIC_PER_LINE) {
+            let peers: String = some.iter().map(|traffic| traffic.encode()).collect();
+            self.send(&format!("traffic peers={peers}"))?;
+        }
+        self.answer(activity, &blocked.needs)
     }
 
     /// Enters the job-wide barrier without waiting. Does nothing if this rank is already in it.

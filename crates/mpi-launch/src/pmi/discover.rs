@@ -34,7 +34,7 @@ pub(super) fn claim() -> Result<Option<&'static Launcher>, Error> {
 
     // SAFETY: the number is only queried, which is harmless whether it is closed or another's.
     if !is_launchers_socket(unsafe { BorrowedFd::borrow_raw(fd) }, inode).unwrap_or(false) {
-        if size == 1 || descends_from_a_rank(fd) {
+        if size == 1 || unobtrusive::open(|| descends_from_a_rank(fd)) {
             return Ok(None);
         }
         return Err(Error::ForeignLauncher {
@@ -44,7 +44,11 @@ pub(super) fn claim() -> Result<Option<&'static Launcher>, Error> {
         });
     }
     // SAFETY: the launcher left this socket open for us, and `LAUNCHER` lets it be taken only once.
-    let socket = unsafe { UnixStream::from_raw_fd(fd) };
+    let mut socket = unsafe { UnixStream::from_raw_fd(fd) };
+    // A launcher whose own streams were closed may have left it where the program prints.
+    if fd <= libc::STDERR_FILENO {
+        socket = unobtrusive::open(|| socket.try_clone())?;
+    }
     fcntl_setfd(&socket, FdFlags::CLOEXEC).map_err(io::Error::from)?;
     Ok(Some(LAUNCHER.get_or_init(|| Launcher {
         socket,

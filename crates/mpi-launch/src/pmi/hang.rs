@@ -1,6 +1,55 @@
 //! Explaining a job that makes no progress.
+//!
+//! Ranks answer at different moments, so in a job that is merely slow each may be seen waiting for
+//! the next. A wait therefore counts towards a cycle only if both ranks are blocked, and each has
+//! received all that the other has sent. The first rank of such a cycle to go on would need a
+//! message that another has yet to send, and so none ever does.
 
+use std::collections::HashMap;
 use std::fmt::Write;
+
+/// What a rank that is inside a blocking call tells the launcher.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Blocked {
+    /// The call cannot return until each of these ranks has sent something more.
+    pub needs: Vec<u32>,
+    /// The peers for which this rank has nothing under way that could go on by itself.
+    pub traffic: Vec<Traffic>,
+}
+
+/// Wrapping counts of what has passed between this rank and a peer, in any unit that both use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Traffic {
+    /// The peer's rank.
+    pub peer: u32,
+    /// What this rank has sent to it.
+    pub sent: u32,
+    /// What this rank has received from it.
+    pub received: u32,
+}
+
+impl Traffic {
+    pub(super) fn encode(self) -> String {
+        format!("{}:{}:{},", self.peer, self.sent, self.received)
+    }
+
+    pub(super) fn decode(text: &str) -> Option<Self> {
+        let mut numbers = text.split(':').map(|number| number.parse().ok());
+        Some(Self {
+            peer: numbers.next()??,
+            sent: numbers.next()??,
+            received: numbers.next()??,
+        })
+    }
+}
+
+/// A rank's answer to an inquiry.
+#[derive(Debug, Default)]
+pub(super) struct Answer {
+    pub(super) text: String,
+    pub(super) awaited: Vec<u32>,
+    pub(super) traffic: HashMap<u32, Traffic>,
+}
 
 /// What one rank is doing.
 pub(super) struct Activity<'a> {
@@ -8,6 +57,7 @@ pub(super) struct Activity<'a> {
     pub(super) text: &'a str,
     /// The ranks that it waits for.
     pub(super) awaited: &'a [u32],
+    pub(super) answer: Option<&'a Answer>,
 }
 
 /// A line for each rank, and one for a cycle of waits.
@@ -27,9 +77,19 @@ pub(super) fn report<'a>(ranks: &[Activity<'_>], host: impl Fn(u32) -> &'a str) 
     text
 }
 
+/// Whether both ranks are blocked, with nothing in flight between them.
+fn is_quiet(ranks: &[Activity<'_>], a: u32, b: u32) -> bool {
+    let traffic = |of: u32, with| ranks[of as usize].answer?.traffic.get(&with);
+    (traffic(a, b).zip(traffic(b, a)))
+        .is_some_and(|(at_a, at_b)| (at_a.sent, at_a.received) == (at_b.received, at_b.sent))
+}
+
 /// A depth-first search that keeps its own stack, since a chain may be as long as the job.
-fn find_cycle(ranks: &[Activity<'_>]) -> Option<Vec<usize>> {
-    let mut unexplored: Vec<_> = ranks.iter().map(|rank| rank.awaited.iter()).collect();
+fn find_cycle<'a>(ranks: &'a [Activity<'a>]) -> Option<Vec<usize>> {
+    let proven_waits = |(rank, activity): (u32, &Activity<'a>)| {
+        (activity.awaited.iter()).filter(move |&&next| is_quiet(ranks, rank, next))
+    };
+    let mut unexplored: Vec<_> = (0..).zip(ranks).map(proven_waits).collect();
     let mut on_path = vec![false; ranks.len()];
     for start in 0..ranks.len() {
         let mut path = vec![start];

@@ -11,6 +11,7 @@ mod wire;
 
 pub use client::{Client, Notice};
 pub use error::Error;
+pub use hang::{Blocked, Traffic};
 pub use launcher::abort;
 pub use server::Server;
 

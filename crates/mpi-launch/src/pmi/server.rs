@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use super::hang::{self, Activity};
+use super::hang::{self, Activity, Answer, Traffic};
 use super::mapping;
 use super::wire::{self, Decoder, Message};
 use crate::failure::RankList;
@@ -44,12 +44,11 @@ struct Rank {
     listens: bool,
     /// Whether it owes an answer to an inquiry.
     is_asked: bool,
+    /// The part of its answer that comes first.
+    traffic: HashMap<u32, Traffic>,
     answer: Option<Answer>,
     has_exited: bool,
 }
-
-/// What a rank said that it waits for, and from whom.
-type Answer = (String, Vec<u32>);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Phase {
@@ -170,13 +169,18 @@ impl Server {
                 (Phase::InBarrier, _) => (&*in_barrier, &outside[..]),
                 (Phase::Started, _) => ("has not initialized MPI", &[][..]),
                 (Phase::Finalized, _) => ("has finalized MPI", &[][..]),
-                (Phase::Initialized, Some((text, awaited))) => (&**text, &awaited[..]),
+                (Phase::Initialized, Some(answer)) => (&*answer.text, &answer.awaited[..]),
                 (Phase::Initialized, None) => (
                     "does not answer: it is busy, stopped, or blocked outside MPI",
                     &[][..],
                 ),
             };
-            Activity { text, awaited }
+            let answer = rank.answer.as_ref();
+            Activity {
+                text,
+                awaited,
+                answer,
+            }
         });
         self.any_initialized
             .then(|| hang::report(&activities.collect::<Vec<_>>(), host))
@@ -200,6 +204,7 @@ impl Server {
             phase,
             listens,
             is_asked,
+            traffic,
             answer,
             ..
         } = &mut self.ranks[rank as usize];
@@ -241,19 +246,29 @@ impl Server {
                 *listens = true;
                 "listening rc=0".into()
             }
+            ("traffic", _) if *is_asked => {
+                for text in field("peers")?.split_terminator(',') {
+                    let counts = Traffic::decode(text).filter(|counts| counts.peer < size);
+                    let counts = counts.ok_or_else(unexpected)?;
+                    traffic.insert(counts.peer, counts);
+                }
+                return Ok(());
+            }
             ("waiting", _) if *is_asked => {
                 let awaited = field("for")?
                     .split_terminator(',')
                     .map(|rank| rank.parse().ok().filter(|&rank| rank < size));
-                let text = wire::one_line(request.text().ok_or_else(unexpected)?);
-                (*is_asked, *answer) = (
-                    false,
-                    Some((text, awaited.collect::<Option<_>>().ok_or_else(unexpected)?)),
-                );
+                *is_asked = false;
+                *answer = Some(Answer {
+                    text: wire::one_line(request.text().ok_or_else(unexpected)?),
+                    awaited: awaited.collect::<Option<_>>().ok_or_else(unexpected)?,
+                    traffic: std::mem::take(traffic),
+                });
                 return Ok(());
             }
             ("barrier_in", Initialized) => {
-                *phase = InBarrier;
+                // It has moved on since it answered.
+                (*phase, *answer) = (InBarrier, None);
                 self.join_barrier();
                 return Ok(());
             }
@@ -272,7 +287,7 @@ impl Server {
         if self.in_barrier == self.ranks.len() {
             self.in_barrier = 0;
             for (number, rank) in (0..).zip(&mut self.ranks) {
-                rank.phase = Phase::Initialized;
+                (rank.phase, rank.answer) = (Phase::Initialized, None);
                 self.replies
                     .push_back((number, "cmd=barrier_out rc=0\n".into()));
             }

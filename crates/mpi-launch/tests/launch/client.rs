@@ -10,6 +10,8 @@ use crate::support::{Ran, command, directory_with_fifo, job, run, script, this_p
 crate::tests![
     values_of_any_length_reach_every_rank,
     a_job_has_more_ranks_than_the_soft_file_limit_allows,
+    sixteen_ranks_run_under_a_hard_limit_of_64_files,
+    a_launcher_may_have_closed_streams,
     a_barrier_comes_in_two_halves,
     bad_calls_are_errors_and_the_job_goes_on,
     without_a_launcher_a_process_is_a_singleton,
@@ -39,6 +41,24 @@ fn values_of_any_length_reach_every_rank() {
 fn a_job_has_more_ranks_than_the_soft_file_limit_allows() {
     let text = r#"ulimit -Sn 256; "$MPIEXEC" -n 130 "$RANK" --rank exchange 16 && "$MPIEXEC" -n 130 sh -c 'ulimit -Sn'"#;
     run(command("sh").args(["-c", text])).prints_in_any_order(&["256"; 130]);
+}
+
+fn sixteen_ranks_run_under_a_hard_limit_of_64_files() {
+    let limited = |options: &str| {
+        let text = format!(r#"ulimit -n 64; {options} "$RANK" --rank exchange 16"#);
+        run(command("sh").args(["-c", &text]))
+    };
+    limited(r#""$MPIEXEC" -n 16"#).succeeds();
+    limited(r#""$MPIEXEC" -n 40"#).complains(1, "40 ranks need 132 open files");
+    // Inherited descriptors make it run out when some ranks have started.
+    limited(r#"exec 3<&0 4<&0 5<&0 6<&0 7<&0 8<&0 9<&0; "$MPIEXEC" -n 17"#)
+        .complains(1, "17 ranks need more open files than the 64");
+}
+
+fn a_launcher_may_have_closed_streams() {
+    let text = r#""$MPIEXEC" -n 3 sh -c 'echo a; "$RANK" --rank exchange 16' <&- >&- 2>&-"#;
+    run(command("sh").args(["-c", text])).succeeds();
+    run(&mut alone("launcher-without-stdin")).succeeds();
 }
 
 fn a_barrier_comes_in_two_halves() {

@@ -24,6 +24,7 @@ crate::tests![
     a_silent_host_is_given_up_with_its_ranks,
     stopped_ranks_stuck_output_and_suspension_are_not_silence,
     a_hang_report_names_the_cycle,
+    ranks_that_may_only_be_slow_are_in_no_cycle,
 ];
 
 /// Like ssh, it starts from a bare environment, has a chatty login script, and hands its command to
@@ -306,4 +307,22 @@ fn a_hang_report_names_the_cycle() {
     assert!(pids.iter().all(|pid| any_alive(std::slice::from_ref(pid))));
     signal(&pids[4], Signal::KILL);
     assert_eq!(running.finish().code, Some(137));
+}
+
+fn ranks_that_may_only_be_slow_are_in_no_cycle() {
+    for state in ["slow", "polling"] {
+        let mut command = job("-H a,b", &format!("listener 1,0 {state}"));
+        // SAFETY: the closure makes one system call.
+        unsafe { command.pre_exec(|| Ok(rustix::stdio::dup2_stderr(rustix::stdio::stdout())?)) };
+        let mut running = Running::start(&mut command);
+        roll_call(&mut running, 2);
+        running.signal(Signal::URG);
+        running.expect("What each rank is doing:\n  rank 0 on a waits for rank 1\n");
+        running.signal(Signal::TERM);
+        let rest = running.finish().out;
+        assert!(
+            rest.contains("rank 1 on b waits") && !rest.contains("cycle"),
+            "{rest}"
+        );
+    }
 }

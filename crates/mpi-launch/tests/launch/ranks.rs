@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Command, ExitCode};
 
-use mpi_launch::{Client, Error, Job, Notice, Program, abort};
+use mpi_launch::{Blocked, Client, Error, Job, Notice, Program, Traffic, abort};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 
@@ -14,7 +14,7 @@ use crate::support::this_program;
 pub(crate) fn play(role: &[&str]) -> ExitCode {
     let outcome = match role {
         ["exchange", length] => exchange(length.parse().unwrap()),
-        ["listener", awaited] => listener(awaited),
+        ["listener", awaited, state @ ..] => listener(awaited, state),
         ["describe"] => describe(),
         ["split-barrier"] => split_barrier(),
         ["bad-calls"] => bad_calls(),
@@ -23,6 +23,7 @@ pub(crate) fn play(role: &[&str]) -> ExitCode {
         ["fail", how @ ..] => fail(how),
         ["chatter", style] => chatter(style),
         ["concurrent-jobs"] => concurrent_jobs(),
+        ["launcher-without-stdin"] => launcher_without_stdin(),
         _ => panic!("no such role: {role:?}"),
     };
     outcome.map_or_else(
@@ -58,7 +59,7 @@ fn exchange(length: usize) -> Result<(), Error> {
 }
 
 /// Says that it waits for the rank at its own position in `awaited`, until it hears of a death.
-fn listener(awaited: &str) -> Result<(), Error> {
+fn listener(awaited: &str, state: &[&str]) -> Result<(), Error> {
     let mut client = Client::from_env()?;
     let awaited: u32 = awaited
         .split(',')
@@ -72,7 +73,21 @@ fn listener(awaited: &str) -> Result<(), Error> {
     loop {
         match client.poll_notice()? {
             Some(Notice::Inquiry) => {
-                client.answer(&format!("waits for rank {awaited}"), &[awaited])?
+                let activity = format!("waits for rank {awaited}");
+                // A slow rank has sent something that has yet to arrive.
+                let traffic = |peer| Traffic {
+                    peer,
+                    sent: 7 + u32::from(state == ["slow"] && client.rank() == 1),
+                    received: 7,
+                };
+                let blocked = Blocked {
+                    needs: vec![awaited],
+                    traffic: (0..client.size()).map(traffic).collect(),
+                };
+                match state {
+                    ["polling"] => client.answer(&activity, &blocked.needs)?,
+                    _ => client.answer_blocked(&activity, &blocked)?,
+                }
             }
             Some(Notice::Death { rank, cause }) => {
                 println!("heard of {rank}: {cause}");
@@ -233,5 +248,17 @@ fn concurrent_jobs() -> Result<(), Error> {
             });
         }
     });
+    Ok(())
+}
+
+/// Rust's runtime reopens the streams that a program starts without, so this closes its own.
+fn launcher_without_stdin() -> Result<(), Error> {
+    // SAFETY: nothing in this process uses its standard input.
+    unsafe { libc::close(0) };
+    let script =
+        r#"[ $PMI_RANK = 0 ] && [ -e /proc/$$/fd/0 ] && exit 1; "$RANK" --rank exchange 9"#;
+    let ranks = Program::new("sh").args(["-c", script]).ranks(2);
+    Job::new(ranks).run().unwrap();
+    assert_eq!(std::fs::File::open("/dev/null")?.as_raw_fd(), 0);
     Ok(())
 }

@@ -36,7 +36,6 @@ impl Job {
     /// Like [`run`](Self::run), but on `cluster`. Other hosts get this process's environment and
     /// working directory.
     pub fn run_on(&self, cluster: &Cluster) -> Result<(), Failure> {
-        let (size, file_limit) = self.admit()?;
         // Resolved here, so that a failure names the directory that the host lacks.
         let (mut job, here) = (self.clone(), std::env::current_dir()?);
         for program in &mut job.programs {
@@ -48,7 +47,8 @@ impl Job {
                     .into(),
             );
         }
-        job.run_with(&cluster.hosts.layout(size), |name, plan, outputs| {
+        let lay_out = |size| cluster.hosts.layout(size);
+        job.run_with(lay_out, |name, plan, outputs, file_limit| {
             Ok(if hosts::is_this_host(name) {
                 Box::new(Local::start(&plan, outputs, None, file_limit)?)
             } else {

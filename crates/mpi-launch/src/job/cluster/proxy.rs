@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::tunnel::{STDIN, Tunnel};
+use crate::job::files;
 use crate::job::host::{Event, Host, Order, Plan};
 use crate::job::local::Local;
-use crate::job::make_room_for_files;
 use crate::wait::{earliest, is_ready, wait};
 
 #[derive(Serialize, Deserialize)]
@@ -26,6 +26,10 @@ pub(super) enum Request {
 ///
 /// If the launcher closes the connection or falls silent, it kills them and returns an error.
 pub fn serve_as_proxy() -> io::Result<()> {
+    unobtrusive::open(serve)
+}
+
+fn serve() -> io::Result<()> {
     let (from, to) = (
         io::stdin().as_fd().try_clone_to_owned()?,
         io::stdout().as_fd().try_clone_to_owned()?,
@@ -84,22 +88,18 @@ pub fn serve_as_proxy() -> io::Result<()> {
 }
 
 fn start(plan: &Plan, outputs_per_rank: u8, tunnel: &mut Tunnel) -> io::Result<Local> {
-    let file_limit = make_room_for_files(plan.ranks.len() as u32)?;
-    let mut pipe = |stream| {
-        let (reader, writer) = io::pipe()?;
-        tunnel.add_source(stream, reader.into());
-        Ok(writer.into())
-    };
-    let outputs = plan
-        .ranks
-        .iter()
-        .map(|&(rank, _)| (1..=outputs_per_rank).map(|fd| pipe((rank, fd))).collect());
-    let outputs = outputs.collect::<io::Result<_>>()?;
+    let file_limit = files::make_room(plan.ranks.len() as u32, outputs_per_rank.into())?;
     let mut stdin = None;
     if plan.ranks[0].0 == 0 {
         let (reader, writer) = io::pipe()?;
         tunnel.add_sink(STDIN, writer.into())?;
         stdin = Some(reader.into());
     }
-    Local::start(plan, outputs, stdin, file_limit)
+    let mut pipe = |stream| {
+        let (reader, writer) = io::pipe()?;
+        tunnel.add_source(stream, reader.into());
+        Ok(writer.into())
+    };
+    let mut outputs = |rank| (1..=outputs_per_rank).map(|fd| pipe((rank, fd))).collect();
+    Local::start(plan, &mut outputs, stdin, file_limit)
 }

@@ -14,8 +14,8 @@ use rustix::process::{Signal, set_parent_process_death_signal, setsid};
 use super::Cluster;
 use super::proxy::Request;
 use super::tunnel::{STDIN, Tunnel};
-use crate::job::host::{Event, Host, Order, Plan};
-use crate::job::{invalid, signals};
+use crate::job::host::{Event, Host, Order, Outputs, Plan};
+use crate::job::invalid;
 use crate::wait::{input, is_ready, wait};
 
 /// Variables that describe this host or this login, and would mislead on another.
@@ -44,7 +44,7 @@ impl Remote {
         cluster: &Cluster,
         host: &str,
         mut plan: Plan,
-        outputs: Vec<Vec<OwnedFd>>,
+        outputs: &mut Outputs<'_>,
     ) -> io::Result<Self> {
         let mut ssh = spawn_ssh(cluster, host)?;
         let ((from, to), stderr) = (
@@ -67,11 +67,12 @@ impl Remote {
             .iter()
             .try_for_each(|stderr| rustix::io::ioctl_fionbio(stderr, true))?;
 
-        let outputs_per_rank = outputs[0].len() as u8;
-        for (&(rank, _), outputs) in plan.ranks.iter().zip(outputs) {
-            (1..)
-                .zip(outputs)
-                .try_for_each(|(fd, pipe)| this.tunnel.add_sink((rank, fd), pipe))?;
+        let mut outputs_per_rank = 0;
+        for &(rank, _) in &plan.ranks {
+            for (fd, pipe) in (1..).zip(outputs(rank)?) {
+                this.tunnel.add_sink((rank, fd), pipe)?;
+                outputs_per_rank = fd;
+            }
         }
         if plan.ranks[0].0 == 0 {
             this.tunnel.add_source(STDIN, pipe_from_stdin()?);
@@ -164,7 +165,7 @@ fn pipe_from_stdin() -> io::Result<OwnedFd> {
         }
     };
     // The thread must take no signal. With SIGTTIN blocked, a background job's stdin just ends.
-    signals::with_all_blocked(|| std::thread::Builder::new().spawn(move || drop(copy())))?;
+    unobtrusive::spawn("stdin", move || drop(copy()))?;
     Ok(reader.into())
 }
 
