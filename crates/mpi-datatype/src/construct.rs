@@ -6,6 +6,7 @@ use crate::bounds::{Bounds, Edge};
 use crate::checked::{add, narrow};
 use crate::datatype::{Datatype, Description, RustType};
 use crate::error::Result;
+use crate::external32::Encoding;
 use crate::layout::{Builder, Placed};
 use crate::signature::{Basic, Signature, Stretches};
 
@@ -21,7 +22,7 @@ impl Datatype {
             data: Placed::run(0, size),
             bounds: element.map_or_else(Bounds::default, |_| Bounds::new(0..size as isize, false)),
             align,
-            signature: Signature::Uniform(element.unwrap_or(Basic::BYTE)),
+            signature: Signature::Uniform(element.unwrap_or(Basic::BYTE), None),
             element,
             rust_type: None,
         };
@@ -69,6 +70,22 @@ impl Datatype {
         let (mut whole, size) = (self.clone(), self.size());
         Arc::make_mut(&mut whole.0).element = (size > 0).then_some(Basic { id, size });
         whole
+    }
+
+    /// The same type, whose values are written in external32 as one or more numbers of `encoding`.
+    ///
+    /// # Panics
+    /// If it has values of several basic types, or they are not whole numbers of that size.
+    pub fn with_encoding(mut self, encoding: Encoding) -> Self {
+        let is_empty = self.size() == 0;
+        match &mut Arc::make_mut(&mut self.0).signature {
+            _ if is_empty => {}
+            Signature::Uniform(basic, own) if basic.size.is_multiple_of(encoding.native_size()) => {
+                *own = Some(encoding);
+            }
+            _ => panic!("an encoding needs one basic type, whose values are whole numbers of it"),
+        }
+        self
     }
 
     /// The same data with other bounds.

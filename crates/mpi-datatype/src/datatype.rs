@@ -166,7 +166,9 @@ impl Datatype {
     ) -> Result<()> {
         self.0
             .signature
-            .visit(self.packed_len(count)?, &mut visitor);
+            .visit(self.packed_len(count)?, &mut |basic, _, values| {
+                visitor(basic, values)
+            });
         Ok(())
     }
 

@@ -40,4 +40,15 @@ pub enum Error {
         /// The length of the stream.
         total: usize,
     },
+    /// The type has values whose form in external32 is not known.
+    #[error("the datatype has a basic type with no encoding in external32")]
+    NoEncoding,
+    /// A slice of external32 is not as long as its items.
+    #[error("the items take {needed} bytes in external32, but the buffer has {len}")]
+    External32Length {
+        /// What the items take.
+        needed: usize,
+        /// The slice's length in bytes.
+        len: usize,
+    },
 }

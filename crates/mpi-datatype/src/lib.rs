@@ -6,6 +6,7 @@ mod checked;
 mod construct;
 mod datatype;
 mod error;
+mod external32;
 mod layout;
 mod region;
 mod signature;
@@ -14,6 +15,7 @@ mod slices;
 pub use array::{Distribution, Order, Share, Slab};
 pub use datatype::{Datatype, Run};
 pub use error::Error;
+pub use external32::Encoding;
 pub use region::{Region, Typed};
 pub use signature::Basic;
 

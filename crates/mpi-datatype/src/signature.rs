@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::MAX_DEPTH;
 use crate::error::{Error, Result};
+use crate::external32::Encoding;
 
 /// A type that is not taken apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +22,7 @@ impl Basic {
 /// A pattern that repeats without end, so a type shares it with every array of that type.
 #[derive(Clone, Debug)]
 pub(crate) enum Signature {
-    Uniform(Basic),
+    Uniform(Basic, Option<Encoding>),
     Mixed(Arc<Period>),
 }
 
@@ -31,6 +32,8 @@ pub(crate) struct Period {
     stretches: Vec<(Signature, usize)>,
     bytes: usize,
     elements: usize,
+    /// `None` if a basic type has no encoding.
+    external32_len: Option<usize>,
     depth: usize,
 }
 
@@ -50,7 +53,7 @@ impl Stretches {
     pub(crate) fn finish(self) -> Result<Signature> {
         let stretches = self.0;
         match &stretches[..] {
-            [] => return Ok(Signature::Uniform(Basic::BYTE)),
+            [] => return Ok(Signature::Uniform(Basic::BYTE, None)),
             [(only, _)] => return Ok(only.clone()),
             _ => {}
         }
@@ -63,10 +66,14 @@ impl Stretches {
         if depth > MAX_DEPTH {
             return Err(Error::TooDeep);
         }
+        let external32_len = (stretches.iter())
+            .map(|(signature, len)| signature.external32_len(*len))
+            .sum();
         Ok(Signature::Mixed(Arc::new(Period {
             stretches,
             bytes,
             elements,
+            external32_len,
             depth,
         })))
     }
@@ -75,7 +82,7 @@ impl Stretches {
 impl Signature {
     fn same(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Uniform(a), Self::Uniform(b)) => a == b,
+            (Self::Uniform(a, x), Self::Uniform(b, y)) => (a, x) == (b, y),
             (Self::Mixed(a), Self::Mixed(b)) => Arc::ptr_eq(a, b),
             _ => false,
         }
@@ -83,7 +90,7 @@ impl Signature {
 
     fn depth(&self) -> usize {
         match self {
-            Self::Uniform(_) => 0,
+            Self::Uniform(..) => 0,
             Self::Mixed(period) => period.depth,
         }
     }
@@ -91,7 +98,7 @@ impl Signature {
     /// How many whole elements the first `bytes` hold.
     pub(crate) fn elements_in(&self, bytes: usize) -> usize {
         let period = match self {
-            Self::Uniform(basic) => return bytes / basic.size,
+            Self::Uniform(basic, _) => return bytes / basic.size,
             Self::Mixed(period) => period,
         };
         let (mut elements, mut left) =
@@ -110,7 +117,7 @@ impl Signature {
     /// How many bytes the first `elements` take.
     pub(crate) fn bytes_of(&self, elements: usize) -> Option<usize> {
         let period = match self {
-            Self::Uniform(basic) => return elements.checked_mul(basic.size),
+            Self::Uniform(basic, _) => return elements.checked_mul(basic.size),
             Self::Mixed(period) => period,
         };
         let (mut bytes, mut left) = (0, elements % period.elements);
@@ -127,11 +134,24 @@ impl Signature {
             .checked_add(bytes)
     }
 
-    /// Visits the first `bytes`, which are whole periods, as so many of one basic type at a time.
-    pub(crate) fn visit(&self, bytes: usize, visitor: &mut impl FnMut(Basic, usize)) {
+    /// What the first `bytes`, which are whole periods, take in external32.
+    pub(crate) fn external32_len(&self, bytes: usize) -> Option<usize> {
         match self {
-            Self::Uniform(_) if bytes == 0 => {}
-            Self::Uniform(basic) => visitor(*basic, bytes / basic.size),
+            _ if bytes == 0 => Some(0),
+            Self::Uniform(_, encoding) => Some(encoding.as_ref()?.external_len(bytes)),
+            Self::Mixed(period) => Some(bytes / period.bytes * period.external32_len?),
+        }
+    }
+
+    /// Visits the first `bytes`, which are whole periods, as so many of one basic type at a time.
+    pub(crate) fn visit(
+        &self,
+        bytes: usize,
+        visitor: &mut impl FnMut(Basic, Option<Encoding>, usize),
+    ) {
+        match self {
+            Self::Uniform(..) if bytes == 0 => {}
+            Self::Uniform(basic, encoding) => visitor(*basic, *encoding, bytes / basic.size),
             Self::Mixed(period) => {
                 for _ in 0..bytes / period.bytes {
                     for (signature, len) in &period.stretches {

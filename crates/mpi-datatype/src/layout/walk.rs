@@ -14,7 +14,7 @@ impl<const PACKS: bool> Cursor<PACKS> {
     /// Copies `len` bytes, after the first `skip`, of items that are `stride` apart.
     pub(crate) unsafe fn part_of_loop(self, item: &Layout, stride: isize, skip: usize, len: usize) {
         let offset = |index: usize| stride.wrapping_mul(index as isize);
-        // SAFETY: the caller's promise.
+        // SAFETY: the cursor's requirement covers the part, and these whole items lie within it.
         unsafe {
             self.part_of_items(item, skip, len, offset, |at, indices| {
                 at.moved(offset(indices.start), 0)
@@ -41,7 +41,7 @@ impl<const PACKS: bool> Cursor<PACKS> {
         };
         if skip > 0 {
             let head = len.min(size - skip);
-            // SAFETY: the caller's promise.
+            // SAFETY: the cursor's requirement covers the part, which starts with this end of an item.
             unsafe { self.moved(offset(index), 0).part(item, skip, head) };
             (self, index, len) = (self.moved(0, head), index + 1, len - head);
         }
@@ -50,7 +50,7 @@ impl<const PACKS: bool> Cursor<PACKS> {
             whole(self, index..index + count);
         }
         if tail > 0 {
-            // SAFETY: the caller's promise.
+            // SAFETY: the cursor's requirement covers the part, which ends with this start of an item.
             unsafe {
                 self.moved(offset(index + count), len - tail)
                     .part(item, 0, tail)
@@ -59,7 +59,7 @@ impl<const PACKS: bool> Cursor<PACKS> {
     }
 
     unsafe fn part(self, layout: &Layout, skip: usize, len: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the cursor's requirement covers the part, and each case copies only that.
         unsafe {
             match layout.node().map(|node| &node.shape) {
                 None => self.moved(skip as isize, 0).run(len),
@@ -119,7 +119,7 @@ impl<const PACKS: bool> Cursor<PACKS> {
     }
 
     pub(crate) unsafe fn all(self, layout: &Layout) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the cursor's requirement covers the layout, and each case copies only its runs.
         unsafe {
             match layout.node().map(|node| &node.shape) {
                 None => self.run(layout.size()),
@@ -151,7 +151,7 @@ impl<const PACKS: bool> Cursor<PACKS> {
 
     unsafe fn items_at(self, item: &Layout, offsets: &[isize]) {
         let size = item.size();
-        // SAFETY: the caller's promise.
+        // SAFETY: the cursor's requirement covers an item at each offset.
         unsafe {
             if item.is_run() {
                 return self.scattered(size, offsets);
@@ -165,7 +165,7 @@ impl<const PACKS: bool> Cursor<PACKS> {
     /// Copies `count` items that are `stride` apart.
     unsafe fn items(mut self, item: &Layout, count: usize, stride: isize) {
         let (size, runs) = (item.size(), item.runs());
-        // SAFETY: the caller's promise.
+        // SAFETY: the cursor's requirement covers the items, and each case copies only their runs.
         unsafe {
             if item.is_run() {
                 self.strided(size, count, stride, size);
@@ -203,9 +203,9 @@ impl<const PACKS: bool> Cursor<PACKS> {
     /// Copies `count` of `layout`, `stride` apart in memory and `pitch` apart in the stream, as one
     /// strided loop for each of its runs.
     unsafe fn fields(self, layout: &Layout, count: usize, stride: isize, pitch: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the cursor's requirement covers this run in each of the `count` layouts.
         let run = |at: Self, len| unsafe { at.strided(len, count, stride, pitch) };
-        // SAFETY: as above.
+        // SAFETY: the cursor's requirement covers this part in each of the `count` layouts.
         let nested = |at: Self, item| unsafe { at.fields(item, count, stride, pitch) };
         match layout.node().map(|node| &node.shape) {
             None => run(self, layout.size()),

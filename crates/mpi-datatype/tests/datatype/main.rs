@@ -1,5 +1,6 @@
 //! Types against a model that lists every entry of the type map, and at their limits.
 
+mod external32;
 mod limits;
 mod model;
 
