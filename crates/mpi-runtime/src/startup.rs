@@ -79,15 +79,20 @@ impl Runtime {
 
         let is_here = |card: &Card| card.placement.host() == mine.placement.host();
         let neighbours: Vec<_> = ((0..).map(Peer).zip(&cards))
-            .filter(|(_, card)| settings.allows(Path::Shm) && is_here(card))
+            .filter(|(_, card)| is_here(card))
             .map(|(peer, card)| (peer, card.shm))
             .collect();
         let shm = (neighbours.len() > 1).then(|| endpoint.join(&neighbours));
+        // Shared windows need the host's memory even where messages may not use it.
+        let (shm, host_memory) = match settings.allows(Path::Shm) {
+            true => (shm, None),
+            false => (None, shm.and_then(Result::ok)),
+        };
         let shm = shm
             .transpose()
             .map_err(Error::startup("set up shared memory"))?;
         // A job that fits on one host opens no device and no port.
-        let needs_network = neighbours.len().max(1) < cards.len();
+        let needs_network = shm.as_ref().map_or(1, |_| neighbours.len()) < cards.len();
         let network = needs_network
             .then(|| network::open(&mut launcher, &settings, !cards.iter().all(is_here)))
             .transpose()?;
@@ -123,7 +128,9 @@ impl Runtime {
             core: RefCell::new(Core {
                 engine,
                 // SAFETY: the core has one engine, and drops it first. The peers are the job's own ranks.
-                one_sided: unsafe { OneSided::new(me, options.threads, launcher.team().is_none()) },
+                one_sided: unsafe {
+                    OneSided::new(me, options.threads, launcher.team().is_none(), host_memory)
+                },
                 me,
                 executor: Executor::new(model),
                 ids: ctxid::Allocator::new(me.into()),

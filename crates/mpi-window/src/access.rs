@@ -346,6 +346,9 @@ impl Windows {
         if access.len == 0 {
             return Poll::Ready(Ok(()));
         }
+        if access.action.is_foreign() && shared.workshop.foreign.is_none() {
+            return Poll::Ready(Err(Error::Operand(access.len)));
+        }
         let at = access.locate(state)?;
         if let (Some(base), Some(control)) = (target.part.base, target.control) {
             (window.view.stored).store(true, Relaxed);

@@ -61,6 +61,19 @@ impl Action {
         !matches!(self, Self::Put | Self::Accumulate(_))
     }
 
+    #[inline]
+    pub(crate) fn writes(self) -> bool {
+        self.operands() > 0
+    }
+
+    #[inline]
+    pub(crate) fn is_foreign(self) -> bool {
+        matches!(
+            self,
+            Self::Accumulate(Op::Foreign(_)) | Self::Fetch(Op::Foreign(_))
+        )
+    }
+
     /// How many bytes go to the target for each that is accessed.
     #[inline]
     pub(crate) fn operands(self) -> usize {
@@ -130,18 +143,18 @@ impl Action {
 
 /// What performing an action needs.
 pub(crate) struct Workshop {
-    pub(crate) foreign: Foreign,
+    pub(crate) foreign: Option<Foreign>,
     pub(crate) scratch: Vec<u8>,
 }
 
 impl Op {
     /// Applies an operation that accepts the operands.
     #[inline]
-    pub(crate) fn combine(self, origin: &[u8], target: &mut [u8], foreign: Foreign) {
+    pub(crate) fn combine(self, origin: &[u8], target: &mut [u8], foreign: Option<Foreign>) {
         match self {
             Self::Keep => {}
             Self::Replace => target.copy_from_slice(origin),
-            Self::Foreign(number) => foreign(number, origin, target),
+            Self::Foreign(number) => foreign.expect("it was checked")(number, origin, target),
             Self::Builtin(element, operation) => {
                 let reduction = Reduction::builtin(element, operation).expect("it was accepted");
                 reduction.apply(origin, target);

@@ -1,4 +1,4 @@
-//! The locks of one member's part, in memory that its neighbours may map.
+//! The locks that guard one member's part, in memory that its neighbours may map.
 //!
 //! Whoever cannot map them asks the member, which takes the same locks for it. So origins exclude
 //! each other whichever paths they take.
@@ -38,14 +38,16 @@ struct Words {
     requested: AtomicU64,
     released: AtomicU64,
     has_waiters: AtomicBool,
-    _apart: [u64; 16],
-    /// Held during each accumulate. A lock lets it run at the speed of vectors on any type.
-    updating: AtomicBool,
 }
 
-/// A pointer to `Words`, which a bit for each waiting rank follows.
 #[derive(Clone, Copy)]
-pub(crate) struct Control(NonNull<Words>);
+pub(crate) struct Control {
+    /// The lock of this part's epochs. A bit for each waiting rank follows the words.
+    words: NonNull<Words>,
+    /// Held during each accumulate, which can thus run at the speed of vectors on any type. Windows
+    /// may overlap, so all those of one process have the same.
+    updating: NonNull<AtomicBool>,
+}
 
 /// The right to accumulate, until it is dropped.
 pub(crate) struct Updating<'a>(&'a AtomicBool);
@@ -63,21 +65,21 @@ impl Control {
     }
 
     /// # Safety
-    /// `bytes` has [`len`](Self::len) aligned bytes that began as zeros and outlive every use, and
-    /// methods are given only that number of members and their ranks.
-    pub(crate) unsafe fn new(bytes: NonNull<[u8]>) -> Self {
-        Self(bytes.cast())
+    /// `words` has [`len`](Self::len) aligned bytes and `updating` one, which began as zeros and
+    /// outlive every use. Methods are given only that number of members, and their ranks.
+    pub(crate) unsafe fn new(words: NonNull<[u8]>, updating: NonNull<[u8]>) -> Self {
+        let (words, updating) = (words.cast(), updating.cast());
+        Self { words, updating }
     }
 
-    #[inline(always)]
     fn words(&self) -> &Words {
-        // SAFETY: the promise made to `new`.
-        unsafe { self.0.as_ref() }
+        // SAFETY: `new` was promised that they are valid for as long as this is used.
+        unsafe { self.words.as_ref() }
     }
 
     fn waiters(&self, index: u32) -> &AtomicU64 {
-        // SAFETY: the promise made to `new`.
-        unsafe { self.0.add(1).cast().add(index as usize).as_ref() }
+        // SAFETY: `new` was promised a bit for each rank after the words.
+        unsafe { self.words.add(1).cast().add(index as usize).as_ref() }
     }
 
     pub(crate) fn enqueue(&self, lock: Lock) -> Ticket {
@@ -123,7 +125,8 @@ impl Control {
     /// The right to accumulate, unless its holder takes so long that it may be dead.
     #[inline(always)]
     pub(crate) fn update(&self) -> Option<Updating<'_>> {
-        let flag = &self.words().updating;
+        // SAFETY: `new` was promised that it is valid for as long as this is used.
+        let flag = unsafe { self.updating.as_ref() };
         (!flag.swap(true, Acquire) || contend(flag)).then(|| Updating(flag))
     }
 }

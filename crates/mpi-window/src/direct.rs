@@ -107,7 +107,7 @@ impl Direct {
                 _ => op.combine(
                     std::slice::from_raw_parts(data, self.len),
                     std::slice::from_raw_parts_mut(self.at, self.len),
-                    |_, _, _| {},
+                    None,
                 ),
             }
         }

@@ -33,9 +33,9 @@ pub enum Error {
         /// The size of the target's part.
         len: usize,
     },
-    /// The target found that an earlier access was out of its bounds.
+    /// The target found that an earlier access was out of its bounds, or not allowed there.
     #[error(
-        "rank {0} refused an access to memory that it does not have, or has not attached to the window"
+        "rank {0} refused an access to memory that it does not have, has protected or has not attached to the window"
     )]
     Refused(u32),
     /// The two sides of an access differ in size.

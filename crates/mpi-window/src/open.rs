@@ -4,12 +4,13 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use eager_rndv::{Exposure, Memory, Peer, Reach, RemoteAddr, RemoteMemory, Transport};
+use eager_rndv::{Exposure, Memory, Peer, Reach, RemoteAddr, Transport};
 use mpi_group::Group;
 
 use crate::control::Control;
 use crate::epoch::{Epochs, Hold};
-use crate::heap::{LINE, allocate};
+use crate::heap::{Block, LINE};
+use crate::host::{AccumulateLocks, Routes};
 use crate::link::Flights;
 use crate::network::NOTHING;
 use crate::regions::Regions;
@@ -20,11 +21,11 @@ use crate::{Error, Part, Result, Window, Windows};
 /// The memory that a process brings to a window.
 #[derive(Clone, Copy, Debug)]
 pub enum Backing<'a> {
-    /// The caller's. Neighbours map it if it came from a [`Heap`](crate::Heap).
-    /// If it starts at null, displacements are addresses, and the target refuses those at which
-    /// [`Config::has_memory`](crate::Config::has_memory) finds none.
+    /// The caller's. Neighbours map it if it is of another window that they map, or from a
+    /// [`Heap`](crate::Heap). If it starts at null, displacements are addresses, and the target
+    /// refuses an access that its pages do not allow.
     Given(*mut [u8]),
-    /// New zeroed memory, which neighbours map.
+    /// New zeroed memory, which neighbours map unless the transport has none left to share.
     Allocated {
         /// Its size in bytes.
         len: usize,
@@ -51,6 +52,7 @@ pub struct Card {
     len: u64,
     unit: u64,
     control: RemoteAddr,
+    accumulate_lock: RemoteAddr,
     /// The part, for those who can map it. In a shared window, rank 0's has all the parts.
     mapped: RemoteAddr,
     offloaded: RemoteAddr,
@@ -70,6 +72,8 @@ pub struct Offer {
     bytes: NonNull<[u8]>,
     /// In a shared window, where each part begins, and then where the last one ends.
     offsets: Option<Vec<usize>>,
+    /// In a shared window, what the first part's address is a multiple of.
+    align: usize,
     error: Option<Error>,
 }
 
@@ -80,41 +84,40 @@ impl Offer {
     }
 }
 
-/// A transport, and a member who can map what it allocates.
-struct Paths<'a, T> {
-    transport: &'a mut T,
+/// The memory of a window in the making.
+struct Holdings<'a> {
+    routes: &'a mut dyn Routes,
+    /// A member who can map what is allocated.
     near: Option<Peer>,
+    /// Whether nothing but such memory will do.
+    is_shared: bool,
+    exposures: Vec<Exposure>,
+    memories: Vec<Memory>,
+    error: Option<Error>,
 }
 
-/// The way to `peer`'s memory, if it is of that kind.
-pub(crate) fn path(
-    transport: &mut impl Transport,
-    peer: Peer,
-    reach: Reach,
-) -> Option<&mut dyn RemoteMemory> {
-    (transport.remote_memory(peer)).filter(|memory| memory.reach(peer) == reach)
-}
-
-impl<T: Transport> Paths<'_, T> {
-    fn near(&mut self) -> Option<&mut dyn RemoteMemory> {
-        self.transport.remote_memory(self.near?)
+impl Holdings<'_> {
+    fn allocate(&mut self, len: usize, align: usize) -> Option<NonNull<[u8]>> {
+        let source = self.routes.to(self.near);
+        let block = match self.is_shared {
+            true => Block::new(source, len, align),
+            false => Block::preferring(source, len, align),
+        };
+        let block = block.map_err(|cause| self.error = Some(cause)).ok()?;
+        self.memories.push(block.memory);
+        Some(block.bytes)
     }
 
     /// # Safety
-    /// `bytes` must outlive `exposures`.
-    unsafe fn expose(
-        &mut self,
-        to: Option<Peer>,
-        bytes: NonNull<[u8]>,
-        exposures: &mut Vec<Exposure>,
-    ) -> Option<RemoteAddr> {
-        let memory = self.transport.remote_memory(to?)?;
+    /// `bytes` must outlive the exposures.
+    unsafe fn expose(&mut self, to: Option<Peer>, bytes: NonNull<[u8]>) -> Option<RemoteAddr> {
         if bytes.is_empty() {
-            return Some(RemoteAddr::default());
+            return to.map(|_| RemoteAddr::default());
         }
-        // SAFETY: the caller's promise.
-        exposures.push(unsafe { memory.expose(bytes, eager_rndv::Access::All) }.ok()?);
-        exposures.last().map(Exposure::addr)
+        // SAFETY: the caller keeps the bytes for that long.
+        self.exposures
+            .push(unsafe { self.routes.expose(to, bytes) }?);
+        self.exposures.last().map(Exposure::addr)
     }
 }
 
@@ -133,7 +136,7 @@ impl Windows {
     /// in this process's part count in `unit` bytes. Every member then gives the cards of all to
     /// [`open`](Self::open), which also reports what failed here.
     ///
-    /// `transport` is the engine's; for a shared window, any that maps the members' memory.
+    /// `transport` is the engine's.
     ///
     /// # Safety
     /// Memory that is given must stay valid, for other threads and processes to read and write,
@@ -146,66 +149,96 @@ impl Windows {
         backing: Backing<'_>,
         unit: usize,
     ) -> Offer {
+        // SAFETY: the caller keeps what it gives for as long as that asks.
+        unsafe { self.offer_aligned(transport, group, backing, unit, 1) }
+    }
+
+    /// As [`offer`](Self::offer), and a shared window's first part lies at a multiple of `first`.
+    ///
+    /// # Safety
+    /// Memory that is given must stay valid for as long as `offer` says.
+    pub(crate) unsafe fn offer_aligned(
+        &mut self,
+        transport: &mut impl Transport,
+        group: &Group,
+        backing: Backing<'_>,
+        unit: usize,
+        mut first: usize,
+    ) -> Offer {
         let me = self.shared.me;
         let rank = group.rank_of(me.0).expect("this process is a member");
-        let mut find = |reach| {
-            let mut others = group.iter().map(Peer).filter(|&peer| peer != me);
-            others.find(|&peer| path(transport, peer, reach).is_some())
-        };
+        let others = || group.iter().map(Peer).filter(move |&peer| peer != me);
         let is_dynamic = matches!(backing, Backing::Dynamic);
+        let is_shared = matches!(backing, Backing::Shared { .. });
         let is_absolute = is_dynamic
             || matches!(backing, Backing::Given(bytes) if bytes.is_null() && !bytes.is_empty());
-        let near = find(Reach::Mapped).filter(|_| !is_absolute);
-        let far = find(Reach::Offloaded).filter(|_| !is_absolute && self.shared.offloads);
-        let paths = &mut Paths { transport, near };
 
-        let (mut memories, mut exposures, mut error) = (Vec::new(), Vec::new(), None);
-        let mut new = |paths: &mut Paths<'_, _>, len, align: usize| {
-            let made = allocate(paths.near(), len, align.max(LINE));
-            let (memory, bytes) = made.map_err(|cause| error = Some(cause)).ok()?;
-            memories.push(memory);
-            Some(bytes)
+        let may_map = is_shared || !is_absolute && self.host_memory.is_none();
+        let mapper: &mut dyn Routes = match &mut self.host_memory {
+            Some(host_memory) => &mut **host_memory,
+            None => transport,
         };
+        let updating = self.locks.place(mapper, others(), !self.states.is_empty());
+        let near = mapper.neighbour(others()).filter(|_| may_map);
+        // Whoever maps a part must also map its locks.
+        let accumulate_lock = self.locks.expose(mapper, near);
+        let near = near.filter(|_| is_shared || accumulate_lock.is_some());
+        let routes = if may_map { mapper } else { transport };
+        let may_offload = self.shared.offloads && !is_absolute && !is_shared;
+        let far = others().find(|&peer| may_offload && routes.reaches(peer, Reach::Offloaded));
+        let mut holdings = Holdings {
+            routes,
+            near,
+            is_shared,
+            exposures: Vec::new(),
+            memories: Vec::new(),
+            error: None,
+        };
+
         let mut starts = None;
         let (bytes, len) = match backing {
             Backing::Given(bytes) => (NonNull::new(bytes), bytes.len()),
             Backing::Allocated { len: 0, .. } | Backing::Dynamic => (None, 0),
-            Backing::Allocated { len, align } => (new(paths, len, align), len),
+            Backing::Allocated { len, align } => (holdings.allocate(len, align), len),
             Backing::Shared { lens, align } => {
                 let total = starts.insert(offsets(lens, align))[lens.len()];
-                let whole = (rank == 0 && total > 0).then(|| new(paths, total, align));
+                first = if total > 0 { first.max(align) } else { 1 };
+                let whole = (rank == 0 && total > 0).then(|| holdings.allocate(total, first));
                 (whole.flatten(), lens[rank as usize])
             }
         };
         let bytes = bytes.unwrap_or(NOTHING);
         // SAFETY: the state drops the exposures first, and the caller vouches for what it gave.
-        let (mapped, offloaded) = unsafe {
-            let mapped = paths.expose(near, bytes, &mut exposures);
-            (mapped, paths.expose(far, bytes, &mut exposures))
-        };
+        let [mapped, offloaded] = [near, far].map(|to| unsafe { holdings.expose(to, bytes) });
 
-        // The locks are mapped exactly where the part is.
-        let (near, words) = (
-            near.filter(|_| mapped.is_some()),
-            Control::len(group.size()),
-        );
-        let (memory, words) = allocate(near.and_then(|_| paths.near()), words, LINE)
-            .or_else(|_| allocate(None, words, LINE))
-            .expect("memory for a few words");
-        memories.push(memory);
-        // SAFETY: as above.
-        let control = unsafe { paths.expose(near, words, &mut exposures) };
+        holdings.near = near.filter(|_| mapped.is_some());
+        let words = holdings
+            .allocate(Control::len(group.size()), LINE)
+            .or_else(|| {
+                holdings.near = None;
+                holdings.allocate(Control::len(group.size()), LINE)
+            });
+        let words = words.expect("memory for a few words");
+        // SAFETY: the state keeps the words, and drops the exposures first.
+        let control = unsafe { holdings.expose(holdings.near, words) };
+        let Holdings {
+            exposures,
+            memories,
+            error,
+            ..
+        } = holdings;
 
         let flag = |flag, is_set| if is_set { flag } else { 0 };
         let card = Card {
             slot: self.states.vacant_key() as u32,
-            flags: flag(MAPPED, control.is_some())
+            flags: flag(MAPPED, control.and(accumulate_lock).is_some())
                 | flag(OFFLOADED, offloaded.is_some())
                 | flag(DECLINED, error.is_some())
                 | flag(ABSOLUTE, is_absolute),
             len: len as u64,
             unit: unit as u64,
             control: control.unwrap_or_default(),
+            accumulate_lock: accumulate_lock.unwrap_or_default(),
             mapped: mapped.unwrap_or_default(),
             offloaded: offloaded.unwrap_or_default(),
         };
@@ -227,10 +260,7 @@ impl Windows {
             linked: Vec::new(),
             regions: match backing {
                 Backing::Dynamic => Regions::Attached(Default::default()),
-                _ if is_absolute => Regions::Below {
-                    end: len,
-                    has_memory: self.shared.has_memory,
-                },
+                _ if is_absolute => Regions::Below { end: len },
                 // Every member maps it, so no message may reach it.
                 Backing::Shared { .. } => Regions::Fixed { base: 0, len: 0 },
                 _ => Regions::Fixed {
@@ -238,8 +268,8 @@ impl Windows {
                     len: bytes.len(),
                 },
             },
-            // SAFETY: the words are new, and the state keeps them.
-            control: unsafe { Control::new(words) },
+            // SAFETY: the words are new, and the state keeps them. The lock outlives every state.
+            control: unsafe { Control::new(words, updating) },
             _exposures: exposures,
             memories,
         });
@@ -248,14 +278,17 @@ impl Windows {
             view,
             bytes,
             offsets: starts,
+            align: first,
             error,
         }
     }
 
-    /// Gives an offer up, when the cards could not be exchanged.
+    /// Gives an offer up, when the cards could not be exchanged. Other members may have had them
+    /// all, so its memory stays until the windows are dropped.
     pub fn withdraw(&mut self, offer: Offer) {
-        let (slot, view) = (offer.card.slot, offer.view);
-        self.close(Window { slot, view });
+        let state = self.states.get(offer.card.slot as usize);
+        let is_ours = state.is_some_and(|state| Arc::ptr_eq(&state.view, &offer.view));
+        assert!(is_ours, "the offer is one of these");
     }
 
     /// Makes the window, from the card of each rank.
@@ -275,19 +308,25 @@ impl Windows {
         let targets = match (offer.error.take(), declined) {
             (Some(error), _) => Err(error),
             (None, Some(rank)) => Err(Error::Declined(rank as u32)),
-            (None, None) => state.map_targets(transport, &offer, cards),
+            (None, None) => {
+                let routes: &mut dyn Routes = match &mut self.host_memory {
+                    Some(host_memory) if offer.offsets.is_some() => &mut **host_memory,
+                    _ => transport,
+                };
+                state.map_targets(routes, &mut self.locks, &offer, cards)
+            }
         };
         let targets = targets.inspect_err(|_| self.remove(slot))?;
 
-        let state = &mut self.states[slot as usize];
+        let (state, routes): (_, &mut dyn Routes) = (&mut self.states[slot as usize], transport);
         let member = |(peer, card): (u32, &Card)| Member {
             slot: card.slot,
             is_absolute: card.flags & ABSOLUTE != 0,
-            is_near: path(transport, Peer(peer), Reach::Mapped).is_some(),
+            is_near: routes.reaches(Peer(peer), Reach::Mapped),
             exposed: (card.flags & OFFLOADED != 0
                 && self.shared.offloads
                 && Peer(peer) != self.shared.me
-                && path(transport, Peer(peer), Reach::Offloaded).is_some())
+                && routes.reaches(Peer(peer), Reach::Offloaded))
             .then_some(card.offloaded),
         };
         let View { group, rank, .. } = &*state.view;
@@ -322,6 +361,7 @@ impl Windows {
             && !links.any(|link| link.has(Flights::All, u64::MAX))
         {
             self.shared.busy_links.retain(|&(busy, _)| busy != slot);
+            (self.shared.filling_links).retain(|&(filling, _)| filling != slot);
             self.shared.asked.retain(|asked| asked.slot != slot);
             self.states.remove(slot as usize);
         }
@@ -331,26 +371,28 @@ impl Windows {
 impl State {
     fn map_targets(
         &mut self,
-        transport: &mut impl Transport,
+        routes: &mut dyn Routes,
+        locks: &mut AccumulateLocks,
         offer: &Offer,
         cards: &[Card],
     ) -> Result<Box<[Target]>> {
         let (view, is_dynamic) = (&self.view, self.view.is_dynamic);
-        let mut map = |rank: u32, at: fn(&Card) -> RemoteAddr, len| {
-            let (peer, card) = (view.peer(rank), &cards[rank as usize]);
-            let memory =
-                path(transport, peer, Reach::Mapped).filter(|_| card.flags & MAPPED != 0)?;
-            if len == 0 {
+        let mut map = |routes: &mut dyn Routes, rank: u32, at, len| {
+            let peer = view.peer(rank);
+            if cards[rank as usize].flags & MAPPED == 0 || !routes.reaches(peer, Reach::Mapped) {
+                return None;
+            } else if len == 0 {
                 return Some(NOTHING);
             }
-            self.memories.push(memory.map(peer, at(card), len).ok()?);
+            self.memories.push(routes.map(peer, at, len)?);
             self.memories.last().map(Memory::bytes)
         };
         let whole = match &offer.offsets {
             Some(_) if view.rank == 0 => Some(offer.bytes),
-            Some(offsets) => map(0, |card| card.mapped, offsets[cards.len()]),
+            Some(offsets) => map(routes, 0, cards[0].mapped, offsets[cards.len()]),
             None => None,
         };
+        let whole = whole.filter(|whole| whole.addr().get().is_multiple_of(offer.align));
         let target = |(rank, card): (u32, &Card)| {
             let (len, is_me) = (card.len as usize, rank == view.rank);
             let base = match &offer.offsets {
@@ -358,14 +400,16 @@ impl State {
                 Some(at) => whole.map(|whole| unsafe { whole.cast::<u8>().add(at[rank as usize]) }),
                 None if is_dynamic || is_me && offer.bytes.len() != len => None,
                 None if is_me => Some(offer.bytes.cast()),
-                None => map(rank, |card| card.mapped, len).map(NonNull::cast),
+                None => map(routes, rank, card.mapped, len).map(NonNull::cast),
             };
             let control = match is_me {
                 true => Some(self.control),
-                false => (base
-                    .and_then(|_| map(rank, |card| card.control, Control::len(view.group.size()))))
-                // SAFETY: they are that member's words, and the state keeps them mapped.
-                .map(|words| unsafe { Control::new(words) }),
+                false => base.and_then(|_| {
+                    let words = map(routes, rank, card.control, Control::len(view.group.size()))?;
+                    let updating = locks.map(routes, view.peer(rank), card.accumulate_lock)?;
+                    // SAFETY: they are that member's locks, which stay mapped while the state lasts.
+                    Some(unsafe { Control::new(words, updating) })
+                }),
             };
             let base = base.filter(|_| control.is_some());
             if base.is_none() && offer.offsets.is_some() {

@@ -108,7 +108,7 @@ impl Windows {
         };
         let at = (plain.displacement as usize).saturating_mul(part.unit);
         let inside = window.view.is_dynamic || at.saturating_add(len) <= part.len;
-        let is_short = (1..LONG).contains(&len) && action.accepts(len);
+        let is_short = (1..LONG).contains(&len) && action.accepts(len) && !action.is_foreign();
         if !(is_short && inside && part.base.is_none() && state.holds(rank)) {
             return false;
         }

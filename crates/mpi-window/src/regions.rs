@@ -1,11 +1,11 @@
 //! The memory that this process has in a window, as a target checks accesses against it.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::ptr::{self, NonNull};
 
 use crate::action::Place;
 use crate::copy::copy;
+use crate::pages::{PAGE, are_accessible};
 use crate::wire::Run;
 use crate::{Error, Result};
 
@@ -17,7 +17,6 @@ pub(crate) enum Regions {
     /// Whatever memory the process has below the address `end`.
     Below {
         end: usize,
-        has_memory: fn(Range<usize>) -> bool,
     },
     Attached(Attached),
 }
@@ -71,40 +70,43 @@ impl Attached {
 }
 
 impl Regions {
-    fn covers_each(&self, run: Run) -> bool {
-        let reach = u64::from(run.count - 1) * u64::from(run.stride.unsigned_abs());
+    fn covers_each(&self, run: Run, writes: bool) -> bool {
+        let stride = run.stride.unsigned_abs();
+        // To probe a page is to touch it, so those between the blocks are left alone.
+        let skips_pages = matches!(self, Self::Below { .. }) && stride as usize > PAGE;
+        let reach = u64::from(run.count - 1) * u64::from(stride);
         let lowest = run.at.checked_sub(if run.stride < 0 { reach } else { 0 });
-        lowest.is_some_and(|lowest| self.covers(lowest, reach.saturating_add(run.len)))
-            || (0..run.count).all(|index| self.covers(run.block(index), run.len))
+        let covers_span = |lowest| self.covers(lowest, reach.saturating_add(run.len), writes);
+        !skips_pages && lowest.is_some_and(covers_span)
+            || (0..run.count).all(|index| self.covers(run.block(index), run.len, writes))
     }
 
-    #[inline(always)]
-    fn covers(&self, start: u64, len: u64) -> bool {
+    #[inline]
+    fn covers(&self, start: u64, len: u64, writes: bool) -> bool {
         start.checked_add(len).is_some_and(|end| match self {
             &Self::Fixed { len, .. } => end <= len as u64,
-            &Self::Below {
-                end: limit,
-                has_memory,
-            } => end <= limit as u64 && has_memory(start as usize..end as usize),
+            &Self::Below { end: limit } => {
+                end <= limit as u64 && are_accessible(start as usize..end as usize, writes)
+            }
             Self::Attached(attached) => attached.covers(start, end),
         })
     }
 
-    /// The place of `runs`, none of which is empty, if they are all in bounds.
-    #[inline(always)]
-    pub(crate) fn find<'a>(&self, runs: &'a [Run]) -> Option<Runs<'a>> {
+    /// The place of `runs`, none of which is empty, if an access that `writes` or not may have them.
+    #[inline]
+    pub(crate) fn find<'a>(&self, runs: &'a [Run], writes: bool) -> Option<Runs<'a>> {
         let inside = |run: &Run| match run.count {
-            1 => self.covers(run.at, run.len),
-            _ => self.covers_each(*run),
+            1 => self.covers(run.at, run.len, writes),
+            _ => self.covers_each(*run, writes),
         };
         let base = self.base();
         runs.iter().all(inside).then_some(Runs { base, runs })
     }
 
-    /// Where the `len` bytes at `at` are, if they are in bounds.
-    #[inline(always)]
-    pub(crate) fn locate(&self, at: u64, len: usize) -> Option<*mut u8> {
-        (self.covers(at, len as u64)).then(|| pointer(self.base(), at))
+    /// As [`find`](Self::find), for the `len` bytes at `at`.
+    #[inline]
+    pub(crate) fn locate(&self, at: u64, len: usize, writes: bool) -> Option<*mut u8> {
+        (self.covers(at, len as u64, writes)).then(|| pointer(self.base(), at))
     }
 
     #[inline(always)]

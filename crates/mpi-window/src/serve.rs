@@ -206,7 +206,10 @@ impl Server<'_> {
             return None;
         };
         let rank = rank.filter(|_| address.wants_reply && len <= BRIEF)?;
-        let (control, at) = (self.control, self.regions.locate(record.start()?, len)?);
+        let (control, at) = (
+            self.control,
+            self.regions.locate(record.start()?, len, action.writes())?,
+        );
         let mut reply = Draft::new(address);
         let (data, result) = (record.operands.as_ptr(), NonNull::from(reply.body()).cast());
         // SAFETY: the bytes are in the window, decoding checked the operands, and the reply has room.
@@ -238,10 +241,17 @@ impl Reply {
         shared.counters.messages += u64::from(address.wants_reply && rank.is_some());
         match rank {
             _ if !address.wants_reply => {}
-            Some(rank) if refused || self.bytes.len() > BRIEF => {
+            Some(rank) if self.bytes.len() > BRIEF => {
                 Notice::Refusal.send(network, origin, rank, address, &[])
             }
-            Some(rank) => Notice::Reply.send(network, origin, rank, address, &self.bytes),
+            Some(rank) => {
+                let kind = if refused {
+                    Notice::Refusal
+                } else {
+                    Notice::Reply
+                };
+                kind.send(network, origin, rank, address, &self.bytes)
+            }
             None => {
                 let word = if refused { REFUSED } else { 0 };
                 let to = (origin, Lane::Reply.tag(address.from), word);
@@ -363,7 +373,11 @@ impl Stream {
         let reply = &mut self.reply;
         let before = reply.bytes.len();
         let after = before + if action.reads() { record.len } else { 0 };
-        let Some(place) = (server.regions.find(record.runs())).filter(|_| after <= LONGEST) else {
+        let is_possible = !action.is_foreign() || server.shared.workshop.foreign.is_some();
+        let place = server.regions.find(record.runs(), action.writes());
+        let Some(place) = place.filter(|_| is_possible && after <= LONGEST) else {
+            // Zeros stand in for it, so that the batch's other reads find their places.
+            reply.bytes.resize(after.min(LONGEST), 0);
             reply.refused = true;
             return true;
         };
@@ -386,7 +400,8 @@ impl Stream {
     }
 
     fn transfer(&mut self, server: &mut Server<'_>, record: &Record<'_>, address: Address) {
-        let place = (server.regions.find(record.runs())).filter(|_| !self.is_stranded);
+        let writes = record.request == Request::LongPut;
+        let place = (server.regions.find(record.runs(), writes)).filter(|_| !self.is_stranded);
         let start = place.and_then(|place| place.contiguous());
         self.reply.refused |= start.is_none();
         // Even a refusal takes its turn in the lane.
@@ -399,7 +414,7 @@ impl Stream {
         } = server;
         // SAFETY: the bytes are in the window, which stays open until its streams are idle.
         let transfer = unsafe {
-            if record.request == Request::LongPut {
+            if writes {
                 let pattern = shared.pattern(*origin, Lane::Put.tag(address.from));
                 Some(Transfer::Recv(network.recv(pattern, bytes)))
             } else {

@@ -1,6 +1,5 @@
 //! All the windows of one process, and their progress.
 
-use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -13,7 +12,8 @@ use slab::Slab;
 use crate::action::Workshop;
 use crate::control::{Control, Ticket};
 use crate::epoch::Epochs;
-use crate::link::{Flights, Link};
+use crate::host::{AccumulateLocks, Routes};
+use crate::link::Link;
 use crate::locks::Asked;
 use crate::regions::{Attached, Regions};
 use crate::serve::{Return, Stream};
@@ -30,9 +30,6 @@ pub struct Config {
     pub threads: bool,
     /// Whether a device may read and write windows and the buffers of accesses, as by default.
     pub offloads: bool,
-    /// Whether this process has memory at all of these addresses. It is asked before each access to
-    /// a part that [starts at null](crate::Backing::Given), and by default says no.
-    pub has_memory: fn(Range<usize>) -> bool,
 }
 
 impl Default for Config {
@@ -41,7 +38,6 @@ impl Default for Config {
             context: Context(u64::MAX),
             threads: false,
             offloads: true,
-            has_memory: |_| false,
         }
     }
 }
@@ -72,6 +68,8 @@ pub struct Windows {
     pub(crate) busy_streams: Vec<(u32, Peer)>,
     /// The engine's count of unexpected messages, when they were last searched for batches.
     pub(crate) searched: u64,
+    pub(crate) locks: AccumulateLocks,
+    pub(crate) host_memory: Option<Box<dyn Routes + Send>>,
 }
 
 // SAFETY: its pointers are to memory that was vouched for on every thread that has it.
@@ -83,7 +81,6 @@ pub(crate) struct Shared {
     pub(crate) context: Context,
     pub(crate) threads: bool,
     pub(crate) offloads: bool,
-    pub(crate) has_memory: fn(Range<usize>) -> bool,
     pub(crate) workshop: Workshop,
     pub(crate) counters: Counters,
     /// The number of the latest flight of any link.
@@ -91,6 +88,8 @@ pub(crate) struct Shared {
     pub(crate) flights: usize,
     /// The links that may have something in flight, by window and rank.
     pub(crate) busy_links: Vec<(u32, u32)>,
+    /// The links whose batches may hold something. No poll looks at any link but these.
+    pub(crate) filling_links: Vec<(u32, u32)>,
     /// The results of a device's operations, by token, once they have ended.
     pub(crate) offloaded: Slab<Option<Result<u64, eager_rndv::Failure>>>,
     /// At most one for each thread.
@@ -228,15 +227,15 @@ impl Windows {
             context: config.context,
             threads: config.threads,
             offloads: config.offloads,
-            has_memory: config.has_memory,
             workshop: Workshop {
-                foreign: |_, _, _| {},
+                foreign: None,
                 scratch: Vec::new(),
             },
             counters: Counters::default(),
             sequence: 0,
             flights: 0,
             busy_links: Vec::new(),
+            filling_links: Vec::new(),
             offloaded: Slab::new(),
             asked: Vec::new(),
             sending: Vec::new(),
@@ -247,13 +246,15 @@ impl Windows {
             shared,
             busy_streams: Vec::new(),
             searched: 0,
+            locks: AccumulateLocks::default(),
+            host_memory: None,
         }
     }
 
-    /// Sets the function that carries out [`Op::Foreign`](crate::Op::Foreign), which at first does
-    /// nothing. Every peer needs the same.
+    /// Sets the function that carries out [`Op::Foreign`](crate::Op::Foreign). Every peer needs the
+    /// same, and until it has one such an access fails.
     pub fn define_foreign(&mut self, function: Foreign) {
-        self.shared.workshop.foreign = function;
+        self.shared.workshop.foreign = Some(function);
     }
 
     /// Whether there is no window, and so no need for [`progress`](Self::progress).
@@ -266,18 +267,6 @@ impl Windows {
     #[inline(always)]
     pub fn counters(&self) -> Counters {
         self.shared.counters
-    }
-
-    /// Sends the accesses that wait for their batch to fill, where nothing else is in flight. Call
-    /// it when idle: programs spin on the answer to an access that they have not flushed.
-    pub fn send_waiting(&mut self, network: &mut dyn Network) {
-        for (_, state) in &mut self.states {
-            state.visit_links(None, |link| {
-                if !link.has(Flights::All, u64::MAX) {
-                    link.send_if_any(network, &mut self.shared);
-                }
-            });
-        }
     }
 
     /// Serves the requests that the engine has received, and takes in its results.
@@ -302,8 +291,8 @@ impl Windows {
                     Some((kind, rank, address, reply)) => {
                         let state = self.states.get_mut(address.from as usize);
                         if let Some(link) = state.and_then(|state| state.linked(rank)) {
-                            let reply = (kind == Notice::Reply).then_some(reply);
-                            link.take_notice(network, &mut self.shared, from, reply);
+                            let refused = kind == Notice::Refusal;
+                            link.take_notice(network, &mut self.shared, from, reply, refused);
                         }
                     }
                 },

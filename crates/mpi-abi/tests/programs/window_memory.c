@@ -1,4 +1,5 @@
-/* Windows on memory that is not there: at a wild address, or too large for one rank to map. */
+/* Windows on memory that is not there: at a wild address, protected, or too large for one rank to map.
+ * run: ranks=1,2,3 transports=shm,tcp */
 #include "test.h"
 #include <stdint.h>
 #include <sys/mman.h>
@@ -45,6 +46,55 @@ static void from_the_bottom(void) {
 }
 
 #ifdef TENON_MPI
+/* A target refuses what its pages do not allow, and carries out the rest of the same batch. */
+static void protected_pages(void) {
+    const long page = sysconf(_SC_PAGESIZE), bytes = 4 * page;
+    const int lengths[] = {1, 100, bytes / sizeof(long)};
+    char *mine = mmap(NULL, 3 * bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    long *data = calloc(1, bytes), *found = calloc(1, bytes), sevens;
+    MPI_Aint ours, writable;
+    MPI_Datatype strided;
+    MPI_Win win;
+    memset(mine, 7, 3 * bytes);
+    memset(&sevens, 7, sizeof sevens);
+    mprotect(mine + bytes, bytes, PROT_READ);
+    mprotect(mine + 2 * bytes, bytes, PROT_NONE);
+    MPI_Get_address(mine, &ours);
+    MPI_Sendrecv(&ours, 1, MPI_AINT, left, 0, &writable, 1, MPI_AINT, right, 0, WORLD, MPI_STATUS_IGNORE);
+    const MPI_Aint read_only = writable + bytes, closed = read_only + bytes;
+    MPI_Win_create(MPI_BOTTOM, INTPTR_MAX, 1, MPI_INFO_NULL, WORLD, &win);
+    MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
+    MPI_Win_lock_all(0, win);
+#define REFUSED(access) access, FAILS(MPI_ERR_RMA_RANGE, "protected", MPI_Win_flush(right, win))
+#define READS(access, n) \
+    memset(found, 0, bytes), access, CHECK(!MPI_Win_flush(right, win) && found[0] == sevens && found[n - 1] == sevens)
+    EACH(i, LENGTH(lengths)) {
+        const int n = lengths[i];
+        REFUSED(MPI_Put(data, n, MPI_LONG, right, read_only, n, MPI_LONG, win));
+        REFUSED(MPI_Put(data, n, MPI_LONG, right, read_only - 4, n, MPI_LONG, win));
+        REFUSED(MPI_Accumulate(data, n, MPI_LONG, right, read_only, n, MPI_LONG, MPI_SUM, win));
+        REFUSED(MPI_Put(data, n, MPI_LONG, right, closed, n, MPI_LONG, win));
+        REFUSED(MPI_Get(found, n, MPI_LONG, right, closed - 4, n, MPI_LONG, win));
+        READS(MPI_Get(found, n, MPI_LONG, right, read_only, n, MPI_LONG, win), n);
+        READS(MPI_Get_accumulate(NULL, 0, MPI_LONG, found, n, MPI_LONG, right, read_only, n, MPI_LONG, MPI_NO_OP, win), n);
+    }
+    REFUSED(MPI_Compare_and_swap(data, &sevens, found, MPI_LONG, right, read_only, win));
+    MPI_Type_create_hvector(2, 1, bytes, MPI_LONG, &strided);
+    MPI_Type_commit(&strided);
+    REFUSED(MPI_Put(data, 2, MPI_LONG, right, writable, 1, strided, win));
+    READS(MPI_Get(found, 2, MPI_LONG, right, writable, 1, strided, win), 2);
+    REFUSED(MPI_Get(found, 2, MPI_LONG, right, read_only, 1, strided, win));
+    MPI_Type_free(&strided);
+
+    memset(found, 0, bytes);
+    EACH(i, 5) MPI_Get(found + i, 1, MPI_LONG, right, i == 2 ? closed : writable, 1, MPI_LONG, win);
+    FAILS(MPI_ERR_RMA_RANGE, "protected", MPI_Win_flush(right, win));
+    EACH(i, 5) CHECK(i == 2 || found[i] == sevens);
+    MPI_Win_unlock_all(win);
+    MPI_Win_free(&win);
+    EACH(i, 2 * bytes) CHECK(mine[i] == 7);
+}
+
 /* The last rank has too little address space for rank 0's part, and every rank must learn that. */
 static void too_large_for_one(void) {
     const MPI_Aint large = (MPI_Aint)256 << 20;
@@ -72,6 +122,7 @@ int main(void) {
 #ifdef TENON_MPI
     MPI_Win win;
     FAILS(MPI_ERR_BUFFER, "MPI_IN_PLACE", MPI_Win_create(MPI_IN_PLACE, 8, 1, MPI_INFO_NULL, WORLD, &win));
+    protected_pages();
     if (size > 1) too_large_for_one();
 #endif
     return MPI_Finalize();

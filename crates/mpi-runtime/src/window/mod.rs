@@ -4,17 +4,16 @@ mod access;
 mod epoch;
 mod open;
 
-use std::ops::Range;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
 use collectives::Landing;
 use ctxid::ContextId;
 use eager_rndv::{Context, Peer};
+use mpi_transports::shm::Shm;
 pub use mpi_window::{
     Access, Action, Backing, Error, Foreign, Lock, Misuse, Op, Part, Plain, Shape,
 };
-use mpi_window::{Heap, Lend, Mark, Windows};
-use rustix::mm::{MsyncFlags, msync};
+use mpi_window::{Lend, Mark, Windows};
 use slab::Slab;
 
 pub use self::open::Memory;
@@ -34,7 +33,6 @@ pub struct Window {
 
 pub(super) struct OneSided {
     pub(super) windows: Windows,
-    heap: Heap,
     /// By request.
     marks: Slab<Mark>,
 }
@@ -65,17 +63,24 @@ impl Lend for Place {
 impl OneSided {
     /// # Safety
     /// As for [`Windows::new`].
-    pub(super) unsafe fn new(me: u32, threads: bool, offloads: bool) -> Self {
+    pub(super) unsafe fn new(
+        me: u32,
+        threads: bool,
+        offloads: bool,
+        host_memory: Option<Shm>,
+    ) -> Self {
         let config = mpi_window::Config {
             context: CONTEXT,
             threads,
             offloads,
-            has_memory,
         };
+        // SAFETY: the caller gives them one engine, and drops that first.
+        let mut windows = unsafe { Windows::new(Peer(me), config) };
+        if let Some(host_memory) = host_memory {
+            windows.set_host_memory(host_memory);
+        }
         Self {
-            // SAFETY: the caller's promise.
-            windows: unsafe { Windows::new(Peer(me), config) },
-            heap: Heap::default(),
+            windows,
             marks: Slab::new(),
         }
     }
@@ -83,20 +88,6 @@ impl OneSided {
     pub(super) fn has_ended(&self, request: u32) -> bool {
         self.windows.has_reached(self.marks[request as usize])
     }
-}
-
-/// Whether all of these addresses are mapped, which is all that an asynchronous `msync` finds out.
-fn has_memory(Range { start, end }: Range<usize>) -> bool {
-    let first = start - start % rustix::param::page_size();
-    // SAFETY: it neither reads nor writes them.
-    unsafe {
-        msync(
-            ptr::without_provenance_mut(first),
-            end - first,
-            MsyncFlags::ASYNC,
-        )
-    }
-    .is_ok()
 }
 
 /// The context of the collectives between the sides of the communicator `id`. An intra-communicator

@@ -1,10 +1,6 @@
 //! Making and freeing windows, and the memory for them.
 
-use std::ptr::NonNull;
-
 use bytemuck::Pod;
-use eager_rndv::{Peer, Transport};
-use mpi_transports::shm;
 
 use super::{Backing, Error, Window, hidden_context};
 use crate::leaks::Item;
@@ -48,22 +44,6 @@ impl Runtime {
         Err(error)
     }
 
-    /// Memory at a multiple of `align`, a power of two, that the ranks of this host can map when
-    /// it is in a window. It lasts until [`deallocate`](Self::deallocate), or the runtime's end.
-    pub fn allocate(&self, len: usize, align: usize) -> Result<NonNull<u8>> {
-        self.with(|core| {
-            let transport = core.engine.transport_mut();
-            let block = (core.one_sided.heap).allocate(transport, self.size, len, align);
-            block.map_err(|error| core.window_error(error))
-        })
-    }
-
-    /// Frees what [`allocate`](Self::allocate) gave. Returns `false` if `start` is no such block.
-    #[must_use]
-    pub fn deallocate(&self, start: NonNull<u8>) -> bool {
-        self.with(|core| core.one_sided.heap.free(start))
-    }
-
     /// Makes a window, in which displacements in this rank's part count in `unit` bytes. Collective.
     ///
     /// # Safety
@@ -103,27 +83,21 @@ impl Runtime {
         memory: Memory,
         unit: usize,
     ) -> Result<mpi_window::Window> {
-        let (lens, mut segment): (Vec<_>, _);
+        let lens: Vec<_>;
         let backing = match memory {
-            Memory::Own(backing) => {
-                segment = None;
-                backing
-            }
+            Memory::Own(backing) => backing,
             Memory::Shared { len, align } => {
                 let wishes = self.gather(comm, [len, align])?;
                 lens = wishes.iter().map(|&[len, _]| len).collect();
                 let align = wishes.iter().fold(1, |most, &[_, align]| align.max(most));
-                segment = self.join_segment(comm)?;
                 Backing::Shared { lens: &lens, align }
             }
         };
         let group = comm.group();
         // SAFETY: the caller's promise.
         let offer = self.on_windows(|windows, engine| unsafe {
-            Ok(match &mut segment {
-                Some(segment) => windows.offer(segment, group, backing, unit),
-                None => windows.offer(engine.transport_mut(), group, backing, unit),
-            })
+            windows.find_neighbour(engine.transport_mut(), self.size);
+            Ok(windows.offer(engine.transport_mut(), group, backing, unit))
         })?;
         let cards = match self.gather(comm, offer.card()) {
             Ok(cards) => cards,
@@ -135,10 +109,7 @@ impl Runtime {
         // SAFETY: only this function gathers in that context, so they are the members' cards. The
         // transport is the same.
         let opened = self.on_windows(|windows, engine| unsafe {
-            match &mut segment {
-                Some(segment) => windows.open(segment, offer, &cards),
-                None => windows.open(engine.transport_mut(), offer, &cards),
-            }
+            windows.open(engine.transport_mut(), offer, &cards)
         });
         match memory {
             // What cannot be mapped takes messages, so every rank has come to the same end.
@@ -147,27 +118,6 @@ impl Runtime {
                 self.with(|core| core.one_sided.windows.close(window));
             }),
         }
-    }
-
-    /// Memory for the ranks of one host to share, where their messages go by another transport.
-    fn join_segment(&self, comm: &Comm) -> Result<Option<impl Transport + use<>>> {
-        let group = comm.group();
-        let host = |process| self.hosts.as_ref().map(|hosts| hosts[process as usize]);
-        let first = group.process(0).and_then(host);
-        if self.settings.allows(crate::settings::Path::Shm)
-            || group.size() == 1
-            || group.iter().any(|process| host(process) != first)
-        {
-            return Ok(None);
-        }
-        let endpoint = shm::Endpoint::open().map_err(crate::Error::startup("open a local socket"));
-        let endpoint = self.agree(comm, endpoint, drop)?;
-        let addresses = self.gather(comm, endpoint.address())?;
-        let mut members: Vec<_> = group.iter().map(Peer).zip(addresses).collect();
-        members.sort_by_key(|&(peer, _)| peer);
-        let segment =
-            (endpoint.join(&members)).map_err(crate::Error::startup("set up shared memory"));
-        self.agree(comm, segment, drop).map(Some)
     }
 
     /// Frees a window and the memory that it allocated, with no message.

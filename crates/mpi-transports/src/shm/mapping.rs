@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::ptr::{self, NonNull};
 
-use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use rustix::param::page_size;
 
 pub(super) struct Mapping {
@@ -15,7 +15,7 @@ pub(super) struct Mapping {
 
 // SAFETY: it only hands out raw pointers, and any thread may unmap.
 unsafe impl Send for Mapping {}
-// SAFETY: as above.
+// SAFETY: a shared reference only copies those pointers.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
@@ -44,6 +44,33 @@ impl Mapping {
             pages: slice(0, mapped),
             bytes: slice(slack, len),
         })
+    }
+
+    /// Maps whole pages at a multiple of the largest power of two in `len`, up to 1 GiB, so that a
+    /// block in them is as aligned in every process. If address space is short, any address does.
+    pub(super) fn aligned(file: &File, offset: u64, len: usize) -> io::Result<Self> {
+        let align = 1 << len.checked_ilog2().unwrap_or(0).min(30);
+        let (none, private) = (ProtFlags::empty(), MapFlags::PRIVATE);
+        // SAFETY: the kernel picks a free address, so nothing is replaced.
+        let Ok(room) = (unsafe { mmap_anonymous(ptr::null_mut(), len + align, none, private) })
+        else {
+            return Self::new(file, offset, len);
+        };
+        let before = room.addr().wrapping_neg() % align;
+        let start = room.wrapping_byte_add(before);
+        let pages = NonNull::new(ptr::slice_from_raw_parts_mut(start.cast(), len));
+        let pages = pages.expect("a mapped address");
+        let bytes = pages;
+        let mapping = Self { pages, bytes };
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        let in_place = MapFlags::SHARED | MapFlags::FIXED;
+        // SAFETY: all three ranges are in the room that was just made, which nothing uses.
+        unsafe {
+            let _ = munmap(room, before);
+            let _ = munmap(start.wrapping_byte_add(len), align - before);
+            mmap(start, len, access, in_place, file, offset)?;
+        }
+        Ok(mapping)
     }
 }
 

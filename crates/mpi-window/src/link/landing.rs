@@ -19,14 +19,16 @@ pub struct Mark {
 }
 
 impl Link {
-    /// Takes the answer to the oldest notice that has none: its reply, or `None` for a refusal.
+    /// Takes the answer to the oldest notice that has none: its reply, and whether any of the
+    /// batch was `refused`.
     #[inline(always)]
     pub(crate) fn take_notice(
         &mut self,
         network: &dyn Network,
         shared: &mut Shared,
         from: Peer,
-        reply: Option<&[u8]>,
+        reply: &[u8],
+        refused: bool,
     ) {
         if from != self.peer {
             return;
@@ -38,11 +40,11 @@ impl Link {
         {
             self.flights.pop_front();
             shared.flights -= 1;
-            return match reply.filter(|reply| reply.len() == result.len()) {
-                // SAFETY: an access's buffers are valid until it is complete, which this makes it.
-                Some(reply) => unsafe { copy(reply.as_ptr(), result.cast().as_ptr(), reply.len()) },
-                None => self.take_refusal(network),
-            };
+            if refused || reply.len() != result.len() {
+                return self.take_refusal(network);
+            }
+            // SAFETY: an access's buffers are valid until it is complete, which this makes it.
+            return unsafe { copy(reply.as_ptr(), result.cast().as_ptr(), reply.len()) };
         }
         let oldest = self
             .flights
@@ -52,16 +54,25 @@ impl Link {
                 _ => None,
             });
         if let Some(expectation) = oldest {
-            self.deliver(network, &expectation, reply);
+            self.deliver(network, &expectation, reply, refused);
         }
     }
 
     #[inline(always)]
-    fn deliver(&mut self, network: &dyn Network, expectation: &Expectation, reply: Option<&[u8]>) {
-        let Some(mut reply) = reply.filter(|reply| reply.len() == expectation.len) else {
+    fn deliver(
+        &mut self,
+        network: &dyn Network,
+        expectation: &Expectation,
+        mut reply: &[u8],
+        refused: bool,
+    ) {
+        if reply.len() != expectation.len {
             return self.take_refusal(network);
-        };
-        self.awaits_lock &= !expectation.grants_lock;
+        }
+        match refused {
+            true => self.take_refusal(network),
+            false => self.awaits_lock &= !expectation.grants_lock,
+        }
         for &(ref region, offset, len) in &expectation.landings {
             let read;
             (read, reply) = reply.split_at(len);
@@ -92,8 +103,8 @@ impl Link {
                 (Ok(Some(reply)), Cargo::Reply(_, mut bytes, expectation)) => {
                     // SAFETY: the receive has filled that many bytes.
                     unsafe { bytes.set_len(reply.len) };
-                    let accepted = reply.envelope.word != REFUSED;
-                    self.deliver(network, &expectation, accepted.then_some(&bytes));
+                    let refused = reply.envelope.word == REFUSED;
+                    self.deliver(network, &expectation, &bytes, refused);
                     self.last_message.take_if(|last| *last == number);
                     shared.recycle(bytes);
                 }
@@ -144,6 +155,25 @@ impl Windows {
             link.is_busy
         });
         self.shared.busy_links = busy;
+    }
+
+    /// Sends the accesses that wait for their batch to fill, where nothing else is in flight. Call
+    /// it when idle: programs spin on the answer to an access that they have not flushed.
+    pub fn send_waiting(&mut self, network: &mut dyn Network) {
+        if self.shared.filling_links.is_empty() {
+            return;
+        }
+        let mut filling = mem::take(&mut self.shared.filling_links);
+        filling.retain(|&(slot, rank)| {
+            let link = self.states[slot as usize].linked(rank);
+            let link = link.expect("links are kept");
+            if link.flights.is_empty() {
+                link.send_if_any(network, &mut self.shared);
+            }
+            link.is_filling = !link.batch.is_empty();
+            link.is_filling
+        });
+        self.shared.filling_links = filling;
     }
 
     /// Marks this moment, for a caller that wants to know when the buffers of its accesses to

@@ -45,7 +45,9 @@ pub(crate) struct Link {
     /// that went as a message. Until then a notice could overtake one.
     last_message: Option<u64>,
     error: Option<Box<Error>>,
+    /// Whether it is among the busy links, and among the filling ones.
     is_busy: bool,
+    is_filling: bool,
 }
 
 #[derive(Default)]
@@ -108,6 +110,7 @@ impl State {
             last_message: None,
             error: None,
             is_busy: false,
+            is_filling: false,
         }));
     }
 
@@ -194,6 +197,9 @@ impl Link {
     ) -> &mut Vec<u8> {
         if self.batch.capacity() == 0 {
             self.batch = shared.buffer();
+        }
+        if !mem::replace(&mut self.is_filling, true) {
+            shared.filling_links.push((self.slot, self.rank));
         }
         request.encode(runs, &mut self.batch);
         &mut self.batch

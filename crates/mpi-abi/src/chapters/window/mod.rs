@@ -4,10 +4,11 @@ pub(crate) mod access;
 pub(crate) mod epoch;
 pub(crate) mod express;
 mod hints;
+mod memory;
 mod operation;
 
 use std::ffi::{c_int, c_void};
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32};
 
@@ -15,6 +16,7 @@ use mpi_facade::raw::window::{self as rma, Backing, Memory};
 use mpi_facade::{Rank, raw};
 
 use self::hints::Hints;
+pub(crate) use self::memory::{alloc_mem, free_mem};
 use super::attribute::{self, Holder, Value};
 use super::comm::Communicator;
 use super::environment::runtime;
@@ -339,20 +341,6 @@ pub(crate) fn set_info(win: Win, info: Info) -> Result {
 
 pub(crate) fn get_info(win: Win, used: Out<MPI_Info>) -> Result {
     win.local(|local| local.hints.publish(used))?
-}
-
-pub(crate) fn alloc_mem(size: Size, hints: Info, base: Out<*mut c_void>) -> Result {
-    let (len, align) = (size.unsigned(MPI_ERR_ARG)?, hints::alignment(hints)?);
-    base.put(runtime()?.allocate(len, align)?.as_ptr().cast::<c_void>())
-}
-
-pub(crate) fn free_mem(base: Arg<*mut c_void>) -> Result {
-    match NonNull::new(base.value) {
-        Some(start) if !runtime()?.deallocate(start.cast()) => {
-            Err(base.error(MPI_ERR_BASE, "is not a live block of MPI_Alloc_mem"))
-        }
-        _ => Ok(()),
-    }
 }
 
 /// Drops the windows that the program never freed.
