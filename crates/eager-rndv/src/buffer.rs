@@ -21,7 +21,7 @@ pub trait Pack {
 /// The place for a received message: memory, or a computation such as a reduction.
 pub trait Unpack {
     /// Prepares for a message of `len` bytes, and says how many of them fit.
-    /// It may be asked twice.
+    /// It may be asked more than once.
     fn accept(&mut self, len: usize) -> usize;
 
     /// Takes the bytes from `offset` on, lent from the transport's buffer. Calls
@@ -32,6 +32,12 @@ pub trait Unpack {
     /// in one piece that stays put when `self` moves.
     fn contiguous(&mut self) -> Option<NonNull<[u8]>> {
         None
+    }
+
+    /// Fills `into` with the bytes that were accepted, if they can still be had.
+    /// [`Engine::withdraw_recv`](crate::Engine::withdraw_recv) needs it to give a message back.
+    fn read_back(&mut self, into: &mut [u8]) -> bool {
+        into.is_empty()
     }
 }
 
@@ -84,6 +90,11 @@ impl Unpack for &mut [u8] {
     fn contiguous(&mut self) -> Option<NonNull<[u8]>> {
         Some(NonNull::from(&mut **self))
     }
+
+    fn read_back(&mut self, into: &mut [u8]) -> bool {
+        into.copy_from_slice(&self[..into.len()]);
+        true
+    }
 }
 
 /// Takes on the message's length, or takes nothing if memory runs out.
@@ -104,5 +115,9 @@ impl Unpack for Vec<u8> {
 
     fn contiguous(&mut self) -> Option<NonNull<[u8]>> {
         Some(NonNull::from(self.as_mut_slice()))
+    }
+
+    fn read_back(&mut self, into: &mut [u8]) -> bool {
+        self.as_mut_slice().read_back(into)
     }
 }

@@ -1,4 +1,4 @@
-use crate::{Failure, Peer, Status};
+use crate::{Context, Failure, Peer, Status};
 
 /// Why a send or a receive did not succeed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -14,7 +14,7 @@ pub enum Error {
         /// How many bytes were received.
         capacity: usize,
     },
-    /// The request was cancelled before it matched.
+    /// The request was cancelled before it matched, or withdrawn.
     #[error("the request was cancelled")]
     Cancelled,
     /// The peer is lost.
@@ -25,7 +25,20 @@ pub enum Error {
         /// The transport's account of it, or the rule that the peer broke.
         failure: Failure,
     },
+    /// [`Engine::fail_context`](crate::Engine::fail_context) was called.
+    #[error("context {} has failed: {failure}", context.0)]
+    ContextFailed {
+        /// Which.
+        context: Context,
+        /// The caller's account of it.
+        failure: Failure,
+    },
 }
+
+/// Why there is no peer of some number.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("it was removed, or never added")]
+pub(crate) struct Absent;
 
 /// A frame that no engine in good order would have sent.
 #[derive(Clone, Copy, Debug, thiserror::Error)]

@@ -11,10 +11,12 @@ mod message;
 pub mod sim;
 mod transport;
 mod wire;
+pub mod wrap;
 
 pub use buffer::{Pack, Unpack};
 pub use engine::{
-    Config, Counters, Engine, Event, Layer, Mode, Receiving, RecvId, SendId, Sending,
+    Config, Counters, Engine, Event, Layer, LayerEvent, Mode, Receiving, RecvId, RequestId, SendId,
+    Sending,
 };
 pub use envelope::{Context, Envelope, Pattern, Status, Tag};
 pub use error::Error;

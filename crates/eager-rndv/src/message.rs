@@ -4,22 +4,30 @@ use crate::{Envelope, RemoteAddr, Status};
 
 /// A message that [`Engine::claim`](crate::Engine::claim) took out of matching.
 /// Pass it to [`Engine::recv_claimed`](crate::Engine::recv_claimed): its sender
-/// may be waiting.
+/// may be waiting, and until then it counts against the budget.
 #[derive(Debug)]
 #[must_use]
 pub struct Message {
     pub(crate) status: Status,
+    /// Its place in the order of all arrivals.
+    pub(crate) arrival: u64,
     pub(crate) body: Body,
 }
 
 /// Payloads up to this long need no allocation.
 const INLINE: usize = 16;
 
+/// `Inline` and `Boxed` payloads are charged to their sender's account.
 #[derive(Debug)]
 pub(crate) enum Body {
     /// In words, which move faster than bytes that start anywhere.
     Inline([u64; INLINE / 8]),
     Boxed(Box<[u8]>),
+    /// Bytes that are charged to nobody, since a receive has had them. They fall short
+    /// of the message where that receive could not keep all of it.
+    Uncharged(Box<[u8]>),
+    /// The payload is on its way into the staging buffer of this number.
+    Staged(u32),
     /// The payload is still with the sender.
     Offered {
         send: u32,
@@ -54,6 +62,7 @@ impl Body {
 impl Message {
     pub(crate) const BLANK: Self = Self {
         status: Status::BLANK,
+        arrival: 0,
         body: Body::BLANK,
     };
 
@@ -62,23 +71,26 @@ impl Message {
         self.status
     }
 
-    /// Its bytes, or else the send that still has them and where they can be read.
-    #[inline(always)]
-    pub(crate) fn payload(&self) -> Result<&[u8], (u32, Option<RemoteAddr>)> {
+    /// Its bytes, if they are all here and charged to the sender.
+    #[inline]
+    pub(crate) fn eager_payload(&self) -> Option<&[u8]> {
         match self.body {
-            Body::Inline(ref words) => Ok(&bytemuck::bytes_of(words)[..self.status.len]),
-            Body::Boxed(ref bytes) => Ok(bytes),
-            Body::Offered { send } => Err((send, None)),
-            Body::Exposed { send, from } => Err((send, Some(from))),
+            Body::Inline(ref words) => Some(&bytemuck::bytes_of(words)[..self.status.len]),
+            Body::Boxed(ref bytes) => Some(bytes),
+            _ => None,
         }
     }
 
-    #[inline(always)]
-    pub(crate) fn envelope(&self) -> &Envelope {
-        &self.status.envelope
+    /// The peer's number for the send that still has the payload.
+    pub(crate) fn offer(&self) -> Option<u32> {
+        match self.body {
+            Body::Offered { send } | Body::Exposed { send, .. } => Some(send),
+            _ => None,
+        }
     }
 
-    pub(crate) fn is_offer_of(&self, wanted: u32) -> bool {
-        self.payload().is_err_and(|(send, _)| send == wanted)
+    #[inline]
+    pub(crate) fn envelope(&self) -> &Envelope {
+        &self.status.envelope
     }
 }

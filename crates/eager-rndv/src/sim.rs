@@ -12,8 +12,8 @@ use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
 use crate::{
-    Access, Atomic, Exposure, Failure, Flow, GRAIN, Header, Memory, Peer, Reach, Refused,
-    RemoteAddr, RemoteMemory, Rendezvous, Sink, Token, Transport, Tuning,
+    Access, Atomic, Engine, Exposure, Failure, Flow, GRAIN, Header, Memory, Pack, Peer, Reach,
+    Refused, RemoteAddr, RemoteMemory, Rendezvous, Sink, Token, Transport, Tuning, Unpack,
 };
 
 /// How the network behaves.
@@ -60,6 +60,19 @@ pub fn network(peers: u32, config: Config) -> Vec<End> {
             network: network.clone(),
         })
         .collect()
+}
+
+/// Engines with the default settings, on a new network with no mischief.
+pub fn engines<const PEERS: usize, S: Pack, D: Unpack>() -> [Engine<End, S, D>; PEERS] {
+    let calm = Config {
+        mischief: 0,
+        ..Config::default()
+    };
+    let mut ends = network(PEERS as u32, calm).into_iter();
+    std::array::from_fn(|_| {
+        let end = ends.next().expect("one for each peer");
+        Engine::new(end, PEERS as u32, crate::Config::default())
+    })
 }
 
 /// One peer's end of the network.

@@ -6,6 +6,10 @@
 //! read        Offer →   (read)     ← Taken
 //! write       Offer →   ← Accept   (write)   Written →
 //! cancel      Offer →   Revoke →   ← Revoked
+//! starved     Offer →   ← Accept, Credit   Data → …
+//! no room     Offer →   ← Exhausted   Refund →   …   ← Accept, Credit   Data → …
+//! recall      ← Recall   Refund →
+//! close       Watch →   ← Stranded …   ← Closed
 //! ```
 //!
 //! A header's first word is the kind in bits 0–7, a length or flags in bits
@@ -29,7 +33,14 @@ const WRITTEN: u8 = 7;
 const REVOKE: u8 = 8;
 const REVOKED: u8 = 9;
 const CREDIT: u8 = 10;
-const NOTICE: u8 = 11;
+const ACTIVE: u8 = 11;
+const RECALL: u8 = 12;
+const EXHAUSTED: u8 = 13;
+const REFUND: u8 = 14;
+const WATCH: u8 = 15;
+const CLOSED: u8 = 16;
+const STRANDED: u8 = 17;
+const NOTICE: u8 = 18;
 
 const STARVED: u32 = 1;
 
@@ -76,6 +87,18 @@ pub(crate) enum Control {
     Revoked { send: u32 },
     /// Allows so many more bytes of eager messages.
     Credit { bytes: usize },
+    /// Asks for up to so much unspent credit back.
+    Recall { bytes: usize },
+    /// Starved offers wait for room, so all unspent credit is wanted back.
+    Exhausted,
+    /// Answers `Recall` or `Exhausted`.
+    Refund { bytes: usize },
+    /// Asks to be told of the peer's closing.
+    Watch,
+    /// No message follows.
+    Closed,
+    /// The receiver has closed, and no receive matches the offer.
+    Stranded { send: u32 },
 }
 
 #[inline]
@@ -149,11 +172,23 @@ impl Carrier {
 }
 
 #[inline]
+pub(crate) fn active_header(layer: Layer, word: u64) -> Header {
+    header(ACTIVE, 0, layer.0, [word, 0])
+}
+
+/// The layer and word of an active message.
+#[inline]
+pub(crate) fn active_message(header: Header) -> Option<(Layer, u64)> {
+    let (kind, _, number) = fields(header);
+    (kind == ACTIVE).then_some((Layer(number), header.0[1]))
+}
+
+#[inline]
 pub(crate) fn notice_header(layer: Layer) -> Header {
     header(NOTICE, 0, layer.0, [0; 2])
 }
 
-#[inline(always)]
+#[inline]
 pub(crate) fn notice_layer(header: Header) -> Option<Layer> {
     let (kind, _, number) = fields(header);
     (kind == NOTICE).then_some(Layer(number))
@@ -201,6 +236,12 @@ impl Control {
             ),
             Self::Revoked { send } => header(REVOKED, 0, send, [0; 2]),
             Self::Credit { bytes } => header(CREDIT, 0, 0, [bytes as u64, 0]),
+            Self::Recall { bytes } => header(RECALL, 0, 0, [bytes as u64, 0]),
+            Self::Exhausted => header(EXHAUSTED, 0, 0, [0; 2]),
+            Self::Refund { bytes } => header(REFUND, 0, 0, [bytes as u64, 0]),
+            Self::Watch => header(WATCH, 0, 0, [0; 2]),
+            Self::Closed => header(CLOSED, 0, 0, [0; 2]),
+            Self::Stranded { send } => header(STRANDED, 0, send, [0; 2]),
         };
         (header, payload)
     }
@@ -243,6 +284,16 @@ impl Control {
             CREDIT => Self::Credit {
                 bytes: second as usize,
             },
+            RECALL => Self::Recall {
+                bytes: second as usize,
+            },
+            EXHAUSTED => Self::Exhausted,
+            REFUND => Self::Refund {
+                bytes: second as usize,
+            },
+            WATCH => Self::Watch,
+            CLOSED => Self::Closed,
+            STRANDED => Self::Stranded { send: number },
             _ => return Err(MALFORMED),
         })
     }

@@ -26,17 +26,23 @@ fn envelope(peer: u32, tag: u32) -> Envelope {
     }
 }
 
-/// Sends one message to peer 0. Returns whether the send completed, and what that
-/// cost the receiver: all that was allocated, less what the sender keeps.
+/// Sends one message to peer 0, and lets both ends finish with it. Returns whether the send
+/// completed, and what it cost the receiver: what the polls allocated and did not free.
 fn send(job: &mut [Flooded], from: usize, tag: u32, data: &'static [u8]) -> (bool, isize) {
-    let done = matches!(
-        job[from].send(envelope(0, tag), data, Mode::Standard),
-        Sending::Done(_)
-    );
-    // The frame's payload is allocated by the sender and freed by the receiver.
-    let in_transit = if done { data.len() } else { 16 };
-    let allocated = allocation_counter::measure(|| _ = job[0].progress()).bytes_current;
-    (done, allocated as isize + in_transit as isize)
+    let sending = job[from].send(envelope(0, tag), data, Mode::Standard);
+    // A frame's payload is allocated by its sender and freed by its receiver.
+    let mut cost = if let Sending::Done(_) = sending {
+        data.len() as i64
+    } else {
+        16
+    };
+    let polls = || while job[0].progress() | job[from].progress() {};
+    cost += allocation_counter::measure(polls).bytes_current;
+    let done = match sending {
+        Sending::Done(_) => true,
+        Sending::Pending(id) => job[from].poll_send(id).is_some(),
+    };
+    (done, cost as isize)
 }
 
 #[test]
@@ -50,7 +56,7 @@ fn a_million_sends_cost_128_bytes_each_past_the_budget_and_complete_in_reverse()
         incomplete += isize::from(!done);
         held += cost;
         assert!(
-            held <= config.budget as isize / 3 + 128 * incomplete,
+            held <= config.budget as isize + 128 * incomplete,
             "{held} bytes after {tag} sends"
         );
     }
@@ -66,6 +72,21 @@ fn a_million_sends_cost_128_bytes_each_past_the_budget_and_complete_in_reverse()
         );
     }
     assert_eq!(job[1].pending_sends().count(), 0);
+}
+
+#[test]
+fn memory_stays_flat_while_peers_come_and_go() {
+    let mut job = job(2, &Config::default());
+    let mut visit = || {
+        for (me, other) in [(0, 1), (1, 0)] {
+            job[me].remove_peer(Peer(other));
+            job[me].add_peer(Peer(other));
+        }
+        (0..50).for_each(|tag| assert!(send(&mut job, 1, tag, &[7; 1000]).0));
+    };
+    visit();
+    let grown = allocation_counter::measure(|| (0..500).for_each(|_| visit())).bytes_current;
+    assert!(grown < 1000, "{grown} bytes");
 }
 
 #[test]

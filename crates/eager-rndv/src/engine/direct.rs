@@ -1,11 +1,9 @@
 //! Receiving without a request, for a caller that waits for nothing else.
 
-use super::{Engine, State};
+use super::{Engine, RecvId, State};
 use crate::matching::Key;
 use crate::wire::whole_message;
-use crate::{
-    Failure, Flow, Header, Pack, Pattern, Peer, RecvId, Sink, Status, Token, Transport, Unpack,
-};
+use crate::{Failure, Flow, Header, Pack, Pattern, Peer, Sink, Status, Token, Transport, Unpack};
 
 /// How a receive began.
 #[derive(Debug)]
@@ -33,6 +31,16 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// has come, or comes in that time, needs no request.
     ///
     /// `place` may be of a lighter type than the engine's, which it becomes only for a request.
+    ///
+    /// ```
+    /// # use eager_rndv::*;
+    /// let [mut alice, mut bob]: [Engine<_>; 2] = sim::engines();
+    /// let envelope = |peer| Envelope { peer, context: Context(0), tag: Tag(0), word: 0 };
+    /// let _ = alice.send(envelope(Peer(1)), vec![1], Mode::Standard);
+    /// let mut spins = 0..100;
+    /// let receiving = bob.recv_polling(envelope(Peer(0)).into(), Vec::new(), || spins.next().is_some());
+    /// assert!(matches!(receiving, Receiving::Done(bytes, _) if bytes == [1]));
+    /// ```
     #[inline(always)]
     pub fn recv_polling<P: Unpack + Into<D>>(
         &mut self,
@@ -41,22 +49,22 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         mut keep_polling: impl FnMut() -> bool,
     ) -> Receiving<P> {
         let (state, key) = (&mut self.state, Key::from(pattern));
+        if state.faults.any && state.check(pattern).is_err() {
+            return Receiving::Pending(self.recv_out_of_line(key, place));
+        }
         // News that `progress` has yet to report may be for a layer above, which must not starve.
-        let mut idle = !state.advanced
-            && state.posted.is_empty()
-            && !state.links.any_backlog()
-            && state.links.first_failed.is_none();
+        let mut idle = !state.advanced && state.posted.is_empty() && !state.links.any_backlog();
         if !state.unexpected.is_empty()
             && let Some(found) = state.unexpected.find(key)
         {
-            let message = state.unexpected.get(found);
+            let message = &state.unexpected[found.node];
             let status = message.status;
-            if let Ok(payload) = message.payload()
+            if let Some(payload) = message.eager_payload()
                 && place.accept(status.len) >= status.len
             {
                 place.unpack(0, payload);
                 drop(state.unexpected.remove(found));
-                state.links.free(status.envelope.peer, status.len);
+                state.release(status.envelope.peer, status.len);
                 self.flush();
                 return Receiving::Done(place, status);
             }
@@ -107,7 +115,9 @@ impl<S: Pack, D: Unpack, P: Into<D>> Direct<'_, S, D, P> {
         if self.received.is_none()
             && let Some(place) = self.place.take()
         {
-            self.posted = Some(self.state.post(self.key.into(), place.into()));
+            let id = self.state.start_recv(place.into());
+            self.state.posted.push(self.key.into(), id.slot());
+            self.posted = Some(RecvId(id));
         }
         self.state
     }
@@ -123,15 +133,18 @@ impl<S: Pack, D: Unpack, P: Unpack + Into<D>> Sink for Direct<'_, S, D, P> {
     fn frame(&mut self, from: Peer, header: Header, payload: &[u8]) -> Flow {
         if let (None, Some(place)) = (self.received, &mut self.place)
             && let Some(status) = whole_message(from, header, payload)
+            && self.state.links[from].failure.is_none()
         {
             if !self.key.accepts(Key::of(&status.envelope)) {
+                self.state.links[from].frames_in += 1;
                 self.state.keep(from, header.apart(), payload);
                 return Flow::Continue;
             }
             if place.accept(status.len) >= status.len {
                 place.unpack(0, payload);
                 self.received = Some(status);
-                self.state.links.free(from, status.len);
+                self.state.links[from].frames_in += 1;
+                self.state.free(from, status.len);
                 return Flow::Pause;
             }
         }

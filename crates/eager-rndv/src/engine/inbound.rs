@@ -1,22 +1,27 @@
-//! What each arriving frame does. Nothing here sends: answers become chores.
+//! What each arriving frame does. Nothing here sends: answers are queued as control operations.
 
 use std::sync::Arc;
 
-use super::link::{Arriving, Chore};
+use tracing::trace;
+
+use super::link::{Arriving, Closing};
 use super::recv::{Recv, Step};
 use super::send::{Phase, Send, Stream};
-use super::{Event, Layer, State};
+use super::staging::{Feed, Owner, STAGED};
+use super::{Event, State};
 use crate::error::Violation;
+use crate::matching::Node;
 use crate::message::Body;
-use crate::wire::{Carrier, Control, notice_layer, whole_message};
+use crate::wire::{Carrier, Control, MAX_EAGER, active_message, notice_layer, whole_message};
 use crate::{
-    Error, Failure, Flow, GRAIN, Header, Message, Pack, Peer, Sink, Status, Token, Unpack,
+    Envelope, Failure, Flow, GRAIN, Header, Message, Pack, Peer, Sink, Status, Token, Unpack,
 };
 
 impl<S: Pack, D: Unpack> Sink for State<S, D> {
     #[inline(always)]
     fn frame(&mut self, from: Peer, header: Header, payload: &[u8]) -> Flow {
         self.advanced = true;
+        self.links[from].frames_in += 1;
         // The one case that must be fast: a whole message, whose receive is posted.
         let Some(status) =
             whole_message(from, header, payload).filter(|_| self.links[from].failure.is_none())
@@ -27,10 +32,15 @@ impl<S: Pack, D: Unpack> Sink for State<S, D> {
             self.keep(from, header.apart(), payload);
             return Flow::Continue;
         };
+        let arrival = self.next_arrival();
         let recv = &mut self.recvs[id];
-        recv.matched(status);
-        recv.absorb_whole(payload);
-        self.finish_eager(id, &status);
+        if recv.matched(status, arrival) {
+            recv.place.unpack(0, payload);
+            self.recvs.finish(id, &mut self.layers);
+        } else {
+            self.truncate(id, payload);
+        }
+        self.free(from, status.len);
         self.flow_after_receive()
     }
 
@@ -45,7 +55,7 @@ impl<S: Pack, D: Unpack> Sink for State<S, D> {
 }
 
 /// Checks that `piece` may follow `arrived` bytes of a payload of `len`.
-fn check_piece(piece: &[u8], arrived: usize, len: usize) -> Result<(), Violation> {
+pub(super) fn check_piece(piece: &[u8], arrived: usize, len: usize) -> Result<(), Violation> {
     let left = len - arrived;
     let fits = piece.len() == left || piece.len() < left && piece.len().is_multiple_of(GRAIN);
     fits.then_some(())
@@ -55,24 +65,39 @@ fn check_piece(piece: &[u8], arrived: usize, len: usize) -> Result<(), Violation
 impl<S: Pack, D: Unpack> State<S, D> {
     /// Once the last posted receive is served, what follows is best left in the
     /// transport for the receives that the caller is about to post.
-    #[inline(always)]
+    #[inline]
     fn flow_after_receive(&self) -> Flow {
         if self.posted.is_empty() {
-            Flow::Pause
+            self.pause
         } else {
             Flow::Continue
         }
     }
 
+    #[inline]
+    fn next_arrival(&mut self) -> u64 {
+        self.arrivals += 1;
+        self.arrivals - 1
+    }
+
+    #[cold]
+    fn truncate(&mut self, slot: u32, payload: &[u8]) {
+        self.fill(slot, payload.into());
+    }
+
+    /// Queues a whole eager message that no posted receive matches.
     #[inline(never)]
     pub(super) fn keep(&mut self, from: Peer, header: Header, payload: &[u8]) {
         let status = whole_message(from, header, payload).expect("the caller looked");
         self.advanced = true;
         self.counters.unexpected += 1;
+        self.links[from].account.hold(status.len);
+        let arrival = self.next_arrival();
         self.unexpected.push(
             #[inline(always)]
             || Message {
                 status,
+                arrival,
                 body: Body::copy_of(payload),
             },
         );
@@ -86,7 +111,16 @@ impl<S: Pack, D: Unpack> State<S, D> {
         if let Some(layer) = notice_layer(header)
             && payload.len() <= GRAIN
         {
-            return self.notice(from, layer, payload);
+            let bytes = payload.try_into().expect("it fits");
+            self.events.push_back(Event::Notice { from, layer, bytes });
+            return self.pause;
+        }
+        if let Some((layer, word)) = active_message(header)
+            && payload.len() <= GRAIN
+        {
+            self.layers.push_active(layer, from, word, payload);
+            // Its sender is likely to wait for an answer, which a look for the next frame holds up.
+            return self.pause;
         }
         let handled = match Carrier::decode(from, header) {
             Some(Carrier::Eager { envelope, len }) => {
@@ -104,92 +138,85 @@ impl<S: Pack, D: Unpack> State<S, D> {
         })
     }
 
-    /// Its sender is likely to wait for an answer, which a look for the next frame would hold up.
-    #[inline(always)]
-    fn notice(&mut self, from: Peer, layer: Layer, payload: &[u8]) -> Flow {
-        let bytes = Default::default();
-        self.events.push_back(Event::Notice { from, layer, bytes });
-        if let Some(Event::Notice { bytes, .. }) = self.events.back_mut() {
-            bytes.try_extend_from_slice(payload).expect("it fits");
-        }
-        Flow::Pause
-    }
-
     fn first_piece(&mut self, status: Status, piece: &[u8]) -> Result<Flow, Violation> {
         let from = status.envelope.peer;
         if self.links[from].arriving.is_some() {
             return Err(Violation("a message inside another"));
         }
-        self.links[from].arriving = Some(match self.posted.take(&status.envelope) {
-            Some(recv) => {
-                self.recvs[recv].matched(status);
-                Arriving::Matched { recv }
+        let (arrival, posted) = (self.next_arrival(), self.posted.take(&status.envelope));
+        let arriving = match posted {
+            Some(slot) if self.recvs[slot].matched(status, arrival) => Arriving::Recv(slot),
+            _ => {
+                self.links[from].account.hold(status.len);
+                let number = self.stage(status, Feed::Eager, true);
+                let message = Message {
+                    status,
+                    arrival,
+                    body: Body::Staged(number),
+                };
+                self.deliver_or_queue(message, posted);
+                Arriving::Staged(number)
             }
-            None => Arriving::Unmatched(Box::new((status, Vec::with_capacity(status.len)))),
-        });
+        };
+        self.links[from].arriving = Some(arriving);
         self.next_piece(from, piece)
     }
 
     fn next_piece(&mut self, from: Peer, piece: &[u8]) -> Result<Flow, Violation> {
-        let arriving = &mut self.links[from].arriving;
-        match arriving
-            .as_mut()
-            .ok_or(Violation("a piece of no message"))?
-        {
-            &mut Arriving::Matched { recv: id } => {
-                let recv = &mut self.recvs[id];
-                let Recv {
-                    status, arrived, ..
-                } = *recv;
-                check_piece(piece, arrived, status.len)?;
-                if recv.absorb(piece) == status.len {
-                    *arriving = None;
-                    self.finish_eager(id, &status);
+        match (self.links[from].arriving).ok_or(Violation("a piece of no message"))? {
+            Arriving::Recv(slot) => {
+                let recv = &mut self.recvs[slot];
+                let len = recv.status.len;
+                check_piece(piece, recv.arrived, len)?;
+                if recv.absorb(piece) {
+                    self.links[from].arriving = None;
+                    self.finish_recv(slot);
+                    self.free(from, len);
                     return Ok(self.flow_after_receive());
                 }
             }
-            Arriving::Unmatched(partial) => {
-                let (status, bytes) = &mut **partial;
-                check_piece(piece, bytes.len(), status.len)?;
-                bytes.extend_from_slice(piece);
-                if bytes.len() == status.len {
-                    let body = Body::Boxed(std::mem::take(bytes).into());
-                    let message = Message {
-                        status: *status,
-                        body,
-                    };
-                    *arriving = None;
-                    self.arrive(message);
+            Arriving::Staged(number) => {
+                if self.stage_piece(from, number, Feed::Eager, piece)? {
+                    self.links[from].arriving = None;
                 }
             }
         }
         Ok(Flow::Continue)
     }
 
-    fn data(&mut self, from: Peer, id: u32, piece: &[u8]) -> Result<Flow, Violation> {
-        let recv = self.accepted_recv(from, id)?;
-        let Recv {
-            accepted, arrived, ..
-        } = *recv;
-        check_piece(piece, arrived, accepted)?;
-        if recv.absorb(piece) < accepted {
+    fn data(&mut self, from: Peer, slot: u32, piece: &[u8]) -> Result<Flow, Violation> {
+        if slot & STAGED != 0 {
+            self.stage_piece(from, slot & !STAGED, Feed::Data, piece)?;
             return Ok(Flow::Continue);
         }
-        self.finish_recv(id);
+        let recv = self.accepted_recv(from, slot)?;
+        check_piece(piece, recv.arrived, recv.accepted)?;
+        if !recv.absorb(piece) {
+            return Ok(Flow::Continue);
+        }
+        self.finish_recv(slot);
         Ok(self.flow_after_receive())
     }
 
-    fn arrive(&mut self, message: Message) {
-        match self.posted.take(message.envelope()) {
-            Some(recv) => self.deliver(message, recv),
-            None => {
-                self.counters.unexpected += 1;
-                self.unexpected.push(|| message);
-            }
+    fn offer(&mut self, envelope: Envelope, len: usize, body: Body, starved: bool) {
+        let message = Message {
+            status: Status { envelope, len },
+            arrival: self.next_arrival(),
+            body,
+        };
+        let starved = starved && len <= MAX_EAGER && matches!(message.body, Body::Offered { .. });
+        let queued = self.arrive(message);
+        if starved {
+            self.handle_starved(envelope.peer, len, queued);
+        }
+        if let Some((peer, send)) = queued.and_then(|at| self.stranded_offer(&self.unexpected[at]))
+        {
+            self.links.tell(peer, Control::Stranded { send });
         }
     }
 
     fn control(&mut self, peer: Peer, control: Control) -> Result<(), Violation> {
+        trace!(from = %peer, ?control, "control frame received");
         match control {
             Control::Offer {
                 envelope,
@@ -198,16 +225,8 @@ impl<S: Pack, D: Unpack> State<S, D> {
                 from,
                 starved,
             } => {
-                if starved
-                    && let Some(bytes) = self.budget.relieve(&mut self.links[peer].account, len)
-                {
-                    self.links.grant(peer, bytes);
-                }
                 let body = from.map_or(Body::Offered { send }, |from| Body::Exposed { send, from });
-                self.arrive(Message {
-                    status: Status { envelope, len },
-                    body,
-                });
+                self.offer(envelope, len, body, starved);
             }
             Control::Accept {
                 send: id,
@@ -232,29 +251,39 @@ impl<S: Pack, D: Unpack> State<S, D> {
             }
             Control::Taken { send } => {
                 self.offered_send(peer, send)?;
-                self.finish_send(send, Ok(()));
+                self.finish_send(send);
             }
             Control::Written { recv } => {
                 self.accepted_recv(peer, recv)?;
                 self.finish_recv(recv);
             }
             Control::Revoke { envelope, send } => {
-                if self
-                    .unexpected
-                    .withdraw(envelope, |m| m.is_offer_of(send))
-                    .is_some()
-                {
-                    self.links
-                        .add_chore(peer, Chore::Tell(Control::Revoked { send }));
+                let is_it = |message: &Message| message.offer() == Some(send);
+                if let Some(found) = self.unexpected.find_exactly(envelope, is_it) {
+                    drop(self.take_unexpected(found));
+                    self.links.tell(peer, Control::Revoked { send });
                 }
             }
             Control::Revoked { send } => {
                 self.offered_send(peer, send)?;
-                self.finish_send(send, Err(Error::Cancelled));
+                self.finish_revoked(send);
             }
             Control::Credit { bytes } => {
-                let available = &mut self.links[peer].account.available;
-                *available = available.saturating_add(bytes);
+                let link = &mut self.links[peer];
+                (link.credit, link.exhausted) = (link.credit.saturating_add(bytes), false);
+            }
+            Control::Recall { bytes } => self.refund(peer, bytes),
+            Control::Exhausted => {
+                self.links[peer].exhausted = true;
+                self.refund(peer, usize::MAX);
+            }
+            Control::Refund { bytes } => self.handle_refund(peer, bytes),
+            Control::Watch => self.handle_watch(peer),
+            Control::Closed => self.links[peer].theirs = Closing::Told,
+            Control::Stranded { send } => {
+                if let Phase::Offered { stranded, .. } = &mut self.offered_send(peer, send)?.phase {
+                    *stranded = true;
+                }
             }
         }
         Ok(())
@@ -263,7 +292,9 @@ impl<S: Pack, D: Unpack> State<S, D> {
     fn offered_send(&mut self, peer: Peer, id: u32) -> Result<&mut Send<S>, Violation> {
         self.sends
             .running(id)
-            .filter(|send| send.envelope.peer == peer && matches!(send.phase, Phase::Offered))
+            .filter(|send| {
+                send.envelope.peer == peer && matches!(send.phase, Phase::Offered { .. })
+            })
             .ok_or(Violation("an answer to no offer"))
     }
 
@@ -272,5 +303,26 @@ impl<S: Pack, D: Unpack> State<S, D> {
             .running(id)
             .filter(|recv| recv.step == Step::Accepted && recv.status.envelope.peer == peer)
             .ok_or(Violation("a payload that was not asked for"))
+    }
+}
+
+impl<S, D: Unpack> State<S, D> {
+    /// Brings a message into matching. Returns its place in the queue, unless a receive has it.
+    pub(super) fn arrive(&mut self, message: Message) -> Option<Node> {
+        let posted = self.posted.take(message.envelope());
+        self.deliver_or_queue(message, posted)
+    }
+
+    fn deliver_or_queue(&mut self, message: Message, posted: Option<u32>) -> Option<Node> {
+        if let Some(slot) = posted {
+            self.deliver(message, slot);
+            return None;
+        }
+        self.counters.unexpected += 1;
+        let node = self.unexpected.insert(message);
+        if let Body::Staged(number) = self.unexpected[node].body {
+            self.staging[number as usize].owner = Owner::Queue(node);
+        }
+        Some(node)
     }
 }

@@ -1,40 +1,57 @@
 //! What the engine keeps for each peer.
 
 use std::collections::VecDeque;
+use std::num::Wrapping;
 use std::ops::{Index, IndexMut};
 
 use super::burst::Burst;
-use crate::credit::{Account, Budget, cost};
+use crate::credit::{Account, cost};
 use crate::wire::{Control, MAX_EAGER, Short};
-use crate::{Error, Failure, Layer, Mode, Peer, RemoteAddr, Rendezvous, Status, Transport};
+use crate::{Error, Failure, Header, Mode, Peer, RemoteAddr, Rendezvous, Transport};
 
 pub(super) struct Link {
     pub(super) eager_limit: usize,
     pub(super) rendezvous: Rendezvous,
+    /// What we may still send eagerly.
+    pub(super) credit: usize,
+    /// The peer's share of our budget.
     pub(super) account: Account,
     pub(super) burst: Burst,
-    /// Short jobs. They go before `sends`, so that no flood holds them up.
-    pub(super) chores: VecDeque<Chore>,
+    /// They go before `sends`, so that no flood holds them up.
+    pub(super) ops: VecDeque<ControlOp>,
     /// Sends with frames to go, in order.
     pub(super) sends: VecDeque<u32>,
-    /// The eager message that has begun to arrive.
+    /// Where the rest of the eager message that has begun to arrive goes.
     pub(super) arriving: Option<Arriving>,
     pub(super) failure: Option<Failure>,
+    /// Arrivals before this one came from an earlier peer of the same number.
+    pub(super) first_arrival: u64,
+    pub(super) frames_out: Wrapping<u32>,
+    pub(super) frames_in: Wrapping<u32>,
     /// Whether the link is in the backlog. A failed one stays marked, so that
     /// this flag alone guards the fast path of a send.
     pub(super) blocked: bool,
+    /// Whether the peer has said that its budget is used up, and granted nothing since.
+    pub(super) exhausted: bool,
+    /// Whether we have asked the peer for credit back, and have no answer yet.
+    pub(super) recalled: bool,
+    /// What we know of the peer's closing.
+    pub(super) theirs: Closing,
+    /// What the peer knows of ours.
+    pub(super) ours: Closing,
 }
 
-impl Link {
-    #[inline]
-    pub(super) fn may_be_eager(&self, len: usize, mode: Mode) -> bool {
-        mode != Mode::Synchronous && len <= self.eager_limit && cost(len) <= self.account.available
-    }
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Closing {
+    Unwatched,
+    Watched,
+    Told,
 }
 
-pub(super) enum Chore {
+/// A short job for the transport.
+pub(super) enum ControlOp {
     Tell(Control),
-    Notify(Layer, Short),
+    Active(Header, Short),
     /// Gets the payload of the offer `send` for the matched receive `recv`.
     Fetch {
         recv: u32,
@@ -54,50 +71,89 @@ pub(super) enum Chore {
     },
 }
 
+#[derive(Clone, Copy)]
 pub(super) enum Arriving {
-    Matched {
-        recv: u32,
-    },
-    /// It joins matching when it is whole; nothing from its peer can overtake it.
-    Unmatched(Box<(Status, Vec<u8>)>),
+    Recv(u32),
+    Staged(u32),
 }
 
-pub(super) struct Links {
-    links: Vec<Link>,
-    /// The peers that may have chores or sends waiting.
-    pub(super) backlog: Vec<Peer>,
-    pub(super) first_failed: Option<Peer>,
-}
-
-impl Links {
-    pub(super) fn new(transport: &impl Transport, peers: u32, budget: &Budget) -> Self {
-        let link = |peer| Link {
-            eager_limit: transport.tuning(peer).eager_limit.min(MAX_EAGER),
-            rendezvous: transport.tuning(peer).rendezvous,
-            burst: Burst::new(transport.batches_below(peer)),
-            account: budget.open_account(),
-            chores: VecDeque::new(),
-            sends: VecDeque::new(),
-            arriving: None,
-            failure: None,
-            blocked: false,
-        };
+impl Link {
+    /// A link to nobody, which refuses everything with `failure`.
+    pub(super) fn absent(failure: Failure, first_arrival: u64) -> Self {
         Self {
-            links: (0..peers).map(Peer).map(link).collect(),
-            backlog: Vec::new(),
-            first_failed: None,
+            failure: Some(failure),
+            blocked: true,
+            ..Self::blank(first_arrival)
         }
     }
 
+    /// A link whose ends each begin with a `window` of credit.
+    pub(super) fn new(
+        transport: &impl Transport,
+        peer: Peer,
+        window: usize,
+        first_arrival: u64,
+    ) -> Self {
+        let tuning = transport.tuning(peer);
+        Self {
+            eager_limit: tuning.eager_limit.min(MAX_EAGER),
+            rendezvous: tuning.rendezvous,
+            credit: window,
+            account: Account::new(window),
+            burst: Burst::new(transport.batches_below(peer)),
+            ..Self::blank(first_arrival)
+        }
+    }
+
+    fn blank(first_arrival: u64) -> Self {
+        Self {
+            eager_limit: 0,
+            rendezvous: Rendezvous::Copy,
+            credit: 0,
+            account: Account::default(),
+            burst: Burst::new(0),
+            ops: VecDeque::new(),
+            sends: VecDeque::new(),
+            arriving: None,
+            failure: None,
+            first_arrival,
+            frames_out: Wrapping(0),
+            frames_in: Wrapping(0),
+            blocked: false,
+            exhausted: false,
+            recalled: false,
+            theirs: Closing::Unwatched,
+            ours: Closing::Unwatched,
+        }
+    }
+
+    #[inline]
+    pub(super) fn may_be_eager(&self, len: usize, mode: Mode) -> bool {
+        mode != Mode::Synchronous && len <= self.eager_limit && cost(len) <= self.credit
+    }
+}
+
+pub(super) struct Links {
+    /// By peer.
+    pub(super) table: Vec<Link>,
+    /// The peers that may have something waiting to go.
+    pub(super) backlog: Vec<Peer>,
+}
+
+impl Links {
     #[inline]
     pub(super) fn any_backlog(&self) -> bool {
         !self.backlog.is_empty()
     }
 
-    pub(super) fn add_chore(&mut self, peer: Peer, chore: Chore) {
+    pub(super) fn add_op(&mut self, peer: Peer, op: ControlOp) {
         if self[peer].failure.is_none() {
-            self.block(peer).chores.push_back(chore);
+            self.block(peer).ops.push_back(op);
         }
+    }
+
+    pub(super) fn tell(&mut self, peer: Peer, control: Control) {
+        self.add_op(peer, ControlOp::Tell(control));
     }
 
     pub(super) fn add_send(&mut self, peer: Peer, send: u32) {
@@ -112,35 +168,22 @@ impl Links {
         }
     }
 
-    fn block(&mut self, peer: Peer) -> &mut Link {
+    /// Puts the link in the backlog.
+    pub(super) fn block(&mut self, peer: Peer) -> &mut Link {
         if !std::mem::replace(&mut self[peer].blocked, true) {
             self.backlog.push(peer);
         }
         &mut self[peer]
     }
 
-    /// Gives back the credit that an eager message of `len` bytes took.
-    #[inline(always)]
-    pub(super) fn free(&mut self, peer: Peer, len: usize) {
-        if let Some(bytes) = self[peer].account.free(len) {
-            self.grant(peer, bytes);
-        }
-    }
-
-    #[cold]
-    pub(super) fn grant(&mut self, peer: Peer, bytes: usize) {
-        self.add_chore(peer, Chore::Tell(Control::Credit { bytes }));
-    }
-
     /// Marks `peer` as lost, and forgets what was queued for it.
     pub(super) fn fail(&mut self, peer: Peer, failure: Failure) {
-        self.first_failed.get_or_insert(peer);
+        self.backlog.retain(|&waiting| waiting != peer);
         let link = &mut self[peer];
         link.failure = Some(failure);
         link.blocked = true;
         link.arriving = None;
-        link.chores.clear();
-        link.sends.clear();
+        (link.ops, link.sends) = Default::default();
     }
 
     #[inline]
@@ -160,13 +203,13 @@ impl Index<Peer> for Links {
 
     #[inline]
     fn index(&self, peer: Peer) -> &Link {
-        &self.links[peer.index()]
+        &self.table[peer.index()]
     }
 }
 
 impl IndexMut<Peer> for Links {
     #[inline]
     fn index_mut(&mut self, peer: Peer) -> &mut Link {
-        &mut self.links[peer.index()]
+        &mut self.table[peer.index()]
     }
 }

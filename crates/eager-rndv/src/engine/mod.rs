@@ -1,37 +1,53 @@
 //! The engine: its public face here, and one file for each part of the protocol.
 
 mod burst;
+mod close;
 mod direct;
 mod failure;
+mod flow;
 mod inbound;
+mod layers;
 mod link;
 mod outbound;
+mod peers;
 mod recv;
 mod request;
 mod send;
+mod staging;
+mod withdraw;
 mod zero_copy;
 
 use std::collections::VecDeque;
 
 use arrayvec::ArrayVec;
+use slab::Slab;
 
-use self::link::{Chore, Links};
-use self::recv::Recv;
+use self::failure::Faults;
+use self::flow::FlowControl;
+use self::layers::Layers;
+use self::link::{Link, Links};
+use self::recv::{Recv, Step};
 use self::request::Requests;
-use self::send::Send;
+use self::send::{Phase, Send};
+use self::staging::Staged;
 use crate::credit::Budget;
 use crate::matching::{Posted, Unexpected};
-use crate::{Error, Failure, GRAIN, Pack, Peer, Token, Transport, Unpack};
+use crate::{Error, Failure, Flow, GRAIN, Pack, Peer, Token, Transport, Unpack};
 
 pub use direct::Receiving;
-pub use recv::RecvId;
-pub use send::{Mode, SendId, Sending};
+pub use layers::{Layer, LayerEvent};
+pub use request::{RecvId, RequestId, SendId};
+pub use send::{Mode, Sending};
+
+/// The most polls in one [`Engine::drain`], so that no flood keeps its caller for ever.
+const DRAIN_POLLS: usize = 256;
 
 /// An engine's settings, which must be the same on every peer.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// The most bytes to hold for messages whose sends have completed and whose
-    /// receives are not posted, over all peers. Past it, sends stay incomplete.
+    /// receives are not posted, over all peers. Each counts as its length plus 160.
+    /// Sends stay incomplete for want of room only once half of it or more is in use.
     pub budget: usize,
 }
 
@@ -56,10 +72,6 @@ pub struct Counters {
     pub zero_copy_bytes: u64,
 }
 
-/// A user of control messages, above the engine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Layer(pub u32);
-
 /// News for the layers above the engine.
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -82,7 +94,7 @@ pub enum Event {
     },
 }
 
-/// Tagged messaging among a fixed set of peers, over the transport `T`.
+/// Tagged messaging among peers, over the transport `T`.
 ///
 /// Start requests with [`send`](Self::send) and [`recv`](Self::recv), call
 /// [`progress`](Self::progress) in a loop, and collect results with
@@ -90,8 +102,25 @@ pub enum Event {
 /// owns a request's buffer, an `S` or a `D`, and gives it back with the result.
 /// When `progress` finds nothing to do the caller may sleep on the transport.
 ///
-/// Methods panic on a peer beyond those given to [`new`](Self::new), and on the
-/// ID of a request whose result was collected.
+/// A spent ID names nothing: it has no result, and cancelling or detaching it does nothing.
+/// Methods panic on a peer beyond all that were given to [`new`](Self::new) or
+/// [`add_peer`](Self::add_peer), and so does a frame from one.
+///
+/// ```
+/// use eager_rndv::{Context, Engine, Envelope, Mode, Peer, Sending, Tag, sim};
+///
+/// let [mut alice, mut bob]: [Engine<_>; 2] = sim::engines();
+/// let envelope = |peer| Envelope { peer, context: Context(0), tag: Tag(7), word: 0 };
+///
+/// // A long message stays with its sender until a receive matches it.
+/// let Sending::Pending(send) = alice.send(envelope(Peer(1)), vec![1; 100_000], Mode::Standard)
+/// else { panic!() };
+/// let recv = bob.recv(envelope(Peer(0)).into(), Vec::new());
+/// while alice.progress() | bob.progress() {}
+///
+/// let (sent, received) = (alice.poll_send(send).unwrap(), bob.poll_recv(recv).unwrap());
+/// assert!(sent.1.is_ok() && received.1.is_ok() && sent.0 == received.0);
+/// ```
 pub struct Engine<T, S = Vec<u8>, D = Vec<u8>> {
     // Dropped first, so that the network has let go of the buffers.
     transport: T,
@@ -105,7 +134,15 @@ struct State<S, D> {
     recvs: Requests<Recv<D>>,
     posted: Posted,
     unexpected: Unexpected,
-    budget: Budget,
+    staging: Slab<Staged>,
+    flow: FlowControl,
+    faults: Faults,
+    layers: Layers,
+    /// How many messages have come into matching.
+    arrivals: u64,
+    closed: bool,
+    /// What to tell the transport when the caller is likely to have something to do.
+    pause: Flow,
     events: VecDeque<Event>,
     counters: Counters,
     zero_copy: bool,
@@ -116,17 +153,27 @@ struct State<S, D> {
 }
 
 impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
-    /// An engine that talks to peers `0..peers`. It copies every payload through
-    /// frames until [`allow_zero_copy`](Self::allow_zero_copy).
+    /// An engine that talks to peers `0..peers`, each of which is made with the same number.
+    /// It copies every payload through frames until [`allow_zero_copy`](Self::allow_zero_copy).
     pub fn new(transport: T, peers: u32, config: Config) -> Self {
         let budget = Budget::new(config.budget, peers as usize);
+        let link = |peer| Link::new(&transport, Peer(peer), budget.first_window(), 0);
         let state = State {
-            links: Links::new(&transport, peers, &budget),
+            links: Links {
+                table: (0..peers).map(link).collect(),
+                backlog: Vec::new(),
+            },
             sends: Requests::default(),
             recvs: Requests::default(),
             posted: Posted::default(),
             unexpected: Unexpected::default(),
-            budget,
+            staging: Slab::new(),
+            flow: FlowControl::new(budget),
+            faults: Faults::default(),
+            layers: Layers::default(),
+            arrivals: 0,
+            closed: false,
+            pause: Flow::Pause,
             events: VecDeque::new(),
             counters: Counters::default(),
             zero_copy: false,
@@ -149,13 +196,23 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     }
 
     /// Takes in what has arrived and sends what was waiting. Returns whether
-    /// anything happened.
+    /// anything happened. It stops early, leaving the rest with the transport, after an active
+    /// message or the last posted receive: the caller is likely to answer, or to post the next.
     #[inline]
     pub fn progress(&mut self) -> bool {
         self.transport.poll(&mut self.state);
         self.state.polls = self.state.polls.wrapping_add(1);
         self.flush();
         std::mem::take(&mut self.state.advanced)
+    }
+
+    /// As [`progress`](Self::progress), but it does not stop early, and goes on until nothing
+    /// more happens. For a caller that seldom polls. Under an endless flood it still returns.
+    pub fn drain(&mut self) -> bool {
+        self.state.pause = Flow::Continue;
+        let polls = (0..DRAIN_POLLS).take_while(|_| self.progress()).count();
+        self.state.pause = Flow::Pause;
+        polls > 0
     }
 
     /// Sends what was waiting, as far as the transport has room.
@@ -172,21 +229,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// # Panics
     /// If there are more than [`GRAIN`] bytes.
     pub fn notify(&mut self, to: Peer, layer: Layer, bytes: &[u8]) -> Result<(), Error> {
-        assert!(bytes.len() <= GRAIN, "a notice has at most GRAIN bytes");
-        let header = crate::wire::notice_header(layer);
-        if !self.state.links[to].blocked
-            && self
-                .transport
-                .try_send_bytes(to, header, bytes, 0)
-                .is_some()
-        {
-            return Ok(());
-        }
-        let bytes = bytes.try_into().expect("it fits");
-        self.state.links.check(to)?;
-        self.state.links.add_chore(to, Chore::Notify(layer, bytes));
-        self.flush_link(to);
-        Ok(())
+        self.send_short(to, crate::wire::notice_header(layer), bytes)
     }
 
     /// The oldest event that [`progress`](Self::progress) has found.
@@ -199,17 +242,20 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         !self.state.links.any_backlog()
     }
 
-    /// Fails if `peer` is lost; for `None`, if any peer is.
-    pub fn check(&self, peer: Option<Peer>) -> Result<(), Error> {
-        let links = &self.state.links;
-        peer.or(links.first_failed)
-            .map_or(Ok(()), |peer| links.check(peer))
-    }
-
-    /// Gives `peer` up for lost on the caller's own evidence, such as a launcher's
-    /// word that it has died. With zero copy it must no longer touch our memory.
-    pub fn fail(&mut self, peer: Peer, failure: Failure) {
-        self.state.fail_peer(peer, failure);
+    /// How many frames have gone to `peer` and come from it, wrapping. Where each of two engines
+    /// has received what the other has sent, nothing is in flight between them. `None` while this
+    /// end has work for `peer` that needs no further frame from it. One-sided operations that the
+    /// caller started on the transport do not count.
+    pub fn traffic(&self, peer: Peer) -> Option<(u32, u32)> {
+        let State { sends, recvs, .. } = &self.state;
+        let link = &self.state.links[peer];
+        let busy = link.blocked && link.failure.is_none()
+            || (sends.all_running()).any(|(_, send)| {
+                send.envelope.peer == peer && matches!(send.phase, Phase::Writing { .. })
+            })
+            || (recvs.all_running())
+                .any(|(_, recv)| recv.step == Step::Reading && recv.status.envelope.peer == peer);
+        (!busy).then_some((link.frames_out.0, link.frames_in.0))
     }
 
     /// What the engine has done so far.

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use super::link::{Chore, Link};
+use tracing::trace;
+
+use super::link::{Closing, ControlOp, Link};
 use super::send::{Phase, Stream};
 use super::{Counters, Engine, State};
 use crate::credit::cost;
-use crate::wire::{Carrier, Control, notice_header};
+use crate::wire::{Carrier, Control};
 use crate::{Envelope, Header, Mode, Pack, Peer, Transport, Unpack};
 
 /// The transport has no room: try again after a poll.
@@ -38,41 +40,49 @@ pub(super) fn start_eager(
 ) -> Option<Phase> {
     let len = data.packed_len();
     let header = Carrier::Eager { envelope, len }.encode();
-    let Some(mut sent) = send_piece(transport, envelope.peer, header, data, 0..len) else {
+    let Some(sent) = send_piece(transport, envelope.peer, header, data, 0..len) else {
         return Some(Phase::Queued(Mode::Standard));
     };
-    link.account.available -= cost(len);
+    link.credit -= cost(len);
+    link.frames_out += 1;
     counters.eager_sends += 1;
-    if sent < len {
-        sent = stream(transport, envelope.peer, Stream::Eager, data, sent, len);
+    if sent == len {
+        return None;
     }
-    (sent < len).then_some(Phase::Streaming {
-        carrier: Stream::Eager,
-        sent,
-        len,
-    })
+    stream(
+        transport,
+        link,
+        envelope.peer,
+        Stream::Eager,
+        data,
+        sent..len,
+    )
 }
 
-/// Sends bytes `sent..len` until the transport is busy. Returns how far it got.
+/// Sends the `unsent` bytes until the transport is busy, in one frame at least.
+/// Returns the send's next phase, or `None` if all of them went.
 #[inline(never)]
 fn stream(
     transport: &mut impl Transport,
+    link: &mut Link,
     to: Peer,
     carrier: Stream,
     data: &mut impl Pack,
-    mut sent: usize,
-    len: usize,
-) -> usize {
+    unsent: Range<usize>,
+) -> Option<Phase> {
     let header = match carrier {
         Stream::Eager => Carrier::More.encode(),
         Stream::Accepted { recv } => Carrier::Data { recv }.encode(),
     };
-    while sent < len
-        && let Some(piece) = send_piece(transport, to, header, data, sent..len)
-    {
+    let (mut sent, len) = (unsent.start, unsent.end);
+    while let Some(piece) = send_piece(transport, to, header, data, sent..len) {
+        link.frames_out += 1;
         sent += piece;
+        if sent == len {
+            return None;
+        }
     }
-    sent
+    Some(Phase::Streaming { carrier, sent, len })
 }
 
 impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
@@ -81,7 +91,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         self.transport.cork();
         let mut next = 0;
         while let Some(&peer) = self.state.links.backlog.get(next) {
-            if self.drain(peer).is_ok() {
+            if self.drain_link(peer).is_ok() {
                 self.unblock(next);
             } else {
                 next += 1;
@@ -92,7 +102,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
 
     pub(super) fn flush_link(&mut self, peer: Peer) {
         self.transport.cork();
-        let drained = self.drain(peer);
+        let drained = self.drain_link(peer);
         self.transport.uncork();
         // From the back, where a peer that was just added is.
         if drained.is_ok()
@@ -104,15 +114,14 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
 
     fn unblock(&mut self, position: usize) {
         let peer = self.state.links.backlog.swap_remove(position);
-        let link = &mut self.state.links[peer];
-        link.blocked = link.failure.is_some();
+        self.state.links[peer].blocked = false;
     }
 
-    fn drain(&mut self, peer: Peer) -> Result<(), Busy> {
+    fn drain_link(&mut self, peer: Peer) -> Result<(), Busy> {
         self.state.links[peer].burst.release();
-        while let Some(chore) = self.state.links[peer].chores.pop_front() {
-            if let Err(busy) = self.do_chore(peer, &chore) {
-                self.state.links[peer].chores.push_front(chore);
+        while let Some(op) = self.state.links[peer].ops.pop_front() {
+            if let Err(busy) = self.perform(peer, &op) {
+                self.state.links[peer].ops.push_front(op);
                 return Err(busy);
             }
             self.state.advanced = true;
@@ -122,26 +131,26 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
             self.state.links[peer].sends.pop_front();
             self.state.advanced = true;
         }
+        let link = &self.state.links[peer];
+        if self.state.closed && link.ours == Closing::Watched && link.failure.is_none() {
+            self.tell(peer, &Control::Closed)?;
+            self.state.links[peer].ours = Closing::Told;
+        }
         Ok(())
     }
 
-    fn do_chore(&mut self, peer: Peer, chore: &Chore) -> Result<(), Busy> {
-        match *chore {
-            Chore::Tell(ref control) => self.tell(peer, control)?,
-            Chore::Notify(layer, ref bytes) => {
-                let header = notice_header(layer);
-                self.transport
-                    .try_send_bytes(peer, header, bytes, 0)
-                    .ok_or(Busy)?;
-            }
-            Chore::Fetch { recv, send, from } => self.fetch(peer, recv, send, from)?,
-            Chore::FinishRecv { recv, send } => {
+    fn perform(&mut self, peer: Peer, op: &ControlOp) -> Result<(), Busy> {
+        match *op {
+            ControlOp::Tell(ref control) => self.tell(peer, control)?,
+            ControlOp::Active(header, ref bytes) => self.send_frame(peer, header, bytes)?,
+            ControlOp::Fetch { recv, send, from } => self.fetch(peer, recv, send, from)?,
+            ControlOp::FinishRecv { recv, send } => {
                 self.tell(peer, &Control::Taken { send })?;
                 self.state.finish_recv(recv);
             }
-            Chore::FinishSend { send, recv } => {
+            ControlOp::FinishSend { send, recv } => {
                 self.tell(peer, &Control::Written { recv })?;
-                self.state.finish_send(send, Ok(()));
+                self.state.finish_send(send);
             }
         }
         Ok(())
@@ -149,11 +158,17 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
 
     pub(super) fn tell(&mut self, to: Peer, control: &Control) -> Result<(), Busy> {
         let (header, payload) = control.encode();
-        let fill = |frame: &mut [u8]| frame.copy_from_slice(&payload);
-        self.transport
-            .try_send(to, header, 0..payload.len(), fill)
-            .map(drop)
-            .ok_or(Busy)
+        self.send_frame(to, header, &payload)?;
+        trace!(%to, ?control, "control frame sent");
+        Ok(())
+    }
+
+    /// Sends a frame that is too short to be cut.
+    fn send_frame(&mut self, to: Peer, header: Header, payload: &[u8]) -> Result<(), Busy> {
+        let fill = |frame: &mut [u8]| frame.copy_from_slice(payload);
+        (self.transport.try_send(to, header, 0..payload.len(), fill)).ok_or(Busy)?;
+        self.state.links[to].frames_out += 1;
+        Ok(())
     }
 
     /// Takes the send at the front of the queue as far as it goes without the peer.
@@ -172,14 +187,11 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
                 start_eager(transport, link, counters, &send.envelope, &mut send.data)
             }
             Phase::Queued(mode) => return self.offer(id, mode),
-            Phase::Streaming {
-                carrier,
-                sent: before,
-                len,
-            } => {
-                let sent = stream(transport, peer, carrier, &mut send.data, before, len);
-                *advanced |= sent > before;
-                (sent < len).then_some(Phase::Streaming { carrier, sent, len })
+            Phase::Streaming { carrier, sent, len } => {
+                let before = link.frames_out;
+                let rest = stream(transport, link, peer, carrier, &mut send.data, sent..len);
+                *advanced |= link.frames_out != before;
+                rest
             }
             Phase::Accepted { recv, len, into } => {
                 if self.try_write(id, recv, len, into)? {
@@ -193,7 +205,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
                 };
                 return self.advance_send(peer, id);
             }
-            Phase::Offered | Phase::Writing { .. } | Phase::Written => {
+            Phase::Offered { .. } | Phase::Writing { .. } | Phase::Written => {
                 unreachable!("such a send is in no queue")
             }
         };
@@ -203,7 +215,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
                 Err(Busy)
             }
             None => {
-                self.state.finish_send(id, Ok(()));
+                self.state.finish_send(id);
                 Ok(())
             }
         }
@@ -225,7 +237,10 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
                 starved,
             },
         )?;
-        self.state.sends[id].phase = Phase::Offered;
+        self.state.sends[id].phase = Phase::Offered {
+            starved,
+            stranded: false,
+        };
         self.state.counters.rendezvous_sends += 1;
         self.state.counters.starved_sends += u64::from(starved);
         Ok(())

@@ -1,33 +1,50 @@
 //! Starting, probing for, cancelling and collecting receives.
 
 use std::mem::ManuallyDrop;
+use std::sync::Arc;
 
-use super::link::Chore;
+use tracing::trace;
+
+use super::link::ControlOp;
 use super::outbound::Busy;
-use super::{Engine, State};
+use super::request::Id;
+use super::staging::Owner;
+use super::{Engine, RecvId, State};
+use crate::error::Absent;
+use crate::matching::Found;
+use crate::message::Body;
 use crate::wire::Control;
 use crate::{
     Context, Error, Exposure, Message, Pack, Pattern, Peer, RemoteAddr, Status, Tag, Transport,
     Unpack,
 };
 
-/// A receive in flight.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct RecvId(u32);
-
 /// Flat, with no data in enums, so that the fast path moves only the fields that it uses.
 pub(super) struct Recv<D> {
     pub(super) place: D,
     /// The message, once there is one.
     pub(super) status: Status,
+    /// Its place in the order of arrivals.
+    pub(super) arrival: u64,
     /// How many of the message's bytes fit.
     pub(super) accepted: usize,
     pub(super) arrived: usize,
     pub(super) step: Step,
-    /// The peer's number for its offer, while `Reading`.
-    pub(super) offer: u32,
+    /// The peer's number for its offer while `Reading`, and the staging buffer's while `Staged`.
+    pub(super) number: u32,
+    /// A receive that has succeeded has none.
+    pub(super) extras: Option<Box<Extras>>,
+}
+
+/// What few receives need.
+#[derive(Default)]
+pub(super) struct Extras {
     /// The buffer, while the sender may write it.
-    exposure: Option<Box<Exposure>>,
+    exposure: Option<Exposure>,
+    /// The staging buffer that gets the payload, if the receive was withdrawn in mid-flight.
+    pub(super) forward_to: Option<u32>,
+    /// A message that did not fit, in case the receive is withdrawn.
+    pub(super) whole: Option<Box<[u8]>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,6 +56,8 @@ pub(super) enum Step {
     Accepted,
     /// The transport has the buffer.
     Reading,
+    /// The payload is on its way into a staging buffer.
+    Staged,
 }
 
 impl<D> Recv<D> {
@@ -47,45 +66,52 @@ impl<D> Recv<D> {
         Self {
             place,
             status: Status::BLANK,
+            arrival: 0,
             accepted: 0,
             arrived: 0,
             step: Step::Posted,
-            offer: 0,
-            exposure: None,
+            number: 0,
+            extras: None,
         }
     }
 
-    #[inline(always)]
-    fn into_result(self) -> (D, Status, usize) {
-        // It was dropped when the receive ended.
-        std::mem::forget(self.exposure);
-        (self.place, self.status, self.accepted)
+    pub(super) fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    /// The message that it matched, with a new `body`.
+    pub(super) fn message(&self, body: Body) -> Message {
+        Message {
+            status: self.status,
+            arrival: self.arrival,
+            body,
+        }
     }
 }
 
 impl<D: Unpack> Recv<D> {
+    /// Returns whether all of the message fits.
     #[inline(always)]
-    pub(super) fn matched(&mut self, status: Status) {
+    pub(super) fn matched(&mut self, status: Status, arrival: u64) -> bool {
         self.accepted = self.place.accept(status.len).min(status.len);
-        self.status = status;
-        self.step = Step::Matched;
+        (self.status, self.arrival, self.step) = (status, arrival, Step::Matched);
+        self.accepted == status.len
     }
 
-    /// Takes a message that is all in `payload`, dropping what does not fit.
-    #[inline(always)]
-    pub(super) fn absorb_whole(&mut self, payload: &[u8]) {
-        self.place.unpack(0, &payload[..self.accepted]);
-    }
-
-    /// Takes the next `piece` of the message, dropping what does not fit.
-    /// Returns how many bytes have arrived.
-    pub(super) fn absorb(&mut self, piece: &[u8]) -> usize {
-        let fits = piece.len().min(self.accepted.saturating_sub(self.arrived));
-        if fits > 0 {
-            self.place.unpack(self.arrived, &piece[..fits]);
-        }
+    /// Takes the next `piece` of what was accepted. Returns whether it was the last.
+    pub(super) fn absorb(&mut self, piece: &[u8]) -> bool {
+        self.place.unpack(self.arrived, piece);
         self.arrived += piece.len();
-        self.arrived
+        self.arrived == self.accepted
+    }
+
+    /// The bytes that the buffer took, or none if it cannot give them back.
+    pub(super) fn read_back(&mut self) -> Vec<u8> {
+        let mut bytes = vec![0; self.accepted];
+        match self.place.read_back(&mut bytes) {
+            true => bytes,
+            false => Vec::new(),
+        }
     }
 }
 
@@ -95,31 +121,36 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     #[inline(always)]
     pub fn recv(&mut self, pattern: Pattern, place: D) -> RecvId {
         let id = self.state.start_recv(place);
-        if self.state.unexpected.is_empty() && self.state.links.first_failed.is_none() {
-            self.state.posted.push(pattern, id);
+        if self.state.unexpected.is_empty() && !self.state.faults.any {
+            self.state.posted.push(pattern, id.slot());
         } else {
-            self.match_or_post(id, pattern.peer, pattern.context, pattern.tag);
+            self.match_or_post(id.slot(), pattern.peer, pattern.context, pattern.tag);
         }
         RecvId(id)
     }
 
     /// Takes the pattern in parts, so that callers need not put it in memory.
     #[inline(never)]
-    fn match_or_post(&mut self, id: u32, peer: Option<Peer>, context: Context, tag: Option<Tag>) {
-        let pattern = Pattern { peer, context, tag };
-        if let Some(message) = self.state.unexpected.take(pattern) {
-            return self.deliver(message, id);
+    fn match_or_post(&mut self, slot: u32, peer: Option<Peer>, context: Context, tag: Option<Tag>) {
+        let (state, pattern) = (&mut self.state, Pattern { peer, context, tag });
+        if !state.faults.has_failed(context)
+            && let Some(found) = state.unexpected.find(pattern.into())
+        {
+            let message = state.take_unexpected(found);
+            return self.deliver(message, slot);
         }
-        self.state.posted.push(pattern, id);
-        if let Err(error) = self.check(pattern.peer) {
-            self.state.fail_recv(id, error);
+        state.posted.push(pattern, slot);
+        if state.faults.any
+            && let Err(error) = state.check(pattern)
+        {
+            state.fail_recv(slot, error);
         }
     }
 
     #[inline]
-    fn deliver(&mut self, message: Message, id: u32) {
+    fn deliver(&mut self, message: Message, slot: u32) {
         let peer = message.envelope().peer;
-        self.state.deliver(message, id);
+        self.state.deliver(message, slot);
         if self.state.links[peer].blocked {
             self.flush_link(peer);
         }
@@ -128,18 +159,38 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// The message that a receive with `pattern` would get now, if any.
     pub fn probe(&mut self, pattern: Pattern) -> Option<Status> {
         let found = self.state.unexpected.find(pattern.into())?;
-        Some(self.state.unexpected.get(found).status)
+        Some(self.state.unexpected[found.node].status)
     }
 
     /// As [`probe`](Self::probe), and no other receive can get the message.
     pub fn claim(&mut self, pattern: Pattern) -> Option<Message> {
-        self.state.unexpected.take(pattern)
+        let found = self.state.unexpected.find(pattern.into())?;
+        Some(self.state.take_unexpected(found))
+    }
+
+    /// The messages of `context` that wait for a receive, oldest first. It visits those of all contexts.
+    pub fn unexpected(&self, context: Context) -> impl Iterator<Item = Status> + use<T, S, D> {
+        let all = self
+            .state
+            .unexpected
+            .iter()
+            .map(|(_, message)| message.status);
+        let wanted: Vec<_> = all
+            .filter(|status| status.envelope.context == context)
+            .collect();
+        wanted.into_iter().rev()
     }
 
     /// Receives a message that this engine's [`claim`](Self::claim) returned.
     pub fn recv_claimed(&mut self, message: Message, place: D) -> RecvId {
         let id = self.state.start_recv(place);
-        self.deliver(message, id);
+        if self.state.outlived_its_peer(&message) {
+            let (peer, failure) = (message.envelope().peer, Arc::new(Absent));
+            self.state.recvs[id.slot()].step = Step::Matched;
+            (self.state).fail_recv(id.slot(), Error::PeerFailed { peer, failure });
+        } else {
+            self.deliver(message, id.slot());
+        }
         RecvId(id)
     }
 
@@ -153,25 +204,28 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     #[inline(always)]
     pub fn poll_recv(&mut self, id: RecvId) -> Option<(D, Result<Status, Error>)> {
         let (recv, error) = self.state.recvs.collect(id.0)?;
-        let (place, status, accepted) = recv.into_result();
         let result = match error {
-            None if accepted == status.len => Ok(status),
-            None => Err(Error::Truncated {
-                status,
-                capacity: accepted,
-            }),
-            Some(error) => Err(*error),
+            None => {
+                // There are none, and forgetting them saves the test.
+                std::mem::forget(recv.extras);
+                Ok(recv.status)
+            }
+            Some(error) => {
+                std::hint::cold_path();
+                Err(*error)
+            }
         };
-        Some((place, result))
+        Some((recv.place, result))
     }
 
-    /// As [`poll_recv`](Self::poll_recv) for a receive that has succeeded, and cheaper.
-    /// It leaves any other alone.
-    #[inline(always)]
+    #[doc(hidden)]
+    #[inline]
     pub fn take_received(&mut self, id: RecvId) -> Option<(D, Status)> {
-        let whole = |recv: &Recv<D>| recv.accepted == recv.status.len;
-        let (place, status, _) = self.state.recvs.collect_if(id.0, whole)?.into_result();
-        Some((place, status))
+        if !self.is_received(id) || self.state.recvs.error(id.0.slot()).is_some() {
+            return None;
+        }
+        let (place, result) = self.poll_recv(id)?;
+        Some((place, result.ok()?))
     }
 
     /// Lets the receive run on by itself, and drops its buffer at the end. That
@@ -181,21 +235,17 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     }
 
     /// Ends the receive with [`Error::Cancelled`], unless it has matched.
-    pub fn cancel_recv(&mut self, RecvId(id): RecvId) {
-        if let Some(Recv {
-            step: Step::Posted, ..
-        }) = self.state.recvs.running(id)
-        {
-            self.state.fail_recv(id, Error::Cancelled);
+    /// [`withdraw_recv`](Self::withdraw_recv) ends it even then.
+    pub fn cancel_recv(&mut self, id: RecvId) {
+        if self.is_unmatched(id) {
+            self.state.fail_recv(id.0.slot(), Error::Cancelled);
         }
     }
 
     /// What the receives that have not ended are waiting for.
     pub fn pending_recvs(&self) -> impl Iterator<Item = (RecvId, Pattern)> {
-        self.state
-            .recvs
-            .all_running()
-            .map(|(id, recv)| (RecvId(id), self.state.awaited(id, recv)))
+        (self.state.recvs.all_running())
+            .map(|(id, recv)| (RecvId(id), self.state.awaited(id.slot(), recv)))
     }
 
     /// Reads an offered payload, or else asks for it.
@@ -212,53 +262,105 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
             return Ok(());
         }
         let exposure = self.expose_recv(peer, recv);
-        let into = exposure.as_ref().map(Exposure::addr);
-        let len = self.state.recvs[recv].accepted;
-        self.tell(
-            peer,
-            &Control::Accept {
-                send,
-                recv,
-                len,
-                into,
-            },
-        )?;
+        let accept = Control::Accept {
+            send,
+            recv,
+            len: self.state.recvs[recv].accepted,
+            into: exposure.as_ref().map(Exposure::addr),
+        };
+        self.tell(peer, &accept)?;
         let recv = &mut self.state.recvs[recv];
-        (recv.step, recv.exposure) = (Step::Accepted, exposure.map(Box::new));
+        recv.step = Step::Accepted;
+        if exposure.is_some() {
+            recv.extras().exposure = exposure;
+        }
         Ok(())
     }
 }
 
 impl<S, D: Unpack> State<S, D> {
-    /// Gives a message that has wholly arrived, or an offer, to the receive `id`.
+    /// Gives a message that is out of the queue to the receive in `slot`.
     #[inline]
-    pub(super) fn deliver(&mut self, message: Message, id: u32) {
-        let recv = &mut self.recvs[id];
-        recv.matched(message.status);
-        match message.payload() {
-            Ok(payload) => {
-                recv.absorb_whole(payload);
-                self.finish_eager(id, &message.status);
+    pub(super) fn deliver(&mut self, message: Message, slot: u32) {
+        let (recv, Status { envelope, len }) = (&mut self.recvs[slot], message.status);
+        if recv.matched(message.status, message.arrival)
+            && let Some(payload) = message.eager_payload()
+        {
+            recv.place.unpack(0, payload);
+            self.recvs.finish(slot, &mut self.layers);
+            return self.release(envelope.peer, len);
+        }
+        self.deliver_slowly(message, slot);
+    }
+
+    #[inline(never)]
+    fn deliver_slowly(&mut self, message: Message, slot: u32) {
+        match message.body {
+            Body::Inline(_) | Body::Boxed(_) => {
+                self.fill(slot, message.eager_payload().unwrap_or_default().into());
+                self.release(message.envelope().peer, message.status.len);
             }
-            Err((send, from)) => self.answer_offer(message.envelope().peer, id, send, from),
+            Body::Uncharged(bytes) => self.fill(slot, bytes),
+            Body::Staged(number) => self.deliver_staged(number, slot),
+            Body::Offered { send } => self.answer_offer(slot, send, None),
+            Body::Exposed { send, from } => self.answer_offer(slot, send, Some(from)),
         }
     }
 
-    fn answer_offer(&mut self, peer: Peer, recv: u32, send: u32, from: Option<RemoteAddr>) {
+    /// Ends a matched receive with `bytes`, which are all that there is of its message.
+    pub(super) fn fill(&mut self, slot: u32, bytes: Box<[u8]>) {
+        let recv = &mut self.recvs[slot];
+        recv.accepted = recv.accepted.min(bytes.len());
+        recv.place.unpack(0, &bytes[..recv.accepted]);
+        if recv.accepted < recv.status.len {
+            recv.extras().whole = Some(bytes);
+        }
+        self.end_recv(slot);
+    }
+
+    fn answer_offer(&mut self, recv: u32, send: u32, from: Option<RemoteAddr>) {
+        let Recv {
+            status, accepted, ..
+        } = self.recvs[recv];
+        let peer = status.envelope.peer;
+        trace!(%peer, send, recv, accepted, "offer matched");
         if let Err(error) = self.links.check(peer) {
             return self.fail_recv(recv, error);
         }
-        let chore = match self.recvs[recv].accepted {
-            0 => Chore::FinishRecv { recv, send },
-            _ => Chore::Fetch { recv, send, from },
+        // What does not fit is fetched too, within reason, in case the receive is withdrawn.
+        let reasonable = self.flow.budget.total.max(self.links[peer].eager_limit);
+        if accepted < status.len && status.len <= reasonable {
+            let number = self.stage_offer(status, send, false);
+            return self.deliver_staged(number, recv);
+        }
+        let op = match accepted {
+            0 => ControlOp::FinishRecv { recv, send },
+            _ => ControlOp::Fetch { recv, send, from },
         };
-        self.links.add_chore(peer, chore);
+        self.links.add_op(peer, op);
+    }
+
+    /// Ends a receive whose transfer is over.
+    pub(super) fn finish_recv(&mut self, slot: u32) {
+        match (self.recvs[slot].extras.take()).and_then(|extras| extras.forward_to) {
+            Some(number) => self.forward(slot, number),
+            None => self.end_recv(slot),
+        }
+    }
+
+    fn end_recv(&mut self, slot: u32) {
+        let (status, capacity) = (self.recvs[slot].status, self.recvs[slot].accepted);
+        trace!(recv = slot, ?status, "received");
+        if capacity < status.len {
+            (self.recvs).set_error(slot, Error::Truncated { status, capacity });
+        }
+        self.recvs.finish(slot, &mut self.layers);
     }
 }
 
 impl<S, D> State<S, D> {
     #[inline(always)]
-    fn start_recv(&mut self, place: D) -> u32 {
+    pub(super) fn start_recv(&mut self, place: D) -> Id {
         // Code to drop it in a panic would keep it in memory, and copying it from there stalls.
         let place = ManuallyDrop::new(place);
         if self.recvs.is_full() {
@@ -275,40 +377,37 @@ impl<S, D> State<S, D> {
         self.posted.reserve(self.recvs.grow());
     }
 
-    /// Posts a receive that no waiting message matches.
-    #[inline(always)]
-    pub(super) fn post(&mut self, pattern: Pattern, place: D) -> RecvId {
-        let id = self.start_recv(place);
-        self.posted.push(pattern, id);
-        RecvId(id)
+    /// Takes a message out of the queue, and out of whatever refers to its place there.
+    #[inline]
+    pub(super) fn take_unexpected(&mut self, found: Found) -> Message {
+        let message = self.unexpected.remove(found);
+        match message.body {
+            Body::Staged(number) => self.staging[number as usize].owner = Owner::Claim,
+            Body::Offered { .. } => {
+                self.stop_waiting(message.envelope().peer, message.status.len, found.node)
+            }
+            _ => {}
+        }
+        message
     }
 
-    /// What the running receive `id` waits for.
-    pub(super) fn awaited(&self, id: u32, recv: &Recv<D>) -> Pattern {
+    /// What the running receive in `slot` waits for.
+    pub(super) fn awaited(&self, slot: u32, recv: &Recv<D>) -> Pattern {
         match recv.step {
-            Step::Posted => self.posted.pattern(id),
+            Step::Posted => self.posted.pattern(slot),
             _ => recv.status.envelope.into(),
         }
     }
 
-    #[inline(always)]
-    pub(super) fn finish_eager(&mut self, id: u32, status: &Status) {
-        self.recvs.finish(id, Ok(()));
-        self.links.free(status.envelope.peer, status.len);
-    }
-
-    pub(super) fn finish_recv(&mut self, id: u32) {
-        self.recvs[id].exposure = None;
-        self.recvs.finish(id, Ok(()));
-    }
-
-    pub(super) fn fail_recv(&mut self, id: u32, error: Error) {
-        let recv = &mut self.recvs[id];
-        recv.exposure = None;
+    pub(super) fn fail_recv(&mut self, slot: u32, error: Error) {
+        trace!(recv = slot, %error, "receive failed");
+        let recv = &mut self.recvs[slot];
+        recv.extras = None;
         if recv.step == Step::Posted {
-            self.posted.cancel(id);
+            self.posted.cancel(slot);
         }
-        self.recvs.finish(id, Err(error));
+        self.recvs.set_error(slot, error);
+        self.recvs.finish(slot, &mut self.layers);
         self.advanced = true;
     }
 }

@@ -1,8 +1,9 @@
 //! Starting, cancelling and collecting sends.
 
-use super::link::Chore;
+use tracing::trace;
+
 use super::outbound::start_eager;
-use super::{Engine, State};
+use super::{Engine, SendId, State};
 use crate::credit::cost;
 use crate::wire::Control;
 use crate::{Envelope, Error, Exposure, Pack, RemoteAddr, Transport, Unpack};
@@ -19,10 +20,6 @@ pub enum Mode {
     /// Not before its receive is posted.
     Synchronous,
 }
-
-/// A send in flight.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SendId(u32);
 
 /// How a send began.
 #[derive(Debug)]
@@ -52,7 +49,12 @@ pub(super) enum Phase {
         len: usize,
     },
     /// Waiting for the receiver's answer.
-    Offered,
+    Offered {
+        /// Only a lack of credit kept it from going eagerly.
+        starved: bool,
+        /// The receiver has closed with no receive for it.
+        stranded: bool,
+    },
     /// In its link's queue, to write `len` bytes to the receiver.
     Accepted {
         recv: u32,
@@ -80,11 +82,15 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         let State {
             links,
             counters,
+            faults,
             polls,
             ..
         } = &mut self.state;
         let link = &mut links[envelope.peer];
-        let phase = if !link.blocked && link.may_be_eager(data.packed_len(), mode) {
+        let phase = if !link.blocked
+            && link.may_be_eager(data.packed_len(), mode)
+            && !faults.has_failed(envelope.context)
+        {
             start_eager(&mut self.transport, link, counters, &envelope, &mut data)
         } else {
             Some(Phase::Queued(mode))
@@ -111,17 +117,18 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         let link = &self.state.links[peer];
         let batched = matches!(send.phase, Phase::Queued(Mode::Batched));
         let goes_now = !link.blocked || link.burst.ends_with(batched, len, link.sends.len());
-        if len <= link.eager_limit && link.account.available < cost(len) {
+        if len <= link.eager_limit && link.credit < cost(len) {
             // A caller that only sends has not seen the credit that came back.
             self.transport.poll(&mut self.state);
         }
         if self.state.sends.is_full() {
             self.state.sends.grow();
         }
+        let context = send.envelope.context;
         let id = self.state.sends.start(|| send);
-        match self.state.links.check(peer) {
-            Ok(()) => self.state.links.add_send(peer, id),
-            Err(error) => self.state.sends.finish(id, Err(error)),
+        match (self.state.links.check(peer)).and_then(|()| self.state.faults.check(context)) {
+            Ok(()) => self.state.links.add_send(peer, id.slot()),
+            Err(error) => self.state.fail_send(id.slot(), error),
         }
         if goes_now {
             self.flush_link(peer);
@@ -154,28 +161,20 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// Withdraws the send unless it is too late. Either way it ends as soon as
     /// the peer makes progress: with [`Error::Cancelled`], or delivered.
     pub fn cancel_send(&mut self, SendId(id): SendId) {
-        let Some(&mut Send {
-            envelope, phase, ..
-        }) = self.state.sends.running(id)
-        else {
-            return;
-        };
-        match phase {
-            Phase::Queued(_) => {
-                let queue = &mut self.state.links[envelope.peer].sends;
-                let position = queue.iter().position(|&queued| queued == id);
-                queue.remove(position.expect("the send is queued"));
-                self.state.finish_send(id, Err(Error::Cancelled));
-            }
-            Phase::Offered => {
-                let revoke = Control::Revoke { envelope, send: id };
-                self.state
-                    .links
-                    .add_chore(envelope.peer, Chore::Tell(revoke));
-                self.flush_link(envelope.peer);
-            }
-            _ => {}
+        if let Some(send) = self.state.sends.pending(id) {
+            let peer = send.envelope.peer;
+            self.state.revoke(id.slot());
+            self.flush_link(peer);
         }
+    }
+
+    /// Whether a send waits only because its receiver has said that its [`budget`](super::Config::budget)
+    /// is used up. It ends when the receiver takes this message, or enough others.
+    pub fn lacks_budget(&self, SendId(id): SendId) -> bool {
+        self.state.sends.pending(id).is_some_and(|send| {
+            matches!(send.phase, Phase::Offered { starved: true, .. })
+                && self.state.links[send.envelope.peer].exhausted
+        })
     }
 
     /// The envelopes of the sends that have not ended.
@@ -188,9 +187,40 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
 }
 
 impl<S, D> State<S, D> {
-    pub(super) fn finish_send(&mut self, id: u32, result: Result<(), Error>) {
-        self.sends[id].exposure = None;
-        self.sends.finish(id, result);
+    /// Takes a running send back, if it is not too late.
+    pub(super) fn revoke(&mut self, slot: u32) {
+        let Send {
+            envelope, phase, ..
+        } = self.sends[slot];
+        match phase {
+            Phase::Queued(_) => {
+                let queue = &mut self.links[envelope.peer].sends;
+                let position = queue.iter().position(|&queued| queued == slot);
+                queue.remove(position.expect("the send is queued"));
+                self.finish_revoked(slot);
+            }
+            Phase::Offered { .. } => {
+                let send = slot;
+                (self.links).tell(envelope.peer, Control::Revoke { envelope, send });
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn finish_revoked(&mut self, slot: u32) {
+        let failed = self.faults.check(self.sends[slot].envelope.context).err();
+        self.fail_send(slot, failed.unwrap_or(Error::Cancelled));
+    }
+
+    pub(super) fn fail_send(&mut self, slot: u32, error: Error) {
+        self.sends.set_error(slot, error);
+        self.finish_send(slot);
+    }
+
+    pub(super) fn finish_send(&mut self, slot: u32) {
+        trace!(send = slot, error = ?self.sends.error(slot), "send ended");
+        self.sends[slot].exposure = None;
+        self.sends.finish(slot, &mut self.layers);
         self.advanced = true;
     }
 }

@@ -3,11 +3,13 @@
 
 use std::ptr::NonNull;
 
-use super::link::Chore;
+use tracing::trace;
+
+use super::link::ControlOp;
 use super::outbound::Busy;
 use super::recv::{Recv, Step};
 use super::send::Phase;
-use super::{Engine, Event, State};
+use super::{Engine, Event, Layer, LayerEvent, State};
 use crate::{
     Access, Exposure, Failure, Pack, Peer, Refused, RemoteAddr, RemoteMemory, Rendezvous, Token,
     Transport, Unpack,
@@ -90,7 +92,8 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
             started(unsafe { memory.read(peer, from, into, Token(READ | u64::from(recv))) })?;
         if started {
             let recv = &mut self.state.recvs[recv];
-            (recv.step, recv.offer) = (Step::Reading, send);
+            (recv.step, recv.number) = (Step::Reading, send);
+            trace!(%peer, send, len = into.len(), "read started");
             self.state.counters.zero_copy_bytes += into.len() as u64;
         }
         Ok(started)
@@ -117,6 +120,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
             started(unsafe { memory.write(peer, from, into, Token(WRITE | u64::from(send))) })?;
         if started {
             self.state.sends[send].phase = Phase::Writing { recv };
+            trace!(%peer, send, len, "write started");
             self.state.counters.zero_copy_bytes += len as u64;
         }
         Ok(started)
@@ -126,7 +130,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
 impl<S, D> State<S, D> {
     pub(super) fn transfer_completed(&mut self, token: Token, result: Result<u64, Failure>) {
         let id = token.0 as u32;
-        let (peer, chore) = match token.0 - u64::from(id) {
+        let (peer, op) = match token.0 - u64::from(id) {
             READ => {
                 let recv = &mut self.recvs[id];
                 assert!(
@@ -134,13 +138,12 @@ impl<S, D> State<S, D> {
                     "the transport completed a read that was not in flight"
                 );
                 recv.step = Step::Matched;
-                (
-                    recv.status.envelope.peer,
-                    Chore::FinishRecv {
-                        recv: id,
-                        send: recv.offer,
-                    },
-                )
+                let (peer, send) = (recv.status.envelope.peer, recv.number);
+                // The peer's other requests ended when it was lost; this one had to wait.
+                if let Some(error) = self.recvs.error(id) {
+                    return self.fail_recv(id, error.clone());
+                }
+                (peer, ControlOp::FinishRecv { recv: id, send })
             }
             WRITE => {
                 let send = &mut self.sends[id];
@@ -148,16 +151,21 @@ impl<S, D> State<S, D> {
                 else {
                     panic!("the transport completed a write that was not in flight")
                 };
-                (send.envelope.peer, Chore::FinishSend { send: id, recv })
+                let peer = send.envelope.peer;
+                if self.sends.error(id).is_some() {
+                    return self.finish_send(id);
+                }
+                (peer, ControlOp::FinishSend { send: id, recv })
             }
-            _ => return self.events.push_back(Event::Completed { token, result }),
+            0 => return self.events.push_back(Event::Completed { token, result }),
+            upper => {
+                let layer = Layer((upper >> 32) as u32);
+                return (self.layers).push(layer, LayerEvent::Completed { token, result });
+            }
         };
-        match (self.links.check(peer), result, chore) {
-            (Ok(()), Ok(_), chore) => self.links.add_chore(peer, chore),
-            (Ok(()), Err(failure), _) => self.fail_peer(peer, failure),
-            // The peer's other requests ended when it failed; this one had to wait.
-            (Err(error), _, Chore::FinishRecv { .. }) => self.fail_recv(id, error),
-            (Err(error), ..) => self.finish_send(id, Err(error)),
+        match result {
+            Ok(_) => self.links.add_op(peer, op),
+            Err(failure) => self.fail_peer(peer, failure),
         }
     }
 }

@@ -12,7 +12,7 @@ mod unexpected;
 
 pub(crate) use key::Key;
 pub(crate) use posted::Posted;
-pub(crate) use unexpected::Unexpected;
+pub(crate) use unexpected::{Found, Node, Unexpected};
 
 /// Ends a list. It is past the end of every table, so one check finds both.
 const NONE: u32 = u32::MAX;

@@ -1,15 +1,20 @@
 //! Messages that wait for a receive.
 
+use std::ops;
+
 use super::NONE;
 use super::index::{Index, Spot};
 use super::key::{CLASSES, Key};
 use crate::message::Body;
-use crate::{Envelope, Message, Pattern};
+use crate::{Envelope, Message};
+
+/// Where a message is kept for as long as it is in the queue.
+pub(crate) type Node = u32;
 
 pub(crate) struct Unexpected {
     /// A list in order of arrival, and a chain of vacant nodes. Not a `Slab`, which
     /// copies each entry in from the stack.
-    nodes: Vec<Node>,
+    nodes: Vec<Entry>,
     newest: u32,
     vacant: u32,
     /// Each class of pattern files only what its own searches have passed over.
@@ -17,7 +22,7 @@ pub(crate) struct Unexpected {
     first_unfiled: [u32; CLASSES],
 }
 
-struct Node {
+struct Entry {
     message: Message,
     older: u32,
     newer: u32,
@@ -26,7 +31,7 @@ struct Node {
 /// A message that a search found. It is good until the queue changes.
 #[derive(Clone, Copy)]
 pub(crate) struct Found {
-    node: u32,
+    pub(crate) node: Node,
     /// The class that has it filed, and where, if that is how it was found.
     filed: Option<(usize, Spot)>,
 }
@@ -44,7 +49,7 @@ impl Default for Unexpected {
 }
 
 #[inline(always)]
-fn keys(nodes: &[Node], class: usize) -> impl Fn(u32) -> Key {
+fn keys(nodes: &[Entry], class: usize) -> impl Fn(u32) -> Key {
     move |node| Key::of(nodes[node as usize].message.envelope()).widened(class)
 }
 
@@ -71,6 +76,46 @@ impl Unexpected {
         self.replace_first_unfiled(NONE, new);
     }
 
+    /// As [`push`](Self::push), for a message that may have arrived before some that wait.
+    pub(crate) fn insert(&mut self, message: Message) -> Node {
+        let arrival = message.arrival;
+        let newer = (self.iter().take_while(|(_, m)| m.arrival > arrival)).last();
+        let (newer, newest) = (newer.map(|(node, _)| node), self.newest);
+        self.push(|| message);
+        let new = self.newest;
+        let Some(newer) = newer else { return new };
+
+        (self.newest, self.nodes[newest as usize].newer) = (newest, NONE);
+        let older = std::mem::replace(&mut self.nodes[newer as usize].older, new);
+        let entry = &mut self.nodes[new as usize];
+        (entry.older, entry.newer) = (older, newer);
+        if let Some(older) = self.nodes.get_mut(older as usize) {
+            older.newer = new;
+        }
+        // An index only grows at its newer end, so searches must file everything afresh.
+        let oldest = self.iter().last().map_or(NONE, |(node, _)| node);
+        (self.filed, self.first_unfiled) = (Default::default(), [oldest; CLASSES]);
+        new
+    }
+
+    /// The messages, newest first.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Node, &Message)> {
+        let at = |node: Node| Some((node, self.nodes.get(node as usize)?));
+        std::iter::successors(at(self.newest), move |(_, entry)| at(entry.older))
+            .map(|(node, entry)| (node, &entry.message))
+    }
+
+    /// Drops the messages that are not `wanted`, and frees the queue's memory if none is left.
+    pub(crate) fn retain(&mut self, wanted: impl Fn(&Message) -> bool) {
+        let unwanted = self.iter().filter(|(_, message)| !wanted(message));
+        for node in unwanted.map(|(node, _)| node).collect::<Vec<_>>() {
+            drop(self.remove(Found { node, filed: None }));
+        }
+        if self.is_empty() {
+            *self = Self::default();
+        }
+    }
+
     #[cold]
     fn grow(&mut self) {
         let len = self.nodes.len();
@@ -80,7 +125,7 @@ impl Unexpected {
             self.nodes.reserve_exact(len / 16 + 16);
         }
         self.vacant = len as u32;
-        self.nodes.push(Node {
+        self.nodes.push(Entry {
             message: Message::BLANK,
             older: NONE,
             newer: NONE,
@@ -103,29 +148,18 @@ impl Unexpected {
         Some(Found { node, filed: None })
     }
 
-    #[inline(always)]
-    pub(crate) fn get(&self, found: Found) -> &Message {
-        &self.nodes[found.node as usize].message
-    }
-
-    /// Removes the oldest message that `pattern` matches.
-    #[inline]
-    pub(crate) fn take(&mut self, pattern: Pattern) -> Option<Message> {
-        self.find(pattern.into()).map(|found| self.remove(found))
-    }
-
-    /// Removes the message sent in `envelope` that is `wanted`.
-    pub(crate) fn withdraw(
+    /// The message sent in `envelope` that is `wanted`.
+    pub(crate) fn find_exactly(
         &mut self,
         envelope: Envelope,
         wanted: impl Fn(&Message) -> bool,
-    ) -> Option<Message> {
+    ) -> Option<Found> {
         let (key, class) = (Key::of(&envelope), Key::of(&envelope).class());
         self.file_until(class, |_| false);
         let index = &self.filed[class];
         let node = (index.list(index.find(key, keys(&self.nodes, class))))
             .find(|&node| wanted(&self.nodes[node as usize].message))?;
-        Some(self.remove(Found { node, filed: None }))
+        Some(Found { node, filed: None })
     }
 
     /// The first message that `class` has not filed and that is `wanted`. Files those before it.
@@ -151,7 +185,7 @@ impl Unexpected {
         if (self.filed.iter()).any(|index| !index.is_empty() && index.contains(id)) {
             self.unfile(id);
         }
-        let Node { older, newer, .. } = self.nodes[id as usize];
+        let Entry { older, newer, .. } = self.nodes[id as usize];
         if let Some(older) = self.nodes.get_mut(older as usize) {
             older.newer = newer;
         }
@@ -164,6 +198,7 @@ impl Unexpected {
         node.newer = std::mem::replace(&mut self.vacant, id);
         Message {
             status: node.message.status,
+            arrival: node.message.arrival,
             body: std::mem::replace(&mut node.message.body, Body::BLANK),
         }
     }
@@ -182,5 +217,21 @@ impl Unexpected {
     fn replace_first_unfiled(&mut self, old: u32, new: u32) {
         self.first_unfiled =
             (self.first_unfiled).map(|first| if first == old { new } else { first });
+    }
+}
+
+impl ops::Index<Node> for Unexpected {
+    type Output = Message;
+
+    #[inline]
+    fn index(&self, node: Node) -> &Message {
+        &self.nodes[node as usize].message
+    }
+}
+
+/// The envelope must not be changed.
+impl ops::IndexMut<Node> for Unexpected {
+    fn index_mut(&mut self, node: Node) -> &mut Message {
+        &mut self.nodes[node as usize].message
     }
 }

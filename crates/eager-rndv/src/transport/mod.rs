@@ -76,7 +76,7 @@ pub enum Rendezvous {
     Write,
 }
 
-/// Reliable, ordered delivery of frames to each of a fixed set of peers.
+/// Reliable, ordered delivery of frames to each of its peers.
 ///
 /// No method blocks. The caller loops on [`poll`](Self::poll); to sleep, it
 /// calls [`arm`](Self::arm), waits until one of the
@@ -162,6 +162,13 @@ pub trait Transport {
     /// ready, and keep polling until every peer has got that far too.
     fn poll_close(&mut self) -> Poll<()> {
         Poll::Ready(())
+    }
+
+    /// Tells the transport that `peer` is dead, on the caller's evidence. It should stop waiting
+    /// for the peer, and end the operations on it with `failure`. It may be told more than once,
+    /// or of a peer that it does not serve, and need not call [`Sink::failed`].
+    fn declare_dead(&mut self, peer: Peer, failure: &Failure) {
+        let _ = (peer, failure);
     }
 
     /// One-sided access to `peer`'s memory, where the path has it.

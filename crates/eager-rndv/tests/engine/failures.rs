@@ -77,7 +77,7 @@ fn junk_frames_fail_their_sender_and_nothing_else() {
         while engine.check(None).is_ok() {
             // Small fields, so that they often name a real kind and request.
             let header = Header([
-                rng.u64(..13) | rng.u64(..200) << 8 | rng.u64(..2) << 32,
+                rng.u64(..19) | rng.u64(..200) << 8 | rng.u64(..2) << 32,
                 rng.u64(..2),
                 rng.u64(..200),
             ]);

@@ -1,12 +1,21 @@
 //! The engine through its public interface, on the simulated network.
 
+mod budget;
+mod closing;
 mod failures;
 mod layers;
 mod matching;
+mod peers;
+mod requests;
 mod traffic;
+mod withdrawal;
+mod wrappers;
 
 use eager_rndv::sim::{self, End};
-use eager_rndv::{Config, Context, Engine, Envelope, Pack, Peer, Rendezvous, Tag, Tuning, Unpack};
+use eager_rndv::{
+    Config, Context, Engine, Envelope, Pack, Peer, Rendezvous, SendId, Sending, Tag, Transport,
+    Tuning, Unpack,
+};
 
 const EAGER_LIMIT: usize = 512;
 const WAYS: [Rendezvous; 3] = [Rendezvous::Copy, Rendezvous::Read, Rendezvous::Write];
@@ -41,9 +50,9 @@ fn engines<S: Pack, D: Unpack>(
 }
 
 /// Makes progress until nothing has happened for a long while.
-fn settle<S: Pack, D: Unpack>(engines: &mut [Engine<End, S, D>]) {
+fn settle<T: Transport, S: Pack, D: Unpack>(engines: &mut [Engine<T, S, D>]) {
     let mut quiet = 0;
-    while quiet < 20 {
+    while quiet < 40 {
         let advanced = engines
             .iter_mut()
             .map(Engine::progress)
@@ -59,6 +68,13 @@ fn envelope(peer: u32, tag: u32) -> Envelope {
         context: Context(0),
         tag: Tag(tag),
         word: 0,
+    }
+}
+
+fn pending<S>(sending: Sending<S>) -> SendId {
+    match sending {
+        Sending::Pending(id) => id,
+        Sending::Done(_) => panic!("the send completed at once"),
     }
 }
 

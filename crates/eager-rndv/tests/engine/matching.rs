@@ -20,6 +20,7 @@ enum Action {
     Probe(Pattern),
     Claim(Pattern),
     Cancel(prop::sample::Index),
+    Withdraw(prop::sample::Index),
 }
 
 fn pattern() -> impl Strategy<Value = Pattern> {
@@ -43,6 +44,7 @@ fn action() -> impl Strategy<Value = Action> {
         1 => pattern().prop_map(Action::Probe),
         1 => pattern().prop_map(Action::Claim),
         1 => any::<prop::sample::Index>().prop_map(Action::Cancel),
+        2 => any::<prop::sample::Index>().prop_map(Action::Withdraw),
     ]
 }
 
@@ -57,6 +59,7 @@ fn check(actions: impl IntoIterator<Item = Action>) {
     let mut engines: Vec<Engine<_>> = engines(3, calm(Rendezvous::Copy), &Config::default());
     let mut posted: Vec<(Pattern, RecvId)> = Vec::new();
     let mut unexpected: Vec<Envelope> = Vec::new();
+    let mut received: Vec<(RecvId, Envelope)> = Vec::new();
     for (word, action) in (0..).zip(actions) {
         let oldest = |pattern| {
             unexpected
@@ -119,16 +122,30 @@ fn check(actions: impl IntoIterator<Item = Action>) {
                     Some((_, Err(Error::Cancelled)))
                 ));
             }
-            Action::Cancel(_) => {}
+            Action::Withdraw(index) if !received.is_empty() => {
+                let (recv, envelope) = received.remove(index.index(received.len()));
+                engines[0].withdraw_recv(recv);
+                match (posted.iter()).position(|(pattern, _)| accepts(pattern, &envelope)) {
+                    Some(position) => matched = Some((posted.remove(position).1, envelope)),
+                    None => {
+                        let older = unexpected.partition_point(|other| other.word < envelope.word);
+                        unexpected.insert(older, envelope);
+                    }
+                }
+            }
+            Action::Cancel(_) | Action::Withdraw(_) => {}
         }
         settle(&mut engines);
-        if let Some((recv, envelope)) = matched {
-            assert_eq!(
-                engines[0].poll_recv(recv).unwrap().1.unwrap().envelope,
-                envelope
-            );
-        }
+        assert!(matched.is_none_or(|(recv, _)| engines[0].is_received(recv)));
+        received.extend(matched);
     }
+    for (recv, envelope) in received {
+        let status = engines[0].poll_recv(recv).unwrap().1.unwrap();
+        assert_eq!(status.envelope, envelope);
+    }
+    unexpected.retain(|envelope| envelope.context == Context(0));
+    let listed = engines[0].unexpected(Context(0));
+    assert!(listed.map(|status| status.envelope).eq(unexpected));
     assert_eq!(engines[0].pending_recvs().count(), posted.len());
 }
 

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use eager_rndv::{
-    Config, Engine, Envelope, Error, GRAIN, Mode, Pack, Receiving, Rendezvous, Sending, Unpack, sim,
+    Config, Engine, Envelope, Error, GRAIN, Mode, Pack, Peer, Receiving, Rendezvous, Sending,
+    Unpack, sim,
 };
 
 use crate::{EAGER_LIMIT, WAYS, calm, engines, envelope, noise, settle};
@@ -89,6 +90,10 @@ fn random_traffic(seed: u64) {
     }
     assert_eq!(sent, received, "seed {seed}");
     assert!(engines.iter().all(Engine::is_flushed), "seed {seed}");
+    for (a, b) in (0..PEERS).flat_map(|a| (0..PEERS).map(move |b| (a, b))) {
+        let traffic = |me: u32, peer| engines[me as usize].traffic(Peer(peer)).unwrap();
+        assert_eq!(traffic(a, b).0, traffic(b, a).1, "seed {seed}");
+    }
 }
 
 #[test]
