@@ -48,17 +48,17 @@ impl Default for Index {
 }
 
 impl Index {
-    #[inline(always)]
+    #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.lists == 0
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn contains(&self, entry: u32) -> bool {
         (self.links.get(entry as usize)).is_some_and(|links| links.older != NONE)
     }
 
-    #[inline(always)]
+    #[inline]
     fn bucket(&self, key: Key) -> usize {
         ((u128::from(key.hash()) * self.buckets.len() as u128) >> 64) as usize
     }

@@ -19,7 +19,7 @@ pub(crate) struct Key {
 }
 
 impl From<Pattern> for Key {
-    #[inline(always)]
+    #[inline]
     fn from(Pattern { peer, context, tag }: Pattern) -> Self {
         Self {
             context: context.0,
@@ -31,7 +31,7 @@ impl From<Pattern> for Key {
 }
 
 impl From<Key> for Pattern {
-    #[inline(always)]
+    #[inline]
     fn from(
         Key {
             context,
@@ -49,19 +49,19 @@ impl From<Key> for Pattern {
 
 impl Key {
     /// The key without wildcards.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn of(envelope: &Envelope) -> Self {
         Pattern::from(*envelope).into()
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn class(&self) -> usize {
         // The top bit of the tag and the bottom bit of the peer.
         (self.mask >> 31) as usize % CLASSES
     }
 
     /// The one key of `class` that accepts this exact one.
-    #[inline(always)]
+    #[inline]
     pub(super) fn widened(self, class: usize) -> Self {
         let mask = MASKS[class];
         Self {
@@ -71,13 +71,13 @@ impl Key {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn accepts(&self, exact: Self) -> bool {
         self.context == exact.context && self.bits == exact.bits & self.mask
     }
 
     /// Its top bits spread runs of tags or peers evenly.
-    #[inline(always)]
+    #[inline]
     pub(super) fn hash(&self) -> u64 {
         const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
         (self.context.wrapping_mul(GOLDEN).rotate_left(32) ^ self.bits).wrapping_mul(GOLDEN)

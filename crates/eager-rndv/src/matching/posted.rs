@@ -38,7 +38,7 @@ impl Default for Posted {
 }
 
 impl Posted {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.first == NONE && self.filed.is_empty()
     }
@@ -110,12 +110,12 @@ impl Posted {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn find(&self, key: Key) -> Spot {
         self.filed.find(key, |recv| self.nodes[recv as usize].key)
     }
 
-    #[inline(always)]
+    #[inline]
     fn unfile(&mut self, spot: Spot, recv: u32) {
         self.per_class[self.nodes[recv as usize].key.class()] -= 1;
         self.filed.remove(spot, recv);

@@ -48,13 +48,13 @@ impl Default for Unexpected {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn keys(nodes: &[Entry], class: usize) -> impl Fn(u32) -> Key {
     move |node| Key::of(nodes[node as usize].message.envelope()).widened(class)
 }
 
 impl Unexpected {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.newest == NONE
     }
@@ -213,7 +213,7 @@ impl Unexpected {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn replace_first_unfiled(&mut self, old: u32, new: u32) {
         self.first_unfiled =
             (self.first_unfiled).map(|first| if first == old { new } else { first });
