@@ -86,7 +86,7 @@ impl<R: Registrar> Cache<R> {
         {
             return Ok(lease);
         }
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller allows the device `access` to the range, and nobody is unmapping it.
         unsafe { cache.lease_locked(start, len, access, Locked::lease) }.map(Lease::counted)
     }
 
@@ -95,7 +95,7 @@ impl<R: Registrar> Cache<R> {
     ///
     /// # Errors
     ///
-    /// As for [`Cache::lease`].
+    /// If the range is empty, or cannot be registered even with every idle registration evicted.
     ///
     /// # Safety
     ///

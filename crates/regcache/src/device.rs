@@ -19,7 +19,7 @@ impl<D: Device> Registrar for D {
         rights.set(Verbs::REMOTE_READ, access.contains(Access::REMOTE_READ));
         rights.set(Verbs::REMOTE_WRITE, access.contains(Access::REMOTE_WRITE));
         rights.set(Verbs::REMOTE_ATOMIC, access.contains(Access::REMOTE_ATOMIC));
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller allows the device these rights to the range, which is all that it needs.
         unsafe { Device::register(self, addr, len, rights) }
     }
 

@@ -3,7 +3,7 @@
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::{io, slice};
 
 use crate::mapping::Mapping;
@@ -42,18 +42,9 @@ impl Hints {
     }
 
     /// Pins whatever was last offered for `addr`, if this thread has a pin to spare.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn pin(&self, addr: usize) -> Option<(&Pin, NonNull<()>)> {
-        let hint = self.hint(addr >> GRAIN_BITS);
-        let seen = NonNull::new(hint.load(Relaxed))?.as_ptr();
-        let pin = self.pins.pin(seen)?;
-        // Return the second reading: the first may be of an earlier region at the same address.
-        let target = hint.load(Acquire);
-        if target != seen {
-            pin.release();
-            return None;
-        }
-        NonNull::new(target).map(|target| (pin, target))
+        self.pins.pin(self.hint(addr >> GRAIN_BITS))
     }
 
     /// Names `target`, which spans `span`, for `addr` and for the unclaimed pages near it.

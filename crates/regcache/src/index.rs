@@ -66,20 +66,24 @@ impl<T> Index<T> {
         &mut self,
         hints: &Hints,
         span: Span,
+        why: &str,
         chosen: impl Fn(&Region<T>) -> bool,
     ) -> u64 {
         let regions = self.overlapping(span).filter(|region| chosen(region));
         let starts: Vec<_> = regions.map(|region| region.span.start).collect();
-        starts.iter().for_each(|&start| self.retire(hints, start));
+        starts
+            .iter()
+            .for_each(|&start| self.retire(hints, start, why));
         starts.len() as u64
     }
 
     /// Takes a region out of service. It is deregistered now, or when its last lease ends.
-    fn retire(&mut self, hints: &Hints, start: usize) {
+    fn retire(&mut self, hints: &Hints, start: usize, why: &str) {
         let Some(Entry { region, filed }) = self.by_start.remove(&start) else {
             return;
         };
         self.by_age.remove(&(filed, start));
+        tracing::debug!(span = %region.span, why, "retired");
         region.retired.store(true, SeqCst);
         if !hints.withdraw(&region, region.span) {
             // Nothing can show that no reader has it, so it must live for ever.
@@ -108,7 +112,7 @@ impl<T> Index<T> {
                 self.by_age.insert((used, start));
             } else if Arc::strong_count(&entry.region) == 1 && !hints.is_pinned(&entry.region) {
                 let len = entry.region.span.len();
-                self.retire(hints, start);
+                self.retire(hints, start, "evicted");
                 return Some(len);
             }
         }

@@ -25,7 +25,7 @@ pub struct Lease<'cache, R: Registrar> {
 
 // SAFETY: a lease acts as an `Arc` of the registration and a reference to the cache.
 unsafe impl<R: Registrar<Registration: Send + Sync> + Sync> Send for Lease<'_, R> {}
-// SAFETY: as above.
+// SAFETY: sharing a lease shares only the registration and the cache, which are `Sync`.
 unsafe impl<R: Registrar<Registration: Send + Sync> + Sync> Sync for Lease<'_, R> {}
 
 impl<'cache, R: Registrar> Lease<'cache, R> {
@@ -90,7 +90,7 @@ impl<R: Registrar> Deref for Lease<'_, R> {
 }
 
 impl<R: Registrar> Drop for Lease<'_, R> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         let Some((pin, cache)) = self.pin else {
             // SAFETY: the pointer is an `Arc`'s, and this lease owns one count.
@@ -108,6 +108,6 @@ impl<R: Registrar> Drop for Lease<'_, R> {
 impl<R: Registrar> fmt::Debug for Lease<'_, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Region { span, access, .. } = self.region();
-        write!(f, "Lease({:#x}..{:#x}, {access:?})", span.start, span.end)
+        write!(f, "Lease({span}, {access:?})")
     }
 }

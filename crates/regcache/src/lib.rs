@@ -8,6 +8,7 @@ mod device;
 mod error;
 mod hints;
 mod index;
+mod lanes;
 mod lease;
 mod mapping;
 mod miss;
@@ -15,6 +16,7 @@ mod pins;
 mod region;
 mod registrar;
 mod span;
+mod sync;
 mod watch;
 
 pub use buffer::{Buffer, Vouched};

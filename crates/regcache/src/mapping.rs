@@ -12,7 +12,7 @@ pub(crate) struct Mapping(NonNull<[u8]>);
 
 // SAFETY: a mapping is plain memory that any thread may unmap, and this type never touches it.
 unsafe impl Send for Mapping {}
-// SAFETY: as above.
+// SAFETY: a shared reference gives out only raw pointers.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {

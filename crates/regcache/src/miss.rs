@@ -5,6 +5,8 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, MutexGuard};
 
+use tracing::debug;
+
 use crate::cache::{Found, Shared};
 use crate::config::{Config, Counters};
 use crate::error::Error;
@@ -47,7 +49,11 @@ pub(crate) struct Locked<'a, R: Registrar> {
 type Registered<R> = Result<Region<<R as Registrar>::Registration>, Error<<R as Registrar>::Error>>;
 
 impl<R: Registrar> Locked<'_, R> {
-    /// Finds or makes a region for `span`. Safety: as for [`Cache::lease`](crate::Cache::lease).
+    /// Finds or makes a region for `span`.
+    ///
+    /// # Safety
+    /// The owner of the memory must allow the device what `access` gives it, and nobody may be
+    /// unmapping `span`. Every unsafe method here needs just that, and passes it on.
     pub(crate) unsafe fn lease(&mut self, span: Span, access: Access) -> Found<R> {
         let found = self
             .state
@@ -60,7 +66,7 @@ impl<R: Registrar> Locked<'_, R> {
             let verdict = region.watch.as_ref().map(|watch| watch.verify(span, wait));
             self.catch_up();
             match verdict {
-                // SAFETY: the caller's promise is the same.
+                // SAFETY: the caller allows the device `access` to `span`.
                 Some(Verdict::Unknown) => return unsafe { self.lease_once(span, access) },
                 Some(Verdict::Unwatched) => self.invalidate(span, |other| ptr::eq(other, &*region)),
                 _ if region.retired.load(Relaxed) => {}
@@ -70,13 +76,16 @@ impl<R: Registrar> Locked<'_, R> {
                 }
             }
         }
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller allows the device `access` to `span`.
         unsafe { self.miss(span, access) }
     }
 
-    /// Makes a region that is not kept. Safety: as for [`Registrar::register`].
+    /// Makes a region that is not kept.
+    ///
+    /// # Safety
+    /// The owner of `span` must allow the device what `access` gives it.
     pub(crate) unsafe fn lease_once(&mut self, span: Span, access: Access) -> Found<R> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller allows the device `access` to `span`.
         let region = unsafe { self.register_evicting(span, access) }?;
         self.state.counters.misses += 1;
         self.state.counters.uncached += 1;
@@ -102,10 +111,10 @@ impl<R: Registrar> Locked<'_, R> {
             return Ok(self.keep(region, watch, span));
         }
         let Some(watch) = self.prepare(own, vouched) else {
-            // SAFETY: the caller's promise is the same.
+            // SAFETY: the caller allows the device `access` to `span`.
             return unsafe { self.lease_once(span, access) };
         };
-        // SAFETY: as above.
+        // SAFETY: `own` is `span` in whole pages, and the caller knows that it may be wider.
         let region = unsafe { self.register_evicting(own, access) }?;
         Ok(self.keep(region, watch, span))
     }
@@ -138,7 +147,10 @@ impl<R: Registrar> Locked<'_, R> {
             Some(self.watch(span)?)
         };
         let nested = |region: &Region<_>| span.contains(region.span) || region.span.contains(span);
-        self.state.counters.merges += self.state.index.retire_if(&self.shared.hints, span, nested);
+        self.state.counters.merges +=
+            self.state
+                .index
+                .retire_if(&self.shared.hints, span, "merged", nested);
         Some(watch)
     }
 
@@ -146,7 +158,8 @@ impl<R: Registrar> Locked<'_, R> {
     fn watch(&mut self, span: Span) -> Option<Watch> {
         let Shared { config, cursor, .. } = self.shared;
         if config.watch && self.state.monitor.is_none() {
-            self.state.monitor = Monitor::get().ok();
+            let unwatched = |error: &_| debug!(%error, "memory cannot be watched");
+            self.state.monitor = Monitor::get().inspect_err(unwatched).ok();
             self.catch_up();
         }
         let monitor = self.state.monitor?;
@@ -167,6 +180,7 @@ impl<R: Registrar> Locked<'_, R> {
         let region = Arc::new(region);
         // Two ticks: this region is younger than earlier hits and older than later ones.
         region.touch(self.shared.clock.fetch_add(2, Relaxed) + 1);
+        debug!(span = %region.span, watched = region.watch.is_some(), "cached");
         self.state.index.insert(region.clone());
         self.state.counters.misses += 1;
         self.shared.hints.offer(&region, region.span, span.start);
@@ -207,10 +221,15 @@ impl<R: Registrar> Locked<'_, R> {
                 return Err(full());
             }
         }
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller allows the device `access` to `span`.
         match unsafe { registrar.register(ptr::with_exposed_provenance_mut(addr), len, access) } {
-            Ok(registration) => Ok(Region::new(registration, span, access, ledger)),
+            Ok(registration) => {
+                debug!(%span, ?access, "registered");
+                Ok(Region::new(registration, span, access, ledger))
+            }
             Err(cause) => {
+                let exhausted = registrar.is_exhausted(&cause);
+                debug!(%span, ?access, exhausted, "the registrar refused");
                 self.state.counters.refusals += 1;
                 Err(Error::Refused { addr, len, cause })
             }
@@ -222,7 +241,7 @@ impl<R: Registrar> Locked<'_, R> {
     unsafe fn register_evicting(&mut self, span: Span, access: Access) -> Registered<R> {
         let mut bytes = span.len();
         loop {
-            // SAFETY: the caller's promise is the same.
+            // SAFETY: the caller allows the device `access` to `span`.
             match unsafe { self.register(span, access) } {
                 Err(Error::Refused { ref cause, .. })
                     if self.shared.registrar.is_exhausted(cause) && self.evict(bytes) => {}
@@ -261,7 +280,9 @@ impl<R: Registrar> Locked<'_, R> {
         chosen: impl Fn(&Region<R::Registration>) -> bool,
     ) {
         self.state.counters.invalidations +=
-            self.state.index.retire_if(&self.shared.hints, span, chosen);
+            self.state
+                .index
+                .retire_if(&self.shared.hints, span, "invalidated", chosen);
     }
 
     /// The highest vouched range that overlaps `span`.

@@ -5,48 +5,14 @@
 //! steps, at least one sees the other. The writer, who is about to deregister anyway, pays for both
 //! barriers with `membarrier`.
 
-use std::cell::Cell;
-use std::ptr;
+use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, compiler_fence, fence};
+use std::sync::atomic::compiler_fence;
 
-use rustix::thread::{MembarrierCommand, membarrier};
+use rustix::thread::MembarrierCommand;
 
-/// How many threads can have pins at once. Any more take the cache's lock.
-const LANES: usize = 256;
-
-/// Which lane numbers belong to a thread. A thread has the same one in every cache.
-static TAKEN: [AtomicBool; LANES] = [const { AtomicBool::new(false) }; LANES];
-/// One more than the highest that ever did.
-static USED: AtomicUsize = AtomicUsize::new(0);
-
-thread_local! {
-    /// This thread's lane, or `LANES`. It has no destructor, so that reading it is one load.
-    static LANE: Cell<usize> = const { Cell::new(LANES) };
-    static TENANCY: Tenancy = const { Tenancy };
-}
-
-/// Gives the lane back when its thread ends.
-struct Tenancy;
-
-impl Drop for Tenancy {
-    fn drop(&mut self) {
-        if let Some(taken) = TAKEN.get(LANE.replace(LANES)) {
-            taken.store(false, Release);
-        }
-    }
-}
-
-fn take_lane() -> Option<usize> {
-    if LANE.get() == LANES {
-        TENANCY.try_with(|_| ()).ok()?;
-        let take = |taken: &AtomicBool| !taken.load(Relaxed) && !taken.swap(true, Acquire);
-        let lane = TAKEN.iter().position(take)?;
-        USED.fetch_max(lane + 1, SeqCst);
-        LANE.set(lane);
-    }
-    Some(LANE.get())
-}
+use crate::lanes::{self, LANES};
+use crate::sync::{AtomicPtr, AtomicU64, fence, membarrier};
 
 /// Only its lane's thread sets a pin, and only when it is clear. Its holder clears it, on any thread.
 #[derive(Default)]
@@ -92,25 +58,35 @@ impl Pins {
         }
     }
 
-    /// The reader's first step and barrier, if this thread has a pin to spare.
+    /// Pins what `published` points to, if anything, and if this thread has a pin to spare.
     #[inline(always)]
-    pub(crate) fn pin(&self, target: *mut ()) -> Option<&Pin> {
-        let first = self.lanes.get(LANE.get()).map(|lane| &lane.0[0]);
+    pub(crate) fn pin(&self, published: &AtomicPtr<()>) -> Option<(&Pin, NonNull<()>)> {
+        let seen = NonNull::new(published.load(Relaxed))?.as_ptr();
+        let first = self.lanes.get(lanes::current()).map(|lane| &lane.0[0]);
         let pin = first
             .filter(|pin| pin.is_clear())
             .or_else(|| self.any_clear())?;
-        pin.target.store(target, Release);
+        pin.target.store(seen, Release);
         if self.writer_pays {
             compiler_fence(SeqCst);
         } else {
             fence(SeqCst);
         }
-        Some(pin)
+        // Return the second reading: the first may be of an earlier region at the same address.
+        let target = published.load(Acquire);
+        if target != seen {
+            pin.release();
+            return None;
+        }
+        NonNull::new(target).map(|target| (pin, target))
     }
 
     #[cold]
     fn any_clear(&self) -> Option<&Pin> {
-        self.lanes[take_lane()?].0.iter().find(|pin| pin.is_clear())
+        self.lanes[lanes::take()?]
+            .0
+            .iter()
+            .find(|pin| pin.is_clear())
     }
 
     /// The writer's barrier. It fails only if a filter has since forbidden `membarrier`.
@@ -129,8 +105,6 @@ impl Pins {
     }
 
     fn in_use(&self) -> impl Iterator<Item = &Pin> {
-        self.lanes[..USED.load(SeqCst)]
-            .iter()
-            .flat_map(|lane| &lane.0)
+        self.lanes[..lanes::used()].iter().flat_map(|lane| &lane.0)
     }
 }

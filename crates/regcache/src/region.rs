@@ -95,6 +95,7 @@ impl<T> Drop for Region<T> {
         if !self.ledger.is_inherited() {
             // SAFETY: the field is never used again.
             unsafe { ManuallyDrop::drop(&mut self.registration) };
+            tracing::debug!(span = %self.span, "deregistered");
         }
         self.ledger.entries.fetch_sub(1, Relaxed);
         self.ledger.bytes.fetch_sub(self.span.len(), Relaxed);

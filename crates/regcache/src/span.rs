@@ -52,3 +52,9 @@ impl Span {
         }
     }
 }
+
+impl std::fmt::Display for Span {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:#x}..{:#x}", self.start, self.end)
+    }
+}

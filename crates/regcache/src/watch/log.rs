@@ -1,19 +1,17 @@
 //! A ring of changed ranges, with one writer that never waits and any number of readers.
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crate::span::Span;
+use crate::sync::{AtomicU64, AtomicUsize, yield_now};
 
-const CAPACITY: u64 = 1024;
-
-pub(super) struct Log {
+pub(super) struct Log<const CAPACITY: u64 = 1024> {
     /// How many ranges have been written. The slot after them may be half written.
     head: AtomicU64,
     slots: Box<[[AtomicUsize; 2]]>,
 }
 
-impl Log {
+impl<const CAPACITY: u64> Log<CAPACITY> {
     pub(super) fn new() -> Self {
         Self {
             head: 0.into(),
@@ -51,5 +49,28 @@ impl Log {
             changed(span);
         }
         cursor.store(head, SeqCst);
+    }
+}
+
+/// Tells readers that the writer knows of a change which is not in its log yet.
+///
+/// The count is odd for as long as that may be so.
+#[derive(Default)]
+pub(super) struct Writing(AtomicU64);
+
+impl Writing {
+    pub(super) fn during<T>(&self, learn_and_push: impl FnOnce() -> T) -> T {
+        self.0.fetch_add(1, SeqCst);
+        let result = learn_and_push();
+        self.0.fetch_add(1, SeqCst);
+        result
+    }
+
+    /// Waits until all that the writer has learned so far is in its log.
+    pub(super) fn wait(&self) {
+        let count = self.0.load(SeqCst);
+        while count % 2 == 1 && self.0.load(SeqCst) == count {
+            yield_now();
+        }
     }
 }

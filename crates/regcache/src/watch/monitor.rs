@@ -4,21 +4,21 @@
 //! inside the allocator and with any lock taken. So the monitor neither allocates nor locks.
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::sync::{Mutex, PoisonError};
 use std::{io, process, ptr, thread};
 
 use rustix::io::Errno;
 
-use super::log::Log;
+use super::log::{Log, Writing};
 use super::uffd::Uffd;
 use crate::span::Span;
 
 pub(crate) struct Monitor {
     uffd: Uffd,
-    /// Odd from before a report is read until it is logged, since reading it is what lets the
-    /// freeing thread go on. It starts odd, until the thread has finished starting.
-    phase: AtomicU64,
+    has_started: AtomicBool,
+    /// Covers the reading of a report too, since that is what lets the freeing thread go on.
+    writing: Writing,
     /// Written by the monitor's thread.
     reports: Log,
     /// Mappings that are about to be watched. Whatever is cached at their addresses lost its own
@@ -58,34 +58,30 @@ impl Monitor {
     fn start() -> io::Result<&'static Self> {
         let monitor = &*Box::leak(Box::new(Self {
             uffd: Uffd::open()?,
-            phase: 1.into(),
+            has_started: false.into(),
+            writing: Writing::default(),
             reports: Log::new(),
             adoptions: Log::new(),
             adopting: Mutex::new(()),
         }));
         unobtrusive::spawn("regcache", || monitor.run())?;
         // Starting a thread allocates, so nothing may be watched until that is over.
-        monitor.await_logging();
+        while !monitor.has_started.load(SeqCst) {
+            thread::yield_now();
+        }
         Ok(monitor)
     }
 
     fn run(&self) {
-        self.phase.fetch_add(1, SeqCst);
+        self.has_started.store(true, SeqCst);
         while self.uffd.wait() {
-            self.phase.fetch_add(1, SeqCst);
-            let read = self.uffd.read(|span| self.reports.push(span));
-            self.phase.fetch_add(1, SeqCst);
-            if !matches!(read, Ok(()) | Err(Errno::AGAIN | Errno::INTR)) {
+            let read = || self.uffd.read(|span| self.reports.push(span));
+            if !matches!(
+                self.writing.during(read),
+                Ok(()) | Err(Errno::AGAIN | Errno::INTR)
+            ) {
                 break;
             }
-        }
-    }
-
-    /// Waits until every report that has been read is in the log.
-    fn await_logging(&self) {
-        let phase = self.phase.load(SeqCst);
-        while phase % 2 == 1 && self.phase.load(SeqCst) == phase {
-            thread::yield_now();
         }
     }
 
@@ -109,14 +105,14 @@ pub(crate) struct Cursor {
 impl Cursor {
     /// Whether everything that the monitor has read so far has been followed.
     pub(crate) fn is_current(&self, monitor: &Monitor) -> bool {
-        monitor.await_logging();
+        monitor.writing.wait();
         self.reports.load(SeqCst) == monitor.reports.head()
             && self.adoptions.load(SeqCst) == monitor.adoptions.head()
     }
 
     /// Visits every range that has changed since the last call.
     pub(crate) fn follow(&self, monitor: &Monitor, mut changed: impl FnMut(Span)) {
-        monitor.await_logging();
+        monitor.writing.wait();
         monitor.reports.follow(&self.reports, &mut changed);
         self.follow_adoptions(monitor, changed);
     }

@@ -2,12 +2,13 @@
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::time::{Duration, Instant};
-use std::{io, mem, thread};
+use std::{io, mem, ptr, thread};
 
 use linux_raw_sys::general as sys;
-use linux_raw_sys::ioctl::{UFFDIO_API, UFFDIO_CONTINUE, UFFDIO_REGISTER};
-use rustix::event::{PollFd, PollFlags, poll};
+use linux_raw_sys::ioctl::{UFFDIO_API, UFFDIO_CONTINUE, UFFDIO_REGISTER, UFFDIO_UNREGISTER};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
+use rustix::mm::{Advice, madvise};
 
 use crate::mapping::Mapping;
 use crate::span::Span;
@@ -57,14 +58,52 @@ impl Uffd {
         // SAFETY: this is the request's argument.
         unsafe { uffd.ioctl(UFFDIO_API, api) }.map_err(|e| explain(NEEDS, e))?;
 
-        // A kernel or a filter that refused every probe as invalid would pass stale memory as fresh.
-        let page = Mapping::new(1)?;
-        if uffd.probe(page.span().pages(), Duration::ZERO) != Verdict::Unwatched {
-            return Err(io::Error::other(
-                "userfaultfd cannot tell which memory it watches",
-            ));
-        }
+        uffd.check_probe()?;
         Ok(uffd)
+    }
+
+    /// Provokes each answer of [`probe`](Self::probe), since the kernel documents no order for its
+    /// errors. With another order, or under a filter, stale memory could pass as fresh.
+    fn check_probe(&self) -> io::Result<()> {
+        let page = Mapping::new(1)?;
+        let span = page.span().pages();
+        let probe = || self.probe(span, Duration::ZERO);
+        let before = probe();
+        self.register(span)
+            .map_err(|e| io::Error::new(e.kind(), format!("{NEEDS}: {e}")))?;
+        let unread = self.with_unread_report(span, probe);
+        let after = probe();
+        // SAFETY: this is the request's argument.
+        if unsafe { self.ioctl(UFFDIO_UNREGISTER, range(span)) }.is_err() {
+            // Unmapping it would wait for a monitor that may never start.
+            mem::forget(page);
+        }
+        match (before, unread?, after) {
+            (Verdict::Unwatched, Verdict::Unknown, Verdict::Watched) => Ok(()),
+            (Verdict::Unwatched, _, Verdict::Watched) => Err(io::Error::other(
+                "userfaultfd cannot tell when a report is unread",
+            )),
+            _ => Err(io::Error::other(
+                "userfaultfd cannot tell which memory it watches",
+            )),
+        }
+    }
+
+    /// Runs `ask` while another thread's discard of `scratch` waits for its report to be read.
+    fn with_unread_report<T>(&self, scratch: Span, ask: impl FnOnce() -> T) -> io::Result<T> {
+        let discarder = unobtrusive::spawn("regcache-check", move || {
+            let start = ptr::with_exposed_provenance_mut(scratch.start);
+            // SAFETY: the pages hold nothing, and stay mapped until this thread has been joined.
+            let _ = unsafe { madvise(start, scratch.len(), Advice::LinuxDontNeed) };
+        })?;
+        let pause = Timespec::try_from(Duration::from_millis(10)).ok();
+        let mut fds = [PollFd::new(&self.0, PollFlags::IN)];
+        while poll(&mut fds, pause.as_ref()) != Ok(1) && !discarder.is_finished() {}
+        let answer = ask();
+        // This fails only if there is no report, and then the discard is not waiting.
+        let _ = self.read(drop);
+        discarder.join().expect("it makes one system call");
+        Ok(answer)
     }
 
     /// Asks for reports on `span`. No page is ever write-protected, so no access ever faults;
@@ -119,7 +158,7 @@ impl Uffd {
         rustix::io::read(&self.0, &mut bytes)?;
         // SAFETY: the message is made of integers, for which any bytes are valid.
         let message: sys::uffd_msg = unsafe { mem::transmute(bytes) };
-        // SAFETY: the same goes for each of the union's members.
+        // SAFETY: each member of the union is made of integers too.
         let (moved, removed) = unsafe { (message.arg.remap, message.arg.remove) };
         let span = |start, end| Span {
             start: start as usize,

@@ -10,7 +10,8 @@ mod stale;
 mod threads;
 mod trusted;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::io::Write;
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 /// The monitor serves the whole process, so one test's unmapping could cost another its hits.
 fn alone() -> MutexGuard<'static, ()> {
@@ -50,8 +51,20 @@ fn hits(cache: &harness::Recorded, pages: memory::Pages) -> bool {
     cache.counters().hits > before
 }
 
-/// Whether ordinary memory should hit here. Where it cannot be watched, as under a container's
-/// default filter, the same tests check that it never hits.
+/// Whether ordinary memory should hit here, which it must wherever the kernel offers userfaultfd.
+///
+/// Elsewhere, as under a container's default filter, the same tests check that it never hits. They
+/// say so, or fail if `REGCACHE_REQUIRE_MONITOR` is set.
 fn watching() -> bool {
-    regcache::check_watching().is_ok()
+    use std::io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
+    static SAID: Once = Once::new();
+    let Err(error) = regcache::check_watching() else {
+        return true;
+    };
+    let is_denied = matches!(error.kind(), PermissionDenied | Unsupported | InvalidInput);
+    let is_required = std::env::var_os("REGCACHE_REQUIRE_MONITOR").is_some();
+    assert!(is_denied && !is_required, "the monitor cannot run: {error}");
+    // Not `eprintln!`, which the harness hides when a test passes.
+    SAID.call_once(|| _ = writeln!(std::io::stderr(), "the monitor is NOT TESTED: {error}"));
+    false
 }

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::SeqCst;
 
 use regcache::{Access, Error};
+use rustix::thread::{MembarrierCommand, membarrier};
 
 use crate::changes::Change;
 use crate::harness::try_lease;
@@ -148,6 +149,23 @@ fn where_membarrier_is_denied_hits_and_retirement_still_work() {
             9, 99, 99, 1, 0, 1, 2, 3, 0, 1, 2, 3, 11, 1, 2, 0, 0, 1, 2, 3,
         ]);
         assert_caching(watching());
+    });
+}
+
+/// Loom's model has fences on both sides. This shows that the writer really asks for the readers'.
+#[test]
+fn nothing_is_deregistered_without_the_barrier_that_readers_rely_on() {
+    let _alone = alone();
+    in_child(|| {
+        let cache = cache();
+        let buffer = cache.allocate(page()).unwrap();
+        // SAFETY: there is no device.
+        drop(unsafe { cache.lease(buffer.addr(), 1, Access::all()) }.unwrap());
+        let readers_fence = membarrier(MembarrierCommand::PrivateExpedited).is_err();
+        let denied = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
+        filter(libc::SYS_membarrier, denied, libc::SECCOMP_RET_ALLOW);
+        cache.evict_idle();
+        assert_eq!(cache.registrar().pinned.load(SeqCst) == 0, readers_fence);
     });
 }
 
