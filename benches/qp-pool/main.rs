@@ -7,12 +7,12 @@ use std::hint::black_box;
 
 use criterion::{BenchmarkId, Criterion, Throughput};
 use loopback::Loopback;
-use qp_pool::{Config, Event, Op, PeerId, Pool};
+use qp_pool::{Config, Event, Op, Peer, Pool};
 
-const HUB: PeerId = PeerId(0);
+const HUB: Peer = Peer(0);
 
 fn pool(id: u32, config: &Config) -> Pool<Loopback> {
-    Pool::new(&Loopback::default(), PeerId(id), config).unwrap()
+    Pool::new(&Loopback::default(), Peer(id), config).unwrap()
 }
 
 /// Returns how many messages and completions there were.
@@ -28,7 +28,7 @@ fn poll(pool: &mut Pool<Loopback>) -> usize {
 
 /// Sends one message from the hub and receives it, connecting and evicting if need be.
 fn deliver(hub: &mut Pool<Loopback>, peers: &mut [Pool<Loopback>], index: usize, bytes: &[u8]) {
-    let to = PeerId(index as u32 + 1);
+    let to = Peer(index as u32 + 1);
     while (hub.try_send(to, bytes.len(), |buffer| buffer.copy_from_slice(bytes))).is_err() {
         peers.iter_mut().for_each(|peer| _ = poll(peer));
         poll(hub);
@@ -42,7 +42,7 @@ fn star(peers: u32, config: &Config) -> (Pool<Loopback>, Vec<Pool<Loopback>>) {
     let mut hub = pool(HUB.0, config);
     let mut peers: Vec<_> = (1..=peers).map(|id| pool(id, config)).collect();
     for index in 0..peers.len() {
-        hub.add_peer(PeerId(index as u32 + 1), peers[index].address());
+        hub.add_peer(Peer(index as u32 + 1), peers[index].address());
         deliver(&mut hub, &mut peers, index, b"");
     }
     (hub, peers)
@@ -83,7 +83,7 @@ fn bursts(criterion: &mut Criterion) {
                     hub.cork();
                 }
                 for _ in 0..BURST {
-                    hub.try_send(PeerId(1), 8, |buffer| buffer.fill(1)).unwrap();
+                    hub.try_send(Peer(1), 8, |buffer| buffer.fill(1)).unwrap();
                 }
                 hub.uncork();
                 assert_eq!(poll(&mut peers[0]), BURST);
@@ -101,7 +101,7 @@ fn others(criterion: &mut Criterion) {
     criterion.bench_function("qp-pool/one-sided operation", |bencher| {
         bencher.iter(|| {
             // SAFETY: a flush has no memory.
-            unsafe { hub.try_post(PeerId(1), Op::Flush, 0) }.unwrap();
+            unsafe { hub.try_post(Peer(1), Op::Flush, 0) }.unwrap();
             assert_eq!(poll(&mut hub), 1);
         });
     });

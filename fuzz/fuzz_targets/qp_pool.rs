@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use arbitrary::Unstructured;
 use qp_pool::wire::Handshake;
-use qp_pool::{Config, Error, Event, PeerId, Pool, SideChannel};
+use qp_pool::{Config, Error, Event, Peer, Pool, SideChannel};
 use rdma_device::Device;
 use rdma_device::sim::Fabric;
 
@@ -39,7 +39,7 @@ struct Tap<'a> {
 }
 
 impl SideChannel for Tap<'_> {
-    fn reaches(&self, _: PeerId) -> bool {
+    fn reaches(&self, _: Peer) -> bool {
         true
     }
 
@@ -72,7 +72,7 @@ fn tamper(steps: usize, mut choose: impl FnMut(usize) -> usize) {
             sent: &handshakes,
             inbox: None,
         };
-        Pool::with_channel(&devices[id], PeerId(id as u32), &config, tap).unwrap()
+        Pool::with_channel(&devices[id], Peer(id as u32), &config, tap).unwrap()
     });
     let [mut sent, mut received] = [[[0u32; POOLS]; POOLS]; 2];
 
@@ -82,7 +82,7 @@ fn tamper(steps: usize, mut choose: impl FnMut(usize) -> usize) {
             0 | 1 => {
                 let to = choose(POOLS);
                 let fill = |buffer: &mut [u8]| buffer.copy_from_slice(&sent[id][to].to_le_bytes());
-                let accepted = pools[id].try_send(PeerId(to as u32), 4, fill).is_ok();
+                let accepted = pools[id].try_send(Peer(to as u32), 4, fill).is_ok();
                 sent[id][to] += u32::from(accepted);
             }
             2 => fabric.advance(Duration::from_micros(10 << (5 * choose(5)))),

@@ -9,11 +9,11 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use qp_pool::{Address, Config, Event, Op, PeerId, Pool, SendError};
+use qp_pool::{Address, Config, Event, Op, Peer, Pool, SendError};
 use rdma_device::sim::Fabric;
 use rdma_device::{Access, Buffer, Device, RemoteAddr};
 
-const SERVER: PeerId = PeerId(0);
+const SERVER: Peer = Peer(0);
 const CLIENTS: u8 = 6;
 const KEYS_EACH: u8 = 8;
 /// A key is one byte, and its value has this many.
@@ -54,12 +54,12 @@ fn run<D: Device>(open: impl Fn() -> rdma_device::Result<D> + Sync) -> Result<()
             .try_for_each(|result| result.expect("no panic"))
     })?;
 
-    let stats = server.stats();
+    let counters = server.counters();
     println!(
         "{}: {CLIENTS} clients put and got {} values over {} connections, with 2 queue pairs",
         device.name(),
-        stats.received,
-        stats.connections,
+        counters.received,
+        counters.connections,
     );
     Ok(())
 }
@@ -94,7 +94,7 @@ struct Client<D: Device> {
 
 impl<D: Device> Client<D> {
     fn new(device: &D, id: u8, server: Address, table: RemoteAddr) -> Result<Self> {
-        let mut pool = Pool::new(device, PeerId(id.into()), &Config::default())?;
+        let mut pool = Pool::new(device, Peer(id.into()), &Config::default())?;
         pool.add_peer(SERVER, server);
         let landing = Buffer::new(device, VALUE, Access::LOCAL_WRITE)?;
         Ok(Self {

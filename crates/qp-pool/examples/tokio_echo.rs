@@ -9,14 +9,14 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use qp_pool::{Config, Event, PeerId, Pool, SendError};
+use qp_pool::{Config, Event, Peer, Pool, SendError};
 use rdma_device::Device;
 use rdma_device::sim::Fabric;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-const SERVER: PeerId = PeerId(0);
-const CLIENT: PeerId = PeerId(1);
+const SERVER: Peer = Peer(0);
+const CLIENT: Peer = Peer(1);
 const ROUNDS: u32 = 100;
 
 #[tokio::main(flavor = "current_thread")]
@@ -94,11 +94,11 @@ async fn run<D: Device>(device: &D) -> Result<()> {
 struct AsyncPool<D: Device> {
     pool: Pool<D>,
     readiness: AsyncFd<OwnedFd>,
-    inbox: VecDeque<(PeerId, Vec<u8>)>,
+    inbox: VecDeque<(Peer, Vec<u8>)>,
 }
 
 impl<D: Device> AsyncPool<D> {
-    fn new(device: &D, me: PeerId) -> Result<Self> {
+    fn new(device: &D, me: Peer) -> Result<Self> {
         // The context's asynchronous events stay with the program that owns it.
         let config = Config {
             read_device_events: false,
@@ -132,7 +132,7 @@ impl<D: Device> AsyncPool<D> {
         failure.map_or(Ok(()), |error| Err(error.into()))
     }
 
-    async fn send(&mut self, to: PeerId, bytes: &[u8]) -> Result<()> {
+    async fn send(&mut self, to: Peer, bytes: &[u8]) -> Result<()> {
         loop {
             match (self.pool).try_send(to, bytes.len(), |buffer| buffer.copy_from_slice(bytes)) {
                 Err(SendError::Busy) => self.turn().await?,
@@ -141,7 +141,7 @@ impl<D: Device> AsyncPool<D> {
         }
     }
 
-    async fn receive(&mut self) -> Result<(PeerId, Vec<u8>)> {
+    async fn receive(&mut self) -> Result<(Peer, Vec<u8>)> {
         loop {
             match self.inbox.pop_front() {
                 Some(message) => return Ok(message),

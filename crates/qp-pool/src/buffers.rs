@@ -65,10 +65,10 @@ impl<D: Device> ReceiveBuffers<D> {
     /// # Safety
     ///
     /// `queue` must be dropped before these buffers.
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn post(&mut self, queue: &mut impl ReceiveQueue, slack: u32) -> Result<()> {
         while self.unposted.len() > slack as usize {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller drops the queue before the buffers.
             unsafe { self.post_list(queue) }?;
         }
         Ok(())
@@ -76,7 +76,7 @@ impl<D: Device> ReceiveBuffers<D> {
 
     /// # Safety
     ///
-    /// As for [`post`](Self::post).
+    /// The queue must be dropped before the buffers.
     #[inline(never)]
     unsafe fn post_list(&mut self, queue: &mut impl ReceiveQueue) -> Result<()> {
         let rest = self.unposted.len().saturating_sub(16);
@@ -114,7 +114,7 @@ impl Cell {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Scratch {
     Credits,
-    Notice,
+    Close,
     Probe,
 }
 
@@ -231,15 +231,15 @@ impl<D: Device> SendBuffers<D> {
 
 /// One word for each queue pair, in which the peer says that it is closing the connection.
 ///
-/// The notice arrives without this side's software, so a sender that has not polled for an hour
+/// The word arrives without this side's software, so a sender that has not polled for an hour
 /// still learns, from one load, that a message would go nowhere.
 #[derive(Debug)]
-pub(crate) struct Mailboxes<D: Device> {
+pub(crate) struct CloseWords<D: Device> {
     memory: Buffer<D>,
     count: usize,
 }
 
-impl<D: Device> Mailboxes<D> {
+impl<D: Device> CloseWords<D> {
     pub(crate) fn new(device: &D, sizes: &Sizes) -> Result<Self> {
         let count = sizes.max_qps as usize;
         let access = Access::REMOTE_READ | Access::REMOTE_WRITE;
@@ -247,12 +247,12 @@ impl<D: Device> Mailboxes<D> {
         Ok(Self { memory, count })
     }
 
-    /// What to write to a peer's mailbox, having received this many of its messages.
-    pub(crate) fn notice(received: u32) -> [u8; WORD] {
+    /// What to write to a peer's close word, having received this many of its messages.
+    pub(crate) fn value(received: u32) -> [u8; WORD] {
         (1 << 32 | u64::from(received)).to_be_bytes()
     }
 
-    /// The count in the peer's notice, if one has come. It may be torn until the QP has stopped.
+    /// The count in the slot's word, if the peer has written it. It may be torn until the QP has stopped.
     #[inline]
     pub(crate) fn read(&self, slot: Slot) -> Option<u32> {
         let word = u64::from_be(self.words()[slot].load(Relaxed));

@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 
 use crate::wire::Handshake;
-use crate::{Error, PeerId};
+use crate::{Error, Peer};
 
 /// Carries [`Handshake`]s between pools. [`UdChannel`](crate::UdChannel) is the default.
 ///
@@ -11,7 +11,7 @@ use crate::{Error, PeerId};
 /// strangers, such as another job's. No method may wait.
 pub trait SideChannel {
     /// Whether [`send`](Self::send) knows where this peer is.
-    fn reaches(&self, peer: PeerId) -> bool;
+    fn reaches(&self, peer: Peer) -> bool;
 
     /// Sends to `handshake.to`, or drops it. An error means that the channel is unusable.
     fn send(&mut self, handshake: &Handshake) -> Result<(), Error>;

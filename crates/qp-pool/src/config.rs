@@ -7,7 +7,7 @@ use rdma_device::{Limits, Retries};
 use crate::Error;
 use crate::credits::MAX_WINDOW;
 
-/// Send-queue slots kept for one credit message, probe, closing notice and drain marker.
+/// Send-queue slots kept for one credit message, probe, close word and drain marker.
 pub(crate) const CONTROL_SLOTS: u32 = 4;
 
 /// How to make a [`Pool`](crate::Pool). The defaults register 3.8 MiB.
@@ -30,7 +30,7 @@ pub struct Config {
     pub retries: Retries,
     /// The wait before a handshake is first repeated. It doubles up to 64 times this. Default 4 ms.
     pub handshake_interval: Duration,
-    /// How long a peer that does not poll may keep a queue pair that another peer needs.
+    /// The eviction timeout: how long a peer that does not poll may keep a queue pair that is needed.
     /// After that it loses the queue pair, and nothing else. Default 500 ms.
     pub patience: Duration,
     /// How long a peer may leave connection requests unanswered. Default 60 s.

@@ -3,7 +3,7 @@
 /// A pool's counters. The device counts work requests, doorbells and registrations.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Stats {
+pub struct Counters {
     /// Messages accepted.
     pub sent: u64,
     /// Messages delivered.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rdma_device::{Failure, Status};
 
-use crate::PeerId;
+use crate::Peer;
 
 /// The pool could not be made, or cannot go on.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -71,7 +71,7 @@ pub enum Operation {
     Atomic,
     /// A flush.
     Flush,
-    /// One of the pool's own: a keep-alive probe, credits, or a closing notice.
+    /// One of the pool's own: a keep-alive probe, credits, or a close word.
     Control,
 }
 
@@ -164,9 +164,9 @@ impl Cause {
 #[non_exhaustive]
 pub struct PeerError {
     /// This pool.
-    pub local: PeerId,
+    pub local: Peer,
     /// The peer.
-    pub peer: PeerId,
+    pub peer: Peer,
     /// The local device and port.
     pub device: String,
     /// The first error.

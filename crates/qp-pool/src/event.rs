@@ -1,6 +1,6 @@
 //! What a poll reports.
 
-use crate::{OpError, PeerError, PeerId};
+use crate::{OpError, Peer, PeerError};
 
 /// Something that [`Pool::poll`](crate::Pool::poll) hands to its sink.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -8,14 +8,14 @@ pub enum Event<'a> {
     /// The next message from a peer.
     Message {
         /// Who sent it.
-        peer: PeerId,
+        peer: Peer,
         /// The receive buffer itself, aligned to 8 bytes and lent for this call only.
         bytes: &'a [u8],
     },
     /// An [`Op`](crate::Op) has ended, and the device has let go of its local memory.
     Completed {
         /// Its target.
-        peer: PeerId,
+        peer: Peer,
         /// The token that it was posted with.
         token: u64,
         /// An atomic's old value; 0 for other operations.

@@ -4,13 +4,13 @@ mod buffers;
 mod channel;
 mod config;
 mod connections;
+mod counters;
 mod credits;
 mod error;
 mod event;
 mod link;
 mod op;
 mod pool;
-mod stats;
 mod stream;
 mod ud;
 pub mod wire;
@@ -19,22 +19,29 @@ use std::fmt;
 
 pub use channel::SideChannel;
 pub use config::{Config, Sizes};
+pub use counters::Counters;
 pub use error::{Cause, Error, OpError, Operation, PeerError, SendError};
 pub use event::Event;
 pub use op::{Op, Span};
 pub use pool::Pool;
 pub use rdma_device;
-pub use stats::Stats;
 pub use ud::{Address, UdChannel};
 
 /// Names one pool among those that talk to each other.
 ///
 /// The numbers need not be dense. A process that restarts must take a new one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PeerId(pub u32);
+pub struct Peer(pub u32);
 
-impl fmt::Display for PeerId {
+impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "peer {}", self.0)
     }
 }
+
+/// Another name for [`Counters`].
+#[doc(hidden)]
+pub use Counters as Stats;
+/// Another name for [`Peer`].
+#[doc(hidden)]
+pub use Peer as PeerId;

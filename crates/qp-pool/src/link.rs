@@ -10,7 +10,7 @@ use crate::connections::Slot;
 use crate::credits::Window;
 use crate::stream::{Stream, Work};
 use crate::wire::{Header, Kind};
-use crate::{Operation, PeerId};
+use crate::{Operation, Peer};
 
 /// Requests in one list, and so for one doorbell.
 const LIST: usize = 16;
@@ -22,7 +22,7 @@ pub(crate) enum Purpose {
     Work = 1,
     Credits,
     Probe,
-    Notice,
+    Close,
     /// Posted after the QP is stopped; its flush shows that the send queue is empty.
     Marker,
 }
@@ -50,10 +50,10 @@ impl RequestId {
     /// `None` for a receive.
     #[inline]
     pub(crate) fn decode(id: u64) -> Option<Self> {
-        use Purpose::{Credits, Marker, Notice, Probe, Work};
+        use Purpose::{Close, Credits, Marker, Probe, Work};
         let index = ((id >> 56) as usize).checked_sub(1)?;
         Some(Self {
-            purpose: [Work, Credits, Probe, Notice, Marker][index],
+            purpose: [Work, Credits, Probe, Close, Marker][index],
             slot: (id >> 32) as u16,
             generation: (id >> 48) as u8,
             posted: id as u32,
@@ -68,11 +68,11 @@ pub(crate) struct Link<D: Device> {
     pub(crate) slot: Slot,
     /// Tells this use of the slot from the last, whose destroyed QP may have left completions.
     pub(crate) generation: u8,
-    pub(crate) peer: PeerId,
+    pub(crate) peer: Peer,
     pub(crate) psn: Psn,
     pub(crate) max_inline: u32,
     pub(crate) depth: usize,
-    pub(crate) mailbox: RemoteAddr,
+    pub(crate) close_word: RemoteAddr,
     pub(crate) stream: Stream,
     pub(crate) window: Window,
     /// Messages that the peer has room for.
@@ -113,7 +113,7 @@ impl<D: Device> Link<D> {
     }
 
     /// Posts as much of the backlog as credits and the send queue allow.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn post_backlog(&mut self, buffers: &mut SendBuffers<D>) -> Result<()> {
         match self.waiting() {
             0 => Ok(()),
@@ -158,7 +158,12 @@ impl<D: Device> Link<D> {
                 (Op::Send { imm: None }, buffers.is_scarce(cell))
             }
             (Work::Remote(op), _) => (op, entry.token.is_some()),
-            _ => (Op::Read { from: self.mailbox }, true),
+            _ => (
+                Op::Read {
+                    from: self.close_word,
+                },
+                true,
+            ),
         };
         let local = entry.local;
         self.in_flight += 1;

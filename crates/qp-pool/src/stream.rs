@@ -13,7 +13,7 @@ pub(crate) enum Work {
     Message {
         sequence: u32,
     },
-    /// A read of the peer's mailbox, whose address differs between connections.
+    /// A read of the peer's close word, whose address differs between connections.
     Flush,
     Remote(Op),
 }

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use crate::buffers::ReceiveBuffers;
 use crate::wire::Handshake;
-use crate::{Error, PeerId, SideChannel};
+use crate::{Error, Peer, SideChannel};
 
 const QKEY: u32 = 0x7170_6f6f;
 /// The receiver's secret, the sender's address, and a handshake.
@@ -79,7 +79,7 @@ pub struct UdChannel<D: Device> {
     depth: usize,
     /// Routes to the ports last sent to; emptied when it has `depth` of them.
     routes: FxHashMap<PortAddress, Arc<D::Ah>>,
-    peers: FxHashMap<PeerId, Address>,
+    peers: FxHashMap<Peer, Address>,
     address: Address,
     device: D,
 }
@@ -132,7 +132,7 @@ impl<D: Device> UdChannel<D> {
         self.address
     }
 
-    pub(crate) fn add_peer(&mut self, peer: PeerId, address: Address) {
+    pub(crate) fn add_peer(&mut self, peer: Peer, address: Address) {
         self.peers.insert(peer, address);
     }
 
@@ -191,7 +191,7 @@ impl<D: Device> UdChannel<D> {
 }
 
 impl<D: Device> SideChannel for UdChannel<D> {
-    fn reaches(&self, peer: PeerId) -> bool {
+    fn reaches(&self, peer: Peer) -> bool {
         self.peers.contains_key(&peer)
     }
 

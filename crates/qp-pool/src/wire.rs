@@ -12,7 +12,7 @@
 use bytemuck::{Pod, Zeroable};
 use rdma_device::{Endpoint, RemoteAddr, RemoteKey, Status};
 
-use crate::{Operation, PeerId};
+use crate::{Operation, Peer};
 
 const VERSION: u8 = 1;
 
@@ -20,9 +20,9 @@ const VERSION: u8 = 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Handshake {
     /// The sender.
-    pub from: PeerId,
+    pub from: Peer,
     /// The receiver.
-    pub to: PeerId,
+    pub to: Peer,
     /// Which connection between the two it is about. Each request takes a number above all that
     /// its sender has seen, odd if the sender has the lower ID and otherwise even. The higher
     /// number wins, which settles crossing requests and disarms late datagrams.
@@ -72,7 +72,7 @@ impl<O> Step<O> {
 pub struct Offer {
     /// Its queue pair.
     pub endpoint: Endpoint,
-    /// 8 bytes that the other side reads to probe or flush, and writes to close.
+    /// The close word: 8 bytes that the other side reads to probe or flush, and writes to close.
     pub mailbox: RemoteAddr,
     /// How many messages it can take at first. It keeps one more buffer for [`Kind::Credits`].
     pub credits: u16,
@@ -90,8 +90,8 @@ struct RawHandshake {
     to: [u8; 4],
     received: [u8; 4],
     connection: [u8; 8],
-    mailbox_addr: [u8; 8],
-    mailbox_key: [u8; 4],
+    close_word_addr: [u8; 8],
+    close_word_key: [u8; 4],
     max_message: [u8; 4],
     endpoint: [u8; Endpoint::BYTES],
     operation: u8,
@@ -123,8 +123,8 @@ impl Handshake {
         };
         if let Step::Request(offer) | Step::Accept(offer) = self.step {
             raw.credits = offer.credits.to_be_bytes();
-            raw.mailbox_addr = offer.mailbox.addr.to_be_bytes();
-            raw.mailbox_key = offer.mailbox.key.0.to_be_bytes();
+            raw.close_word_addr = offer.mailbox.addr.to_be_bytes();
+            raw.close_word_key = offer.mailbox.key.0.to_be_bytes();
             raw.max_message = offer.max_message.to_be_bytes();
             raw.endpoint = offer.endpoint.to_bytes();
         }
@@ -142,8 +142,8 @@ impl Handshake {
             Some(Offer {
                 endpoint: Endpoint::from_bytes(&raw.endpoint)?,
                 mailbox: RemoteAddr {
-                    addr: u64::from_be_bytes(raw.mailbox_addr),
-                    key: RemoteKey(u32::from_be_bytes(raw.mailbox_key)),
+                    addr: u64::from_be_bytes(raw.close_word_addr),
+                    key: RemoteKey(u32::from_be_bytes(raw.close_word_key)),
                 },
                 credits: u16::from_be_bytes(raw.credits),
                 max_message: u32::from_be_bytes(raw.max_message),
@@ -166,8 +166,8 @@ impl Handshake {
             _ => return None,
         };
         (raw.version == VERSION).then_some(Self {
-            from: PeerId(u32::from_be_bytes(raw.from)),
-            to: PeerId(u32::from_be_bytes(raw.to)),
+            from: Peer(u32::from_be_bytes(raw.from)),
+            to: Peer(u32::from_be_bytes(raw.to)),
             connection: u64::from_be_bytes(raw.connection),
             received: u32::from_be_bytes(raw.received),
             step,

@@ -13,24 +13,24 @@ use std::time::Duration;
 
 use cluster::Cluster;
 use node::Workload;
-use qp_pool::{Config, Stats};
+use qp_pool::{Config, Counters};
 use rdma_device::sim::SimConfig;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-fn print_totals(stats: &[Stats]) {
-    let total = |field: fn(&Stats) -> u64| stats.iter().map(field).sum::<u64>();
+fn print_totals(counters: &[Counters]) {
+    let total = |field: fn(&Counters) -> u64| counters.iter().map(field).sum::<u64>();
     println!(
         "{} messages, {} operations, {} handshakes, {} connection ends, {} evictions \
          ({} unanswered), {} breaks, {} requests interrupted, {} flushed",
-        total(|stats| stats.received),
-        total(|stats| stats.operations),
-        total(|stats| stats.handshakes),
-        total(|stats| stats.connections),
-        total(|stats| stats.evictions),
-        total(|stats| stats.unanswered_evictions),
-        total(|stats| stats.breaks),
-        total(|stats| stats.interrupted),
-        total(|stats| stats.flushed),
+        total(|counters| counters.received),
+        total(|counters| counters.operations),
+        total(|counters| counters.handshakes),
+        total(|counters| counters.connections),
+        total(|counters| counters.evictions),
+        total(|counters| counters.unanswered_evictions),
+        total(|counters| counters.breaks),
+        total(|counters| counters.interrupted),
+        total(|counters| counters.flushed),
     );
 }
 
@@ -64,10 +64,10 @@ fn all_to_all_among_1024_with_64_qps_each() {
     for node in &mut cluster.nodes {
         node.queue_for_all(1);
     }
-    let stats = cluster.finish();
-    print_totals(&stats);
-    for stats in stats {
-        assert_eq!(stats.received, 1023);
-        assert!(stats.qps_created <= 64);
+    let counters = cluster.finish();
+    print_totals(&counters);
+    for counters in counters {
+        assert_eq!(counters.received, 1023);
+        assert!(counters.qps_created <= 64);
     }
 }

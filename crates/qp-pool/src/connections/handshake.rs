@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Action, Connections, Phase, Slot};
 use crate::wire::{Handshake, Offer, Step};
-use crate::{Cause, PeerId};
+use crate::{Cause, Peer};
 
 /// Leaves room to count on for ever, whatever number a peer sends.
 const MAX_CONNECTION: u64 = u64::MAX / 2;
@@ -59,13 +59,13 @@ impl Connections {
     }
 
     /// The peer's connection, unless it is over.
-    fn live(&mut self, id: PeerId) -> Option<(Slot, Phase)> {
+    fn live(&mut self, id: Peer) -> Option<(Slot, Phase)> {
         let slot = self.slot_of(id)?;
         let phase = self.connection(slot).phase;
         (phase != Phase::Retiring).then_some((slot, phase))
     }
 
-    fn handle_request(&mut self, id: PeerId, number: u64, offer: Offer) {
+    fn handle_request(&mut self, id: Peer, number: u64, offer: Offer) {
         match self.live(id) {
             // The requests crossed and the peer's has won, so this side's queue pair serves it.
             Some((slot, Phase::Requesting)) => {
@@ -80,7 +80,7 @@ impl Connections {
     }
 
     /// The peer, which is thus alive, has ended every connection up to `number`.
-    fn handle_gone(&mut self, id: PeerId, number: u64) {
+    fn handle_gone(&mut self, id: Peer, number: u64) {
         let peer = self.peer(id);
         (peer.connection, peer.request, peer.suspicion) = (number, None, None);
         if let Some(slot) = self.slot_of(id) {

@@ -13,6 +13,7 @@
 //! drained, and the count of received messages in a request or acceptance is exact.
 
 mod handshake;
+mod inputs;
 mod schedule;
 mod timers;
 
@@ -20,10 +21,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use tracing::debug;
 
 use self::timers::Timers;
 use crate::wire::{Offer, Step};
-use crate::{Cause, Config, PeerId};
+use crate::{Cause, Config, Peer};
 
 /// Connections in a row that may break with nothing acknowledged, as when only datagrams pass.
 const MAX_FRUITLESS_BREAKS: u8 = 16;
@@ -35,21 +37,21 @@ pub(crate) type Slot = usize;
 #[derive(Debug)]
 pub(crate) enum Action {
     /// Send a handshake; one that makes an offer offers this slot.
-    Send(PeerId, u64, Step<Slot>),
+    Send(Peer, u64, Step<Slot>),
     /// Ready a queue pair and credits for the peer.
-    Attach(Slot, PeerId),
+    Attach(Slot, Peer),
     /// Connect the queue pair.
     Connect(Slot, Offer),
     /// Prove the connection with a first send, then call `handle_confirmed`.
     Confirm(Slot),
     /// Start posting.
     Open(Slot),
-    /// Post the closing notice, then call `handle_drained`.
+    /// Post the close word, then call `handle_drained`.
     Drain(Slot),
     /// Stop the queue pair and empty it, then call `handle_retired`.
     Retire(Slot),
     /// Report the peer, which has no slot any more.
-    Fail(PeerId, Cause),
+    Fail(Peer, Cause),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,7 +75,7 @@ enum Phase {
 /// A slot in use.
 #[derive(Debug)]
 struct Connection {
-    peer: PeerId,
+    peer: Peer,
     phase: Phase,
     /// A new connection is safe from eviction until it has been used or `patience` has passed.
     /// Otherwise peers could take a slot from each other for ever, with no message sent.
@@ -93,7 +95,7 @@ enum State {
     /// Waiting for a slot, under this ticket.
     Queued(Queue, u64),
     /// Pinging a silent peer, which gets no slot until it answers.
-    Knocking,
+    Pinging,
     Attached(Slot),
     Failed,
 }
@@ -105,7 +107,7 @@ enum Queue {
 }
 
 #[derive(Debug, Default)]
-struct Peer {
+struct PeerState {
     state: State,
     /// The highest connection number seen or used.
     connection: u64,
@@ -127,7 +129,7 @@ struct Peer {
     fruitless_breaks: u8,
 }
 
-impl Peer {
+impl PeerState {
     fn is_needed(&self) -> bool {
         self.wanted || self.backlog
     }
@@ -136,15 +138,15 @@ impl Peer {
 /// Which peer has which slot, and who waits for one.
 #[derive(Debug)]
 pub(crate) struct Connections {
-    me: PeerId,
+    me: Peer,
     config: Config,
-    peers: FxHashMap<PeerId, Peer>,
+    peers: FxHashMap<Peer, PeerState>,
     slots: Vec<Option<Connection>>,
     free: Vec<Slot>,
     /// The slots that the device has not refused a queue pair for.
     usable: usize,
     /// Indexed by [`Queue`].
-    queues: [BTreeMap<u64, PeerId>; 2],
+    queues: [BTreeMap<u64, Peer>; 2],
     /// Orders tickets and uses.
     counter: u64,
     timers: Timers,
@@ -157,7 +159,7 @@ pub(crate) struct Connections {
 }
 
 impl Connections {
-    pub(crate) fn new(me: PeerId, slots: usize, config: &Config) -> Self {
+    pub(crate) fn new(me: Peer, slots: usize, config: &Config) -> Self {
         Self {
             me,
             config: config.clone(),
@@ -177,7 +179,7 @@ impl Connections {
     }
 
     #[inline]
-    pub(crate) fn slot_of(&self, peer: PeerId) -> Option<Slot> {
+    pub(crate) fn slot_of(&self, peer: Peer) -> Option<Slot> {
         match self.peers.get(&peer)?.state {
             State::Attached(slot) => Some(slot),
             _ => None,
@@ -189,7 +191,7 @@ impl Connections {
         matches!(&self.slots[slot], Some(connection) if connection.phase == Phase::Open)
     }
 
-    pub(crate) fn has_failed(&self, peer: PeerId) -> bool {
+    pub(crate) fn has_failed(&self, peer: Peer) -> bool {
         (self.peers.get(&peer)).is_some_and(|peer| peer.state == State::Failed)
     }
 
@@ -231,155 +233,7 @@ impl Connections {
         self.actions.pop_front()
     }
 
-    /// The caller has something for a peer whose connection is not open.
-    pub(crate) fn handle_want(&mut self, id: PeerId) {
-        let peer = self.peers.entry(id).or_default();
-        if !peer.is_needed() && peer.suspicion.is_none() {
-            peer.silence = Duration::ZERO;
-        }
-        if !std::mem::replace(&mut peer.wanted, true) {
-            self.reconsider(id);
-        }
-    }
-
-    /// Traffic has passed. `unseen` if the peer's software cannot have noticed.
-    #[inline]
-    pub(crate) fn handle_use(&mut self, slot: Slot, unseen: bool) {
-        self.counter += 1;
-        let now = self.counter;
-        let connection = self.connection(slot);
-        connection.last_used = now;
-        if !connection.evictable {
-            let id = connection.peer;
-            self.end_tenure(slot);
-            if unseen {
-                self.send(id, Step::Used);
-            }
-        }
-    }
-
-    /// The connection has carried a send, in either direction.
-    #[inline]
-    pub(crate) fn handle_confirmed(&mut self, slot: Slot) {
-        if matches!(
-            self.connection(slot).phase,
-            Phase::Accepted | Phase::Confirming
-        ) {
-            self.open(slot);
-        }
-    }
-
-    /// The peer's closing notice is in the mailbox.
-    pub(crate) fn handle_notice(&mut self, slot: Slot) {
-        if self.is_open(slot) {
-            self.drain(slot, false);
-        }
-    }
-
-    /// This side's closing notice, and so all before it, has been acknowledged.
-    pub(crate) fn handle_drained(&mut self, slot: Slot) {
-        let &mut Connection { peer, phase, .. } = self.connection(slot);
-        match phase {
-            Phase::Draining { peer_drained: true } => self.hang_up(slot),
-            Phase::Draining { .. } => {
-                self.peer(peer).silence = Duration::ZERO;
-                self.enter(slot, Phase::Drained);
-                self.ask(peer, Step::Close);
-            }
-            _ => {}
-        }
-    }
-
-    /// The connection has failed in a way that a new one may mend. It is `expected` if the peer
-    /// had given notice. Returns whether this is news.
-    pub(crate) fn handle_broken(&mut self, slot: Slot, cause: Cause, expected: bool) -> bool {
-        let &mut Connection {
-            peer: id, phase, ..
-        } = self.connection(slot);
-        if phase == Phase::Retiring {
-            return false;
-        }
-        let peer = self.peer(id);
-        peer.silence = Duration::ZERO;
-        peer.fruitless_breaks += 1;
-        if peer.fruitless_breaks >= MAX_FRUITLESS_BREAKS {
-            self.handle_failure(id, cause);
-        } else if !expected && matches!(phase, Phase::Open | Phase::Draining { .. }) {
-            peer.suspicion = Some(Box::new(cause));
-        }
-        self.hang_up(slot);
-        true
-    }
-
-    /// The device has no queue pair for this slot. The pool goes on with one slot fewer.
-    pub(crate) fn handle_refused(&mut self, slot: Slot, cause: Cause) {
-        let id = self.connection(slot).peer;
-        if self.usable <= 2 {
-            return self.handle_failure(id, cause);
-        }
-        self.hang_up(slot);
-        self.usable -= 1;
-        self.connection(slot).refused = true;
-    }
-
-    /// The slot's queue pair is empty. `fruitful` if the connection got work acknowledged, or
-    /// opened and had none.
-    pub(crate) fn handle_retired(&mut self, slot: Slot, backlog: bool, fruitful: bool) {
-        let id = self.connection(slot).peer;
-        let peer = self.peer(id);
-        peer.backlog = backlog;
-        if fruitful {
-            peer.fruitless_breaks = 0;
-        }
-        if self.slots[slot].take().is_some_and(|old| !old.refused) {
-            self.free.push(slot);
-        }
-        self.peer(id).state = State::Idle;
-        self.reconsider(id);
-    }
-
-    /// The peer has confirmed all the work that earlier connections left.
-    pub(crate) fn handle_backlog_cleared(&mut self, id: PeerId) {
-        self.peer(id).backlog = false;
-        self.reconsider(id);
-    }
-
-    /// The peer is lost. Only its first failure counts.
-    pub(crate) fn handle_failure(&mut self, id: PeerId, cause: Cause) {
-        let peer = self.peers.entry(id).or_default();
-        if peer.verdict.is_some() {
-            return;
-        }
-        let state = peer.state;
-        let told = matches!(cause, Cause::Aborted | Cause::AbortedBy(..));
-        peer.verdict = Some(Box::new(cause));
-        if !told {
-            self.send_abort(id);
-        }
-        match state {
-            State::Attached(slot) => self.retire(slot),
-            _ => self.reconsider(id),
-        }
-    }
-
-    /// From now on, connections are closed as soon as they have been used.
-    pub(crate) fn handle_shutdown(&mut self) {
-        if std::mem::replace(&mut self.shutting_down, true) {
-            return;
-        }
-        self.changed = true;
-        let mut ids: Vec<_> = self.peers.keys().copied().collect();
-        ids.sort_unstable();
-        for id in ids {
-            self.peer(id).wanted = false;
-            match self.slot_of(id) {
-                Some(slot) => self.end_tenure(slot),
-                None => self.reconsider(id),
-            }
-        }
-    }
-
-    fn peer(&mut self, id: PeerId) -> &mut Peer {
+    fn peer(&mut self, id: Peer) -> &mut PeerState {
         self.peers.get_mut(&id).expect("peers are never removed")
     }
 
@@ -393,27 +247,28 @@ impl Connections {
         self.actions.push_back(action);
     }
 
-    fn send(&mut self, id: PeerId, step: Step<Slot>) {
+    fn send(&mut self, id: Peer, step: Step<Slot>) {
         let connection = self.peer(id).connection;
         self.act(Action::Send(id, connection, step));
     }
 
-    fn send_abort(&mut self, id: PeerId) {
+    fn send_abort(&mut self, id: Peer) {
         let request = self.peer(id).verdict.as_deref().and_then(Cause::request);
         let reason = request.map(|(operation, failure)| (operation, failure.status));
         self.send(id, Step::Abort(reason));
     }
 
     /// Sends a handshake that is repeated until it is answered.
-    fn ask(&mut self, id: PeerId, step: Step<Slot>) {
+    fn ask(&mut self, id: Peer, step: Step<Slot>) {
         self.send(id, step);
         self.timers.set(id, self.config.handshake_interval);
     }
 
-    fn enter(&mut self, slot: Slot, phase: Phase) -> PeerId {
+    fn enter(&mut self, slot: Slot, phase: Phase) -> Peer {
         let connection = self.connection(slot);
         (connection.phase, connection.late, connection.stalled) = (phase, false, false);
         let id = connection.peer;
+        debug!(me = self.me.0, peer = id.0, slot, ?phase, "connection");
         self.timers.cancel(id);
         self.changed = true;
         id

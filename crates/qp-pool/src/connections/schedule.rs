@@ -1,12 +1,14 @@
 //! Who gets a slot, and who loses one.
 
+use tracing::debug;
+
 use super::{Action, Connection, Connections, Phase, Queue, Slot, State};
-use crate::PeerId;
+use crate::Peer;
 use crate::wire::Step;
 
 impl Connections {
     /// Puts a peer that has no slot into the state that its needs call for.
-    pub(super) fn reconsider(&mut self, id: PeerId) {
+    pub(super) fn reconsider(&mut self, id: Peer) {
         self.changed = true;
         self.counter += 1;
         let ticket = self.counter;
@@ -18,17 +20,20 @@ impl Connections {
             _ if peer.verdict.is_some() => State::Failed,
             _ if peer.request.is_some() => State::Queued(Queue::Incoming, ticket),
             // Even at shutdown: the peer may not know that the connection has broken.
-            _ if peer.suspicion.is_some() => State::Knocking,
-            _ if peer.is_needed() && peer.stalled => State::Knocking,
+            _ if peer.suspicion.is_some() => State::Pinging,
+            _ if peer.is_needed() && peer.stalled => State::Pinging,
             _ if peer.is_needed() => State::Queued(Queue::Outgoing, ticket),
 
             _ => State::Idle,
         };
         match (old, new) {
             (State::Queued(from, _), State::Queued(to, _)) if from == to => return,
-            (State::Knocking, State::Knocking) => return,
+            (State::Pinging, State::Pinging) => return,
             (State::Queued(queue, ticket), _) => _ = self.queues[queue as usize].remove(&ticket),
             _ => self.timers.cancel(id),
+        }
+        if old != new {
+            debug!(me = self.me.0, peer = id.0, state = ?new, "unconnected");
         }
         let peer = self.peer(id);
         peer.state = new;
@@ -38,7 +43,7 @@ impl Connections {
         }
         match new {
             State::Queued(queue, ticket) => _ = self.queues[queue as usize].insert(ticket, id),
-            State::Knocking => self.ask(id, Step::Close),
+            State::Pinging => self.ask(id, Step::Close),
             _ => {}
         }
     }
@@ -103,6 +108,7 @@ impl Connections {
         } else {
             peer.connection += 1;
             peer.connection += (peer.connection % 2) ^ parity;
+            debug!(me = self.me.0, peer = id.0, slot, phase = ?Phase::Requesting, "connection");
             self.ask(id, Step::Request(slot));
         }
     }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Connections, Phase};
 use crate::wire::Step;
-use crate::{Cause, PeerId};
+use crate::{Cause, Peer};
 
 /// The longest wait between handshakes, in first waits.
 const MAX_BACKOFF: u32 = 64;
@@ -16,9 +16,9 @@ const MAX_BACKOFF: u32 = 64;
 #[derive(Debug, Default)]
 pub(super) struct Timers {
     /// Each timer's length and, once it has started, its end.
-    by_peer: FxHashMap<PeerId, (Duration, Option<Duration>)>,
-    by_end: BTreeSet<(Duration, PeerId)>,
-    new: Vec<PeerId>,
+    by_peer: FxHashMap<Peer, (Duration, Option<Duration>)>,
+    by_end: BTreeSet<(Duration, Peer)>,
+    new: Vec<Peer>,
 }
 
 impl Timers {
@@ -31,13 +31,13 @@ impl Timers {
         self.by_end.first().map(|&(end, _)| end)
     }
 
-    pub(super) fn set(&mut self, peer: PeerId, length: Duration) {
+    pub(super) fn set(&mut self, peer: Peer, length: Duration) {
         self.cancel(peer);
         self.by_peer.insert(peer, (length, None));
         self.new.push(peer);
     }
 
-    pub(super) fn cancel(&mut self, peer: PeerId) {
+    pub(super) fn cancel(&mut self, peer: Peer) {
         if let Some((_, Some(end))) = self.by_peer.remove(&peer) {
             self.by_end.remove(&(end, peer));
         }
@@ -53,7 +53,7 @@ impl Timers {
     }
 
     /// Removes a timer that has run out, and returns its peer and length.
-    pub(super) fn pop_due(&mut self, now: Duration) -> Option<(PeerId, Duration)> {
+    pub(super) fn pop_due(&mut self, now: Duration) -> Option<(Peer, Duration)> {
         let &(_, peer) = self.by_end.first().filter(|&&(end, _)| end <= now)?;
         let (length, _) = self.by_peer[&peer];
         self.cancel(peer);
@@ -62,7 +62,7 @@ impl Timers {
 }
 
 impl Connections {
-    pub(super) fn handle_timeout(&mut self, id: PeerId, waited: Duration) {
+    pub(super) fn handle_timeout(&mut self, id: Peer, waited: Duration) {
         let slot = self.slot_of(id);
         if let Some(slot) = slot.filter(|&slot| self.is_open(slot)) {
             return self.end_tenure(slot);
@@ -80,7 +80,7 @@ impl Connections {
                 match connection.phase {
                     Phase::Requesting => Step::Request(slot),
                     Phase::Accepted => Step::Accept(slot),
-                    // The peer's device has taken everything, the notice included.
+                    // The peer's device has taken everything, the close word included.
                     _ if stalled => {
                         self.unanswered_evictions += 1;
                         return self.hang_up(slot);
@@ -103,7 +103,7 @@ impl Connections {
     }
 
     /// Why to give up on a peer, if it has been silent for too long.
-    fn overdue(&self, id: PeerId) -> Option<Cause> {
+    fn overdue(&self, id: Peer) -> Option<Cause> {
         let peer = &self.peers[&id];
         match &peer.suspicion {
             Some(cause) => (peer.silence >= self.config.recovery_timeout).then(|| *cause.clone()),

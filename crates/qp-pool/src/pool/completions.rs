@@ -7,7 +7,7 @@ use crate::connections::Slot;
 use crate::link::{Purpose, RequestId};
 use crate::stream::Entry;
 use crate::wire::{Header, Kind};
-use crate::{Cause, Error, Event, OpError, Operation, PeerId, SideChannel};
+use crate::{Cause, Error, Event, OpError, Operation, Peer, SideChannel};
 
 impl<D: Device, C: SideChannel> Pool<D, C> {
     /// Empties the completion queue. That ends, since nothing is posted meanwhile.
@@ -66,7 +66,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
                 return violation("a message was sent without credit");
             }
             link.stream.received = sequence.wrapping_add(1);
-            self.stats.received += 1;
+            self.counters.received += 1;
             self.connections.handle_use(slot, false);
         }
         self.connections.handle_confirmed(slot);
@@ -99,7 +99,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
                 self.connections.handle_confirmed(slot);
             }
             (Purpose::Probe, ..) => current.probe_in_flight = false,
-            (Purpose::Notice, ..) => self.connections.handle_drained(slot),
+            (Purpose::Close, ..) => self.connections.handle_drained(slot),
             (Purpose::Work, ..) => {}
         }
         self.list(slot);
@@ -155,15 +155,15 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     }
 
     pub(super) fn handle_break(&mut self, slot: Slot, cause: Cause) {
-        let expected = self.mailboxes.read(slot).is_some();
-        self.stats.breaks += u64::from(self.connections.handle_broken(slot, cause, expected));
+        let expected = self.close_words.read(slot).is_some();
+        self.counters.breaks += u64::from(self.connections.handle_broken(slot, cause, expected));
     }
 
     /// Frees what an entry holds, and returns the event that its caller is owed.
     #[inline]
     pub(super) fn finish(
         &mut self,
-        peer: PeerId,
+        peer: Peer,
         entry: Entry,
         outcome: Result<(), OpError>,
     ) -> Option<Event<'static>> {

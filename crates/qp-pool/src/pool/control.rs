@@ -5,11 +5,11 @@ use std::time::Duration;
 use rdma_device::{Device, Endpoint, Event as DeviceEvent, Op as Verb, QueuePair, RcQueuePair};
 
 use super::{Pool, link};
-use crate::buffers::{Mailboxes, Scratch};
+use crate::buffers::{CloseWords, Scratch};
 use crate::connections::{Action, Slot};
 use crate::link::Purpose;
 use crate::wire::{Handshake, Offer, Step};
-use crate::{Cause, Error, PeerId, SideChannel};
+use crate::{Cause, Error, Peer, SideChannel};
 
 /// The most handshakes that one poll takes, so that a flood of them cannot hold it for ever.
 const HANDSHAKES_PER_POLL: usize = 1024;
@@ -126,7 +126,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
                 }
                 Action::Confirm(_) => {}
                 Action::Open(slot) => self.open(slot),
-                Action::Drain(slot) => self.post_notice(slot),
+                Action::Drain(slot) => self.post_close_word(slot),
                 Action::Retire(slot) => self.retire(slot),
                 Action::Fail(peer, cause) => self.report_failure(peer, cause),
             }
@@ -135,7 +135,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         progress
     }
 
-    fn send_step(&mut self, to: PeerId, connection: u64, step: Step<Slot>) {
+    fn send_step(&mut self, to: Peer, connection: u64, step: Step<Slot>) {
         let Some(step) = step.try_map(|slot| self.offer(slot)) else {
             return;
         };
@@ -146,7 +146,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
             received: self.stream(to).received,
             step,
         };
-        self.stats.handshakes += 1;
+        self.counters.handshakes += 1;
         if let Err(error) = self.channel.send(&handshake) {
             self.fatal.get_or_insert(error);
         }
@@ -160,7 +160,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
                 qp: link.qp.as_ref()?.number(),
                 psn: link.psn,
             },
-            mailbox: self.mailboxes.remote(slot),
+            mailbox: self.close_words.remote(slot),
             credits: link.window.granted(),
             max_message: self.sizes.max_message,
         })
@@ -168,7 +168,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
 
     fn connect_qp(&mut self, slot: Slot, offer: &Offer) {
         let link = link(&mut self.links, slot);
-        (link.mailbox, link.credits) = (offer.mailbox, offer.credits.into());
+        (link.close_word, link.credits) = (offer.mailbox, offer.credits.into());
         let Some(qp) = &mut link.qp else { return };
         match qp.connect(link.psn, &offer.endpoint, &self.config.retries) {
             Ok(()) => link.connected = true,
@@ -179,7 +179,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     fn open(&mut self, slot: Slot) {
         let link = link(&mut self.links, slot);
         link.opened = true;
-        self.stats.connections += 1;
+        self.counters.connections += 1;
         if link.waiting() > 0 && self.connections.is_open(slot) {
             self.connections.handle_use(slot, true);
         }
@@ -188,18 +188,21 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         self.schedule_keepalive();
     }
 
-    fn post_notice(&mut self, slot: Slot) {
+    fn post_close_word(&mut self, slot: Slot) {
         let link = link(&mut self.links, slot);
-        let (to, notice) = (link.mailbox, Mailboxes::<D>::notice(link.stream.received));
-        let local = self.send_buffers.scratch(slot, Scratch::Notice, notice);
-        self.post_control(slot, Purpose::Notice, Verb::Write { to, imm: None }, local);
+        let (to, value) = (
+            link.close_word,
+            CloseWords::<D>::value(link.stream.received),
+        );
+        let local = self.send_buffers.scratch(slot, Scratch::Close, value);
+        self.post_control(slot, Purpose::Close, Verb::Write { to, imm: None }, local);
     }
 
     fn probe(&mut self, slot: Slot) {
         self.schedule_keepalive();
         let link = link(&mut self.links, slot);
         if !std::mem::replace(&mut link.probe_in_flight, true) {
-            let from = link.mailbox;
+            let from = link.close_word;
             let local = self.send_buffers.scratch(slot, Scratch::Probe, [0; 8]);
             self.post_control(slot, Purpose::Probe, Verb::Read { from }, local);
         }

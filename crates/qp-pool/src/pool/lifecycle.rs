@@ -10,7 +10,7 @@ use crate::config::CONTROL_SLOTS;
 use crate::connections::Slot;
 use crate::link::{Link, Purpose};
 use crate::stream::{Entry, Stream};
-use crate::{Cause, Event, OpError, Operation, PeerError, PeerId, SideChannel};
+use crate::{Cause, Event, OpError, Operation, Peer, PeerError, SideChannel};
 
 /// How long a stopped queue pair may take to show that it is empty. The event that says so may go
 /// to another reader of the device's events.
@@ -19,7 +19,7 @@ const RETIREMENT: Duration = Duration::from_millis(20);
 const MAX_INLINE: u32 = 128;
 
 impl<D: Device, C: SideChannel> Pool<D, C> {
-    pub(super) fn attach(&mut self, slot: Slot, peer: PeerId) {
+    pub(super) fn attach(&mut self, slot: Slot, peer: Peer) {
         let qp = match self.idle_qps.pop().map_or_else(|| self.create_qp(), Ok) {
             Ok(qp) => {
                 self.slot_by_qp.insert(qp.number(), slot);
@@ -30,7 +30,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
                 None
             }
         };
-        self.mailboxes.clear(slot);
+        self.close_words.clear(slot);
         self.generations[slot] = self.generations[slot].wrapping_add(1);
         let depth = self.sizes.send_depth as usize;
         let mut stream = self.parked.remove(&peer).unwrap_or_default();
@@ -43,7 +43,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
             peer,
             psn: Psn::new(self.rng.u32(..)),
             depth,
-            mailbox: Default::default(),
+            close_word: Default::default(),
             stream,
             window: self.budget.open(),
             credits: 0,
@@ -73,7 +73,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
                 max_inline: MAX_INLINE,
             },
         })?;
-        self.stats.qps_created += 1;
+        self.counters.qps_created += 1;
         Ok(qp)
     }
 
@@ -122,7 +122,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         if let Some(mut qp) = link.qp.take()
             && qp.reset().is_ok()
         {
-            self.stats.qps_recycled += 1;
+            self.counters.qps_recycled += 1;
             self.idle_qps.push(qp);
         }
         // The device has now let go of every request.
@@ -131,9 +131,9 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         let Link {
             peer, mut stream, ..
         } = *link;
-        self.stats.interrupted += link.in_flight as u64;
+        self.counters.interrupted += link.in_flight as u64;
         let atomics = stream.take_among(link.in_flight, |what| what == Operation::Atomic);
-        if let Some(received) = self.mailboxes.read(slot) {
+        if let Some(received) = self.close_words.read(slot) {
             stream.confirm(received);
         }
         let confirmed = stream.take_confirmed();
@@ -148,7 +148,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         self.report(peer, atomics, Err(OpError::OutcomeUnknown));
     }
 
-    pub(super) fn stream(&mut self, peer: PeerId) -> &mut Stream {
+    pub(super) fn stream(&mut self, peer: Peer) -> &mut Stream {
         match self.connections.slot_of(peer) {
             Some(slot) => &mut link(&mut self.links, slot).stream,
             None => self.parked.entry(peer).or_default(),
@@ -156,7 +156,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     }
 
     /// Takes the peer's word for how many messages it has received.
-    pub(super) fn confirm(&mut self, peer: PeerId, received: u32) {
+    pub(super) fn confirm(&mut self, peer: Peer, received: u32) {
         self.stream(peer).confirm(received);
         // What is on a send queue is settled by its completion, or when the queue is retired.
         let slot = self.connections.slot_of(peer);
@@ -171,7 +171,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         self.report(peer, confirmed, Ok(()));
     }
 
-    pub(super) fn report_failure(&mut self, peer: PeerId, mut cause: Cause) {
+    pub(super) fn report_failure(&mut self, peer: Peer, mut cause: Cause) {
         self.note_device_events();
         if let Some((operation, failure)) = cause.request()
             && self.link_down
@@ -187,7 +187,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         stream.set_capacity(0);
         let is_whole = |entry: &&Entry| entry.cell.is_some() || entry.token.is_some();
         let flushed = entries.iter().filter(is_whole).count();
-        self.stats.flushed += flushed as u64;
+        self.counters.flushed += flushed as u64;
         self.reports.push_back(Event::Failed(PeerError {
             local: self.me,
             peer,
@@ -198,7 +198,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         self.report(peer, entries, Err(OpError::Flushed));
     }
 
-    fn report(&mut self, peer: PeerId, entries: Vec<Entry>, outcome: Result<(), OpError>) {
+    fn report(&mut self, peer: Peer, entries: Vec<Entry>, outcome: Result<(), OpError>) {
         for entry in entries {
             let event = self.finish(peer, entry, outcome);
             self.reports.extend(event);

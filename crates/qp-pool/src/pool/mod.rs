@@ -15,12 +15,12 @@ use std::time::Duration;
 use rdma_device::{Completion, Device, QpNum};
 use rustc_hash::FxHashMap;
 
-use crate::buffers::{Mailboxes, ReceiveBuffers, SendBuffers};
+use crate::buffers::{CloseWords, ReceiveBuffers, SendBuffers};
 use crate::connections::{Connections, Slot};
 use crate::credits::Budget;
 use crate::link::Link;
 use crate::stream::Stream;
-use crate::{Address, Cause, Config, Error, Event, PeerId, SideChannel, Sizes, Stats, UdChannel};
+use crate::{Address, Cause, Config, Counters, Error, Event, Peer, SideChannel, Sizes, UdChannel};
 
 /// Completions taken from the device at a time.
 const BATCH: usize = 32;
@@ -36,7 +36,7 @@ const BUSY_POLLS_PER_HANDSHAKE: u32 = 8;
 /// 2. [`try_send`](Self::try_send) and [`try_post`](Self::try_post), and [`poll`](Self::poll).
 ///    After [`Busy`](crate::SendError::Busy), try again once a poll has returned `true`.
 /// 3. To sleep: if [`arm`](Self::arm) returns `true`, wait for [`descriptor`](Self::descriptor)
-///    for at most [`timeout`](Self::timeout). Then poll.
+///    until the [`deadline`](Self::deadline), which is [`timeout`](Self::timeout) from now. Then poll.
 /// 4. [`shutdown`](Self::shutdown), and poll until [`is_shut_down`](Self::is_shut_down).
 ///
 /// Dropping a pool frees everything at once and waits for nobody; peers that are still connected
@@ -53,17 +53,17 @@ pub struct Pool<D: Device, C: SideChannel = UdChannel<D>> {
     notifications: D::Channel,
     receive_buffers: ReceiveBuffers<D>,
     send_buffers: SendBuffers<D>,
-    mailboxes: Mailboxes<D>,
+    close_words: CloseWords<D>,
     channel: C,
     device: D,
 
-    me: PeerId,
+    me: Peer,
     config: Config,
     sizes: Sizes,
     connections: Connections,
     budget: Budget,
     /// The streams of peers that have no link.
-    parked: FxHashMap<PeerId, Stream>,
+    parked: FxHashMap<Peer, Stream>,
     slot_by_qp: FxHashMap<QpNum, Slot>,
     generations: Vec<u8>,
     /// Links that may have something to post.
@@ -86,12 +86,12 @@ pub struct Pool<D: Device, C: SideChannel = UdChannel<D>> {
     link_down: bool,
     epoll: OnceLock<OwnedFd>,
     rng: fastrand::Rng,
-    stats: Stats,
+    counters: Counters,
 }
 
 impl<D: Device> Pool<D> {
     /// Makes a pool named `me` that connects over a [`UdChannel`] of its own.
-    pub fn new(device: &D, me: PeerId, config: &Config) -> Result<Self, Error> {
+    pub fn new(device: &D, me: Peer, config: &Config) -> Result<Self, Error> {
         let (memory, channel) = shrink_to_fit(device, config, |sizes| {
             let depth = (sizes.receive_buffers * 2 / 3).clamp(16, 256);
             Ok((Memory::new(device, sizes)?, UdChannel::new(device, depth)?))
@@ -105,26 +105,21 @@ impl<D: Device> Pool<D> {
     }
 
     /// Says where a peer is. Nothing is sent until there is something for it.
-    pub fn add_peer(&mut self, peer: PeerId, address: Address) {
+    pub fn add_peer(&mut self, peer: Peer, address: Address) {
         self.channel.add_peer(peer, address);
     }
 }
 
 impl<D: Device, C: SideChannel> Pool<D, C> {
     /// Makes a pool named `me` that connects over the caller's side channel.
-    pub fn with_channel(
-        device: &D,
-        me: PeerId,
-        config: &Config,
-        channel: C,
-    ) -> Result<Self, Error> {
+    pub fn with_channel(device: &D, me: Peer, config: &Config, channel: C) -> Result<Self, Error> {
         let memory = shrink_to_fit(device, config, |sizes| Memory::new(device, sizes))?;
         Self::assemble(device, me, config, memory, channel)
     }
 
     fn assemble(
         device: &D,
-        me: PeerId,
+        me: Peer,
         config: &Config,
         memory: Memory<D>,
         channel: C,
@@ -139,7 +134,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
             notifications: memory.notifications,
             receive_buffers: memory.receive_buffers,
             send_buffers: memory.send_buffers,
-            mailboxes: memory.mailboxes,
+            close_words: memory.close_words,
             channel,
             device: device.clone(),
             me,
@@ -166,7 +161,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
             rng: (config.seed).map_or_else(fastrand::Rng::new, |seed| {
                 fastrand::Rng::with_seed(seed ^ u64::from(me.0) << 32)
             }),
-            stats: Stats::default(),
+            counters: Counters::default(),
         };
         pool.post_receives()?;
         Ok(pool)
@@ -229,7 +224,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     }
 
     /// Fails a peer now, on evidence that the pool lacks: "killed by signal 9", say.
-    pub fn declare_dead(&mut self, peer: PeerId, evidence: impl Into<String>) {
+    pub fn declare_dead(&mut self, peer: Peer, evidence: impl Into<String>) {
         (self.connections).handle_failure(peer, Cause::Dead(evidence.into()));
         self.run_actions();
     }
@@ -240,14 +235,20 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     }
 
     /// The counters.
-    pub fn stats(&self) -> Stats {
-        Stats {
+    pub fn counters(&self) -> Counters {
+        Counters {
             evictions: self.connections.evictions,
             unanswered_evictions: self.connections.unanswered_evictions,
             send_buffers_held: self.send_buffers.held() as u64,
             receive_buffers_promised: self.budget.promised().into(),
-            ..self.stats
+            ..self.counters
         }
+    }
+
+    /// The same as [`counters`](Self::counters).
+    #[deprecated = "use `counters`"]
+    pub fn stats(&self) -> Counters {
+        self.counters()
     }
 
     /// The side channel.
@@ -272,7 +273,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         Some(self.device.now())
     }
 
-    #[inline(always)]
+    #[inline]
     fn post_receives(&mut self) -> Result<(), Error> {
         let slack = self.sizes.receive_slack();
         // SAFETY: the shared queue, and the QPs that keep it alive, are dropped before the buffers.
@@ -294,7 +295,7 @@ struct Memory<D: Device> {
     notifications: D::Channel,
     receive_buffers: ReceiveBuffers<D>,
     send_buffers: SendBuffers<D>,
-    mailboxes: Mailboxes<D>,
+    close_words: CloseWords<D>,
 }
 
 impl<D: Device> Memory<D> {
@@ -304,7 +305,7 @@ impl<D: Device> Memory<D> {
             sizes,
             receive_buffers: ReceiveBuffers::for_messages(device, &sizes)?,
             send_buffers: SendBuffers::new(device, &sizes)?,
-            mailboxes: Mailboxes::new(device, &sizes)?,
+            close_words: CloseWords::new(device, &sizes)?,
             srq: device.create_srq(sizes.receive_buffers, 1)?,
             cq: device.create_cq(sizes.completions(), Some(&notifications))?,
             notifications,

@@ -8,7 +8,7 @@ use crate::connections::Slot;
 use crate::link::Purpose;
 use crate::stream::{Entry, Work};
 use crate::wire::{Header, Kind};
-use crate::{Cause, Op, PeerId, SendError, SideChannel, Span};
+use crate::{Cause, Op, Peer, SendError, SideChannel, Span};
 
 impl<D: Device, C: SideChannel> Pool<D, C> {
     /// Sends a message of `len` bytes, which `fill` writes straight into the send buffer.
@@ -20,7 +20,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     #[inline]
     pub fn try_send(
         &mut self,
-        peer: PeerId,
+        peer: Peer,
         len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), SendError> {
@@ -46,7 +46,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
             cell: Some(cell),
             token: None,
         });
-        self.stats.sent += 1;
+        self.counters.sent += 1;
         self.submit(slot, false);
         Ok(())
     }
@@ -61,7 +61,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     /// Until that event, or until the pool is dropped, the operation's local memory must stay
     /// allocated and registered, and must not be written; that of a read must not be read either.
     /// The remote bytes must be ones that their owner has opened to this access.
-    pub unsafe fn try_post(&mut self, peer: PeerId, op: Op, token: u64) -> Result<(), SendError> {
+    pub unsafe fn try_post(&mut self, peer: Peer, op: Op, token: u64) -> Result<(), SendError> {
         let slot = self.slot_with_room(peer)?;
         match op {
             Op::Read { local, from } if local.len > 0 => {
@@ -87,14 +87,14 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
                 self.push_word(slot, Work::Flush, token)?;
             }
         }
-        self.stats.operations += 1;
+        self.counters.operations += 1;
         self.submit(slot, true);
         Ok(())
     }
 
     /// Whether [`try_post`](Self::try_post) would now accept a read or write, so that memory is
     /// registered only when it is needed. Starts connecting, as that would.
-    pub fn ready(&mut self, peer: PeerId) -> Result<(), SendError> {
+    pub fn ready(&mut self, peer: Peer) -> Result<(), SendError> {
         self.slot_with_room(peer).map(drop)
     }
 
@@ -112,9 +112,11 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
 
     /// The peer's slot, if its connection is open and its backlog not full.
     #[inline(always)]
-    fn slot_with_room(&mut self, peer: PeerId) -> Result<Slot, SendError> {
+    fn slot_with_room(&mut self, peer: Peer) -> Result<Slot, SendError> {
         match self.connections.slot_of(peer) {
-            Some(slot) if self.connections.is_open(slot) && self.mailboxes.read(slot).is_none() => {
+            Some(slot)
+                if self.connections.is_open(slot) && self.close_words.read(slot).is_none() =>
+            {
                 let link = link(&mut self.links, slot);
                 match link.stream.backlog().len() < link.depth {
                     true => Ok(slot),
@@ -126,7 +128,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     }
 
     #[cold]
-    fn connect(&mut self, peer: PeerId, slot: Option<Slot>) -> SendError {
+    fn connect(&mut self, peer: Peer, slot: Option<Slot>) -> SendError {
         if self.connections.has_failed(peer) && self.reports.is_empty() {
             return SendError::Failed;
         }
@@ -134,7 +136,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
             return SendError::UnknownPeer;
         }
         if let Some(slot) = slot {
-            self.connections.handle_notice(slot);
+            self.connections.handle_close_word(slot);
         }
         self.connections.handle_want(peer);
         if self.connections.has_changed() {
@@ -196,7 +198,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     }
 
     /// Posts the waiting work of the listed links, and the credits that it did not carry.
-    #[inline(always)]
+    #[inline]
     pub(super) fn post_listed(&mut self) {
         if !self.listed.is_empty() {
             self.post_each_listed();
@@ -206,8 +208,8 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
     fn post_each_listed(&mut self) {
         while let Some(slot) = self.listed.pop() {
             link(&mut self.links, slot).listed = false;
-            if self.mailboxes.read(slot).is_some() {
-                self.connections.handle_notice(slot);
+            if self.close_words.read(slot).is_some() {
+                self.connections.handle_close_word(slot);
             }
             if !self.connections.is_open(slot) {
                 continue;
@@ -216,7 +218,7 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
             let link = link(&mut self.links, slot);
             if link.window.is_low() && !link.credits_in_flight {
                 let credits = self.budget.refill(&mut link.window);
-                self.stats.credit_messages += 1;
+                self.counters.credit_messages += 1;
                 self.post_credits(slot, credits);
             }
         }

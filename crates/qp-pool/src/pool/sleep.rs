@@ -43,13 +43,17 @@ impl<D: Device, C: SideChannel> Pool<D, C> {
         Ok(self.epoll.get_or_init(|| epoll).as_fd())
     }
 
-    /// How long the caller may sleep, from now; `None` is for ever.
-    pub fn timeout(&self) -> Option<Duration> {
+    /// When to poll at the latest, on the clock of [`Device::now`]; `None` is never.
+    pub fn deadline(&self) -> Option<Duration> {
         let retirements = self.retiring.iter().map(|&(_, deadline)| deadline);
-        let deadline = (retirements.chain(self.connections.deadline()))
+        (retirements.chain(self.connections.deadline()))
             .chain(self.next_keepalive)
-            .min()?;
-        Some(deadline.saturating_sub(self.device.now()))
+            .min()
+    }
+
+    /// The time from now to the [`deadline`](Self::deadline).
+    pub fn timeout(&self) -> Option<Duration> {
+        Some(self.deadline()?.saturating_sub(self.device.now()))
     }
 
     /// Sleeps until a poll is worthwhile or `limit` has passed, for callers with no event loop.

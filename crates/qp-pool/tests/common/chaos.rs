@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use qp_pool::{Config, Stats};
+use qp_pool::{Config, Counters};
 use rdma_device::sim::{Faults, SimConfig};
 
 use crate::cluster::Cluster;
 use crate::node::Workload;
 
 /// Runs one scenario, in which `choose(n)` makes each choice among `n`. Panics if the pool errs.
-pub(crate) fn run(seed: u64, mut choose: impl FnMut(usize) -> usize) -> Vec<Stats> {
+pub(crate) fn run(seed: u64, mut choose: impl FnMut(usize) -> usize) -> Vec<Counters> {
     let mut pick = |options: &[u32]| options[choose(options.len())];
     let config = Config {
         max_qps: pick(&[1, 2, 2, 3, 4, 8]),

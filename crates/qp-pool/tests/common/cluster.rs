@@ -118,7 +118,7 @@ impl Cluster {
 
     /// Finishes the traffic and shuts down; checks that nothing was lost, repeated or leaked, and
     /// that only the dead were blamed, once.
-    pub(crate) fn finish(mut self) -> Vec<qp_pool::Stats> {
+    pub(crate) fn finish(mut self) -> Vec<qp_pool::Counters> {
         let limit = Duration::from_secs(600);
         let is_sent = |cluster: &Self| cluster.living().all(Node::is_done);
         assert!(self.run_until(limit, is_sent), "sending has stalled");
@@ -141,14 +141,14 @@ impl Cluster {
         self.living().for_each(|node| node.audit(&self.nodes));
         assert_eq!(self.fabric.traffic().not_ready, 0, "a send found no buffer");
 
-        let stats = self.nodes.iter().map(|node| node.pool.stats()).collect();
-        let counters = self
+        let counters = self.nodes.iter().map(|node| node.pool.counters()).collect();
+        let devices = self
             .nodes
             .drain(..)
             .map(|node| node.device.counters().clone());
-        counters.for_each(|counters| assert_eq!(counters.read().live.total(), 0));
+        devices.for_each(|device| assert_eq!(device.read().live.total(), 0));
         assert_eq!(self.fabric.violations(), []);
-        stats
+        counters
     }
 }
 

@@ -70,7 +70,11 @@ pub(crate) fn six_pools_exchange_everything_over_two_qps_each(lab: &impl Lab) {
     let mut nodes = Node::cluster((0..6).map(|_| lab.device()).collect(), &two_qps(), workload);
     nodes.iter_mut().for_each(|node| node.queue_for_all(40));
     complete(lab, &mut nodes);
-    assert!(nodes.iter().all(|node| node.pool.stats().received == 200));
+    assert!(
+        nodes
+            .iter()
+            .all(|node| node.pool.counters().received == 200)
+    );
 }
 
 pub(crate) fn crossing_requests_make_one_connection(lab: &impl Lab) {
@@ -79,8 +83,8 @@ pub(crate) fn crossing_requests_make_one_connection(lab: &impl Lab) {
     assert_eq!(rig.try_send(1, 0, b""), Err(SendError::Busy));
     rig.deliver(0, 1, b"there");
     rig.deliver(1, 0, b"back");
-    for stats in rig.members.iter().map(|member| member.pool.stats()) {
-        assert_eq!((stats.connections, stats.qps_created), (1, 1));
+    for counters in rig.members.iter().map(|member| member.pool.counters()) {
+        assert_eq!((counters.connections, counters.qps_created), (1, 1));
     }
     rig.finish();
 }
@@ -217,7 +221,7 @@ pub(crate) fn a_peer_that_is_not_polling_is_evicted_and_loses_nothing(lab: &impl
     }
     rig.deliver(0, 3, b"not held up");
     rig.run_for(Duration::from_secs(1));
-    assert!(rig.members[0].pool.stats().unanswered_evictions > 0);
+    assert!(rig.members[0].pool.counters().unanswered_evictions > 0);
     // It has not polled, yet it knows that this message would go nowhere.
     assert_eq!(rig.try_send(1, 0, b"reply"), Err(SendError::Busy));
 

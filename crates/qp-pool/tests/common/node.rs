@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use qp_pool::{Config, Event, Op, OpError, PeerError, PeerId, Pool, SendError};
+use qp_pool::{Config, Event, Op, OpError, Peer, PeerError, Pool, SendError};
 use rdma_device::{Access, Buffer, Device, RemoteAddr};
 
 /// The bytes that one read or write moves.
@@ -98,7 +98,7 @@ impl<D: Device> Node<D> {
         for node in &mut nodes {
             node.remotes.clone_from(&remotes);
             for (&address, peer) in addresses.iter().zip(0..) {
-                node.pool.add_peer(PeerId(peer), address);
+                node.pool.add_peer(Peer(peer), address);
             }
         }
         nodes
@@ -114,7 +114,7 @@ impl<D: Device> Node<D> {
             Buffer::new(&device, workload.block(users, 0, false), Access::all()).unwrap();
         memory.write(READABLE, &[!me as u8; BLOCK]);
         Self {
-            pool: Pool::new(&device, PeerId(me), config).unwrap(),
+            pool: Pool::new(&device, Peer(me), config).unwrap(),
             device,
             memory,
             failures: Vec::new(),
@@ -196,14 +196,14 @@ impl<D: Device> Node<D> {
         } = self.outgoing[to as usize]
             && sent < queued
         {
-            self.pool.ready(PeerId(to))?;
+            self.pool.ready(Peer(to))?;
             let round = self.workload.round(self.me, to, sent);
             if !prelude_posted {
                 self.post_prelude(to, sent, &round)?;
                 self.outgoing[to as usize].prelude_posted = true;
             }
             let fill = |buffer: &mut [u8]| buffer.copy_from_slice(&round.message);
-            self.pool.try_send(PeerId(to), round.message.len(), fill)?;
+            self.pool.try_send(Peer(to), round.message.len(), fill)?;
             let outgoing = &mut self.outgoing[to as usize];
             (outgoing.sent, outgoing.prelude_posted, *progress) = (sent + 1, false, true);
         }
@@ -231,7 +231,7 @@ impl<D: Device> Node<D> {
             Prelude::Flush => Op::Flush,
         };
         // SAFETY: each round has blocks of its own, and a node drops its pool before its memory.
-        unsafe { self.pool.try_post(PeerId(to), op, place as u64) }?;
+        unsafe { self.pool.try_post(Peer(to), op, place as u64) }?;
         self.pending.insert(place as u64, round.prelude);
         Ok(())
     }
@@ -295,9 +295,12 @@ impl<D: Device> Node<D> {
                 }
             }
         }
-        let stats = self.pool.stats();
+        let counters = self.pool.counters();
         assert_eq!(
-            (stats.send_buffers_held, stats.receive_buffers_promised),
+            (
+                counters.send_buffers_held,
+                counters.receive_buffers_promised
+            ),
             (0, 0)
         );
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use qp_pool::{Config, Event, Op, OpError, PeerError, PeerId, Pool, SendError};
+use qp_pool::{Config, Event, Op, OpError, Peer, PeerError, Pool, SendError};
 use rdma_device::Device;
 
 /// Where a test runs.
@@ -38,7 +38,7 @@ impl<'a, L: Lab> Rig<'a, L> {
         parts: impl IntoIterator<Item = (L::Device, &'c Config)>,
     ) -> Self {
         let member = |((device, config), id)| Member {
-            pool: Pool::new(&device, PeerId(id), config).unwrap(),
+            pool: Pool::new(&device, Peer(id), config).unwrap(),
             device,
             away: false,
             messages: Vec::new(),
@@ -49,7 +49,7 @@ impl<'a, L: Lab> Rig<'a, L> {
         for id in 0..members.len() {
             let address = members[id].pool.address();
             for member in &mut members {
-                member.pool.add_peer(PeerId(id as u32), address);
+                member.pool.add_peer(Peer(id as u32), address);
             }
         }
         Self { lab, members }
@@ -91,7 +91,7 @@ impl<'a, L: Lab> Rig<'a, L> {
         let fill = |buffer: &mut [u8]| buffer.copy_from_slice(bytes);
         self.members[from]
             .pool
-            .try_send(PeerId(to), bytes.len(), fill)
+            .try_send(Peer(to), bytes.len(), fill)
     }
 
     /// Polls until the message is accepted.
@@ -116,7 +116,7 @@ impl<'a, L: Lab> Rig<'a, L> {
     pub(crate) unsafe fn post(&mut self, from: usize, to: u32, op: Op, token: u64) {
         self.until(|rig| {
             // SAFETY: by the caller.
-            accepted(unsafe { rig.members[from].pool.try_post(PeerId(to), op, token) })
+            accepted(unsafe { rig.members[from].pool.try_post(Peer(to), op, token) })
         });
     }
 
@@ -150,7 +150,7 @@ impl<'a, L: Lab> Rig<'a, L> {
         });
         for member in self.members.into_iter().filter(|member| !member.away) {
             assert_eq!(member.failures, []);
-            assert_eq!(member.pool.stats().send_buffers_held, 0);
+            assert_eq!(member.pool.counters().send_buffers_held, 0);
             drop(member.pool);
             let live = member.device.counters().read().live;
             assert_eq!(

@@ -3,10 +3,10 @@
 use std::env;
 use std::panic::catch_unwind;
 
-use qp_pool::Stats;
+use qp_pool::Counters;
 
 /// Runs `QP_POOL_SEEDS` scenarios, or else `default`, from seed `QP_POOL_FIRST_SEED` or 0.
-pub(crate) fn run(default: u64) -> Vec<Stats> {
+pub(crate) fn run(default: u64) -> Vec<Counters> {
     let setting = |name| env::var(name).ok().map(|value| value.parse().expect(name));
     let first = setting("QP_POOL_FIRST_SEED").unwrap_or(0);
     let scenario = |seed| {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use qp_pool::{Cause, Config, Error, Op, OpError, PeerId, Pool, SendError};
+use qp_pool::{Cause, Config, Error, Op, OpError, Peer, Pool, SendError};
 use rdma_device::{Access, Buffer, Device, Event};
 
 use crate::lab;
@@ -131,7 +131,7 @@ fn the_callers_evidence_fails_a_peer_at_once() {
     rig.members[1].away = true;
     rig.members[0]
         .pool
-        .declare_dead(PeerId(1), "killed by signal 9");
+        .declare_dead(Peer(1), "killed by signal 9");
     let message = rig.failure(0).to_string();
     assert!(
         message.contains("fabric is not at fault: killed by signal 9"),
@@ -169,13 +169,13 @@ fn a_pool_ignores_datagrams_for_the_last_owner_of_its_qp_number() {
     let lab = lab();
     let mut rig = Rig::new(&lab, 1, &Config::default());
     let device = lab.device();
-    let make = || Pool::new(&device, PeerId(1), &Config::default()).unwrap();
+    let make = || Pool::new(&device, Peer(1), &Config::default()).unwrap();
     let stale = make().address();
     let mut successor = make();
     assert_eq!(stale.to_bytes()[..24], successor.address().to_bytes()[..24]);
-    rig.members[0].pool.add_peer(PeerId(1), stale);
+    rig.members[0].pool.add_peer(Peer(1), stale);
     assert_eq!(rig.try_send(0, 1, b""), Err(SendError::Busy));
     rig.run_for(Duration::from_secs(1));
     assert_eq!(successor.poll(|event| panic!("{event:?}")), Ok(false));
-    assert_eq!(successor.stats().handshakes, 0);
+    assert_eq!(successor.counters().handshakes, 0);
 }

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use qp_pool::wire::{Handshake, Step};
-use qp_pool::{Address, Config, Error, Op, PeerId, Pool, SendError};
+use qp_pool::{Address, Config, Error, Op, Peer, Pool, SendError};
 use rdma_device::sim::SimConfig;
 use rdma_device::{Access, Buffer, Device};
 
@@ -48,7 +48,7 @@ fn the_defaults_fit_in_4_mib_and_shrink_to_64_kib() {
 #[test]
 fn too_little_lockable_memory_is_named() {
     let device = lab().0.add_device_with(&lockable(16 << 10));
-    let error = Pool::new(&device, PeerId(0), &Config::default()).unwrap_err();
+    let error = Pool::new(&device, Peer(0), &Config::default()).unwrap_err();
     assert!(error.to_string().contains("ulimit -l"), "{error}");
 }
 
@@ -68,14 +68,14 @@ fn the_pool_makes_do_with_the_qps_that_others_leave() {
     small.limits.max_qps = 6;
     let config = Config::default();
     let hub = lab.0.add_device_with(&small);
-    let _others = [7, 8, 9].map(|id| Pool::new(&hub, PeerId(id), &config).unwrap());
+    let _others = [7, 8, 9].map(|id| Pool::new(&hub, Peer(id), &config).unwrap());
     let devices = [hub].into_iter().chain((0..6).map(|_| lab.device()));
     let mut rig = Rig::on(&lab, devices.map(|device| (device, &config)));
     for peer in 1..7 {
         rig.deliver(0, peer, b"out");
         rig.deliver(peer as usize, 0, b"in");
     }
-    assert_eq!(rig.members[0].pool.stats().qps_created, 2);
+    assert_eq!(rig.members[0].pool.counters().qps_created, 2);
 }
 
 #[test]
@@ -137,7 +137,7 @@ fn bad_sends_are_refused() {
     assert_eq!(rig.try_send(0, u32::MAX, b""), Err(SendError::UnknownPeer));
     rig.deliver(0, 1, b"");
     let pool = &mut rig.members[0].pool;
-    let panicking = || pool.try_send(PeerId(1), 1, |_| panic!("in `fill`"));
+    let panicking = || pool.try_send(Peer(1), 1, |_| panic!("in `fill`"));
     assert!(catch_unwind(AssertUnwindSafe(panicking)).is_err());
     rig.deliver(0, 1, b"next");
     assert_eq!(rig.members[1].messages.len(), 2);
@@ -150,7 +150,7 @@ fn bad_configurations_are_refused_and_huge_ones_are_cut() {
     let make = |change: fn(&mut Config)| {
         let mut config = Config::default();
         change(&mut config);
-        Pool::new(&device, PeerId(0), &config).map(|pool| pool.sizes())
+        Pool::new(&device, Peer(0), &config).map(|pool| pool.sizes())
     };
     for change in [
         |config: &mut Config| config.max_qps = 0,
@@ -172,14 +172,14 @@ fn bad_configurations_are_refused_and_huge_ones_are_cut() {
 
 #[test]
 fn serialised_forms_are_exact() {
-    let pool = Pool::new(&lab().device(), PeerId(0), &Config::default()).unwrap();
+    let pool = Pool::new(&lab().device(), Peer(0), &Config::default()).unwrap();
     let bytes = pool.address().to_bytes();
     assert_eq!(Address::from_bytes(&bytes), Some(pool.address()));
     assert_eq!(Address::from_bytes(&bytes[1..]), None);
 
     let close = Handshake {
-        from: PeerId(1),
-        to: PeerId(2),
+        from: Peer(1),
+        to: Peer(2),
         connection: 4,
         received: 3,
         step: Step::Close,

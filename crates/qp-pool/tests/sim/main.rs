@@ -19,7 +19,7 @@ mod slow_peers;
 
 use std::time::Duration;
 
-use qp_pool::{Config, Stats};
+use qp_pool::{Config, Counters};
 use rdma_device::sim::{Fabric, SimConfig, SimDevice};
 
 /// Checks, when dropped, that no rule of verbs was broken.
@@ -99,7 +99,7 @@ fn all_to_all_among_40_with_8_qps_each() {
     let mut cluster = cluster::Cluster::new(workload, &config, &SimConfig::default());
     cluster.grain = Duration::from_micros(20);
     (cluster.nodes.iter_mut()).for_each(|node| node.queue_for_all(2));
-    for Stats {
+    for Counters {
         received,
         qps_created,
         qps_recycled,

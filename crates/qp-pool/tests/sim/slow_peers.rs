@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use qp_pool::{Config, Op, PeerId, SendError};
+use qp_pool::{Config, Op, Peer, SendError};
 use rdma_device::{Access, Buffer};
 
 use crate::contract::two_qps;
@@ -48,7 +48,7 @@ fn a_connected_peer_passes_an_hour_of_probes_without_polling() {
     assert_eq!(rig.completions(0, 1), [(7, Ok(0))]);
     rig.members[1].away = false;
     rig.deliver(1, 0, b"still here");
-    assert_eq!(rig.members[0].pool.stats().connections, 1);
+    assert_eq!(rig.members[0].pool.counters().connections, 1);
     rig.finish();
 }
 
@@ -101,9 +101,9 @@ fn shutdown_ends_from_every_stage_of_connecting() {
         for crossing in [false, true] {
             let lab = lab();
             let mut rig = Rig::new(&lab, 2, &patient());
-            assert_eq!(rig.members[0].pool.ready(PeerId(1)), Err(SendError::Busy));
+            assert_eq!(rig.members[0].pool.ready(Peer(1)), Err(SendError::Busy));
             if crossing {
-                assert_eq!(rig.members[1].pool.ready(PeerId(0)), Err(SendError::Busy));
+                assert_eq!(rig.members[1].pool.ready(Peer(0)), Err(SendError::Busy));
             }
             rig.run_for(Duration::from_micros(micros));
             rig.finish();
@@ -160,7 +160,7 @@ fn a_flood_is_held_back_by_credits() {
     let sent: u64 = rig
         .members
         .iter()
-        .map(|member| member.pool.stats().sent)
+        .map(|member| member.pool.counters().sent)
         .sum();
     assert!(sent <= 8 * 8, "{sent}");
     rig.members[0].away = false;

@@ -1,7 +1,7 @@
 //! The fast path allocates nothing. The simulator itself allocates, so this is shown here.
 
 use allocation_counter::measure;
-use qp_pool::{Config, Event, PeerId};
+use qp_pool::{Config, Event, Peer};
 
 use crate::lab;
 use crate::rig::Rig;
@@ -18,11 +18,7 @@ fn a_stream_of_messages_allocates_nothing() {
         let (mut sent, mut received) = (0, 0);
         while received < 1000 {
             let len = if sent % 10 == 0 { 8192 } else { 8 };
-            if sent < 1000
-                && (sender
-                    .pool
-                    .try_send(PeerId(1), len, |buffer| buffer.fill(1)))
-                .is_ok()
+            if sent < 1000 && (sender.pool.try_send(Peer(1), len, |buffer| buffer.fill(1))).is_ok()
             {
                 sent += 1;
             }

@@ -71,8 +71,8 @@ fn traffic_resumes_exactly_once_after_an_outage() {
         workload,
     );
     nodes.iter_mut().for_each(|node| node.queue_for_all(600));
-    let mut run_until = |done: &dyn Fn(qp_pool::Stats) -> bool| {
-        while !done(nodes[0].pool.stats()) {
+    let mut run_until = |done: &dyn Fn(qp_pool::Counters) -> bool| {
+        while !done(nodes[0].pool.counters()) {
             for node in &mut nodes {
                 node.turn();
                 assert_eq!(node.failures, []);
@@ -81,13 +81,15 @@ fn traffic_resumes_exactly_once_after_an_outage() {
         }
     };
     for outage in 1..=2 {
-        run_until(&|stats| stats.received >= 200 * outage);
+        run_until(&|counters| counters.received >= 200 * outage);
         assert!(run("ip link set qp_pool1 down"));
         let start = Instant::now();
-        run_until(&|stats| stats.breaks >= outage && start.elapsed() > Duration::from_secs(2));
+        run_until(&|counters| {
+            counters.breaks >= outage && start.elapsed() > Duration::from_secs(2)
+        });
         assert!(run("ip link set qp_pool1 up"));
     }
     complete(&lab, &mut nodes);
-    println!("{:?}", nodes[0].pool.stats());
-    assert!(nodes[0].pool.stats().connections >= 3);
+    println!("{:?}", nodes[0].pool.counters());
+    assert!(nodes[0].pool.counters().connections >= 3);
 }

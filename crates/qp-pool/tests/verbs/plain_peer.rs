@@ -6,20 +6,20 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
 use qp_pool::wire::{Handshake, Header, Kind, Offer, Step};
-use qp_pool::{Config, Error, Event, PeerId, Pool, SideChannel};
+use qp_pool::{Config, Error, Event, Peer, Pool, SideChannel};
 use rdma_device::{Endpoint, RemoteAddr, RemoteKey};
 
 use crate::lab;
 use crate::rig::Lab;
 
-const POOL: PeerId = PeerId(0);
-const PLAIN: PeerId = PeerId(1);
+const POOL: Peer = Peer(0);
+const PLAIN: Peer = Peer(1);
 const MESSAGES: u32 = 50;
 
 struct Queues(Sender<Handshake>, Receiver<Handshake>);
 
 impl SideChannel for Queues {
-    fn reaches(&self, peer: PeerId) -> bool {
+    fn reaches(&self, peer: Peer) -> bool {
         peer == PLAIN
     }
 
@@ -155,5 +155,5 @@ fn a_plain_ibverbs_program_exchanges_messages_with_a_pool() {
         lab.pause();
     }
     plain.join().unwrap();
-    assert_eq!(pool.stats().connections, 1);
+    assert_eq!(pool.counters().connections, 1);
 }

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::time::Duration;
 
-use qp_pool::{Address, Config, Event, PeerId, Pool, SendError};
+use qp_pool::{Address, Config, Event, Peer, Pool, SendError};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use crate::rig::{Lab, Rig};
@@ -19,7 +19,7 @@ impl Echo {
         let pid = unsafe { libc::fork() };
         assert!(pid >= 0);
         let Some(pid) = Pid::from_raw(pid) else {
-            let mut pool = Pool::new(&lab.device(), PeerId(1), &Config::default()).unwrap();
+            let mut pool = Pool::new(&lab.device(), Peer(1), &Config::default()).unwrap();
             writer.write_all(&pool.address().to_bytes()).unwrap();
             let mut held = None;
             loop {
@@ -31,7 +31,7 @@ impl Echo {
                 pool.poll(keep).unwrap();
                 held.take_if(|bytes| {
                     let fill = |buffer: &mut [u8]| buffer.copy_from_slice(bytes);
-                    pool.try_send(PeerId(0), bytes.len(), fill).is_ok()
+                    pool.try_send(Peer(0), bytes.len(), fill).is_ok()
                 });
                 pool.wait(None).unwrap();
             }
@@ -60,7 +60,7 @@ fn a_stopped_peer_is_waited_for_and_a_killed_one_is_reported_once() {
         ..Config::default()
     };
     let mut rig = Rig::new(&lab, 1, &config);
-    rig.members[0].pool.add_peer(PeerId(1), address);
+    rig.members[0].pool.add_peer(Peer(1), address);
     rig.send(0, 1, b"running");
     rig.until(|rig| rig.members[0].messages.len() == 1);
 

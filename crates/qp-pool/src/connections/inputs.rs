@@ -1,0 +1,162 @@
+//! What the pool tells the machine of its caller and its device.
+
+use std::time::Duration;
+
+use tracing::debug;
+
+use super::{Connection, Connections, MAX_FRUITLESS_BREAKS, Phase, Slot, State};
+use crate::wire::Step;
+use crate::{Cause, Peer};
+
+impl Connections {
+    /// The caller has something for a peer whose connection is not open.
+    pub(crate) fn handle_want(&mut self, id: Peer) {
+        let peer = self.peers.entry(id).or_default();
+        if !peer.is_needed() && peer.suspicion.is_none() {
+            peer.silence = Duration::ZERO;
+        }
+        if !std::mem::replace(&mut peer.wanted, true) {
+            self.reconsider(id);
+        }
+    }
+
+    /// Traffic has passed. `unseen` if the peer's software cannot have noticed.
+    #[inline]
+    pub(crate) fn handle_use(&mut self, slot: Slot, unseen: bool) {
+        self.counter += 1;
+        let now = self.counter;
+        let connection = self.connection(slot);
+        connection.last_used = now;
+        if !connection.evictable {
+            let id = connection.peer;
+            self.end_tenure(slot);
+            if unseen {
+                self.send(id, Step::Used);
+            }
+        }
+    }
+
+    /// The connection has carried a send, in either direction.
+    #[inline]
+    pub(crate) fn handle_confirmed(&mut self, slot: Slot) {
+        if matches!(
+            self.connection(slot).phase,
+            Phase::Accepted | Phase::Confirming
+        ) {
+            self.open(slot);
+        }
+    }
+
+    /// The peer has written its close word.
+    pub(crate) fn handle_close_word(&mut self, slot: Slot) {
+        if self.is_open(slot) {
+            self.drain(slot, false);
+        }
+    }
+
+    /// This side's close word, and so all before it, has been acknowledged.
+    pub(crate) fn handle_drained(&mut self, slot: Slot) {
+        let &mut Connection { peer, phase, .. } = self.connection(slot);
+        match phase {
+            Phase::Draining { peer_drained: true } => self.hang_up(slot),
+            Phase::Draining { .. } => {
+                self.peer(peer).silence = Duration::ZERO;
+                self.enter(slot, Phase::Drained);
+                self.ask(peer, Step::Close);
+            }
+            _ => {}
+        }
+    }
+
+    /// The connection has failed in a way that a new one may mend. It is `expected` if the peer
+    /// had written its close word. Returns whether this is news.
+    pub(crate) fn handle_broken(&mut self, slot: Slot, cause: Cause, expected: bool) -> bool {
+        let &mut Connection {
+            peer: id, phase, ..
+        } = self.connection(slot);
+        if phase == Phase::Retiring {
+            return false;
+        }
+        debug!(me = self.me.0, peer = id.0, slot, %cause, expected, "broken");
+        let peer = self.peer(id);
+        peer.silence = Duration::ZERO;
+        peer.fruitless_breaks += 1;
+        if peer.fruitless_breaks >= MAX_FRUITLESS_BREAKS {
+            self.handle_failure(id, cause);
+        } else if !expected && matches!(phase, Phase::Open | Phase::Draining { .. }) {
+            peer.suspicion = Some(Box::new(cause));
+        }
+        self.hang_up(slot);
+        true
+    }
+
+    /// The device has no queue pair for this slot. The pool goes on with one slot fewer.
+    pub(crate) fn handle_refused(&mut self, slot: Slot, cause: Cause) {
+        let id = self.connection(slot).peer;
+        if self.usable <= 2 {
+            return self.handle_failure(id, cause);
+        }
+        self.hang_up(slot);
+        self.usable -= 1;
+        self.connection(slot).refused = true;
+    }
+
+    /// The slot's queue pair is empty. `fruitful` if the connection got work acknowledged, or
+    /// opened and had none.
+    pub(crate) fn handle_retired(&mut self, slot: Slot, backlog: bool, fruitful: bool) {
+        let id = self.connection(slot).peer;
+        debug!(me = self.me.0, peer = id.0, slot, backlog, "closed");
+        let peer = self.peer(id);
+        peer.backlog = backlog;
+        if fruitful {
+            peer.fruitless_breaks = 0;
+        }
+        if self.slots[slot].take().is_some_and(|old| !old.refused) {
+            self.free.push(slot);
+        }
+        self.peer(id).state = State::Idle;
+        self.reconsider(id);
+    }
+
+    /// The peer has confirmed all the work that earlier connections left.
+    pub(crate) fn handle_backlog_cleared(&mut self, id: Peer) {
+        self.peer(id).backlog = false;
+        self.reconsider(id);
+    }
+
+    /// The peer is lost. Only its first failure counts.
+    pub(crate) fn handle_failure(&mut self, id: Peer, cause: Cause) {
+        let peer = self.peers.entry(id).or_default();
+        if peer.verdict.is_some() {
+            return;
+        }
+        debug!(me = self.me.0, peer = id.0, %cause, "failed");
+        let state = peer.state;
+        let told = matches!(cause, Cause::Aborted | Cause::AbortedBy(..));
+        peer.verdict = Some(Box::new(cause));
+        if !told {
+            self.send_abort(id);
+        }
+        match state {
+            State::Attached(slot) => self.retire(slot),
+            _ => self.reconsider(id),
+        }
+    }
+
+    /// From now on, connections are closed as soon as they have been used.
+    pub(crate) fn handle_shutdown(&mut self) {
+        if std::mem::replace(&mut self.shutting_down, true) {
+            return;
+        }
+        self.changed = true;
+        let mut ids: Vec<_> = self.peers.keys().copied().collect();
+        ids.sort_unstable();
+        for id in ids {
+            self.peer(id).wanted = false;
+            match self.slot_of(id) {
+                Some(slot) => self.end_tenure(slot),
+                None => self.reconsider(id),
+            }
+        }
+    }
+}
