@@ -13,21 +13,27 @@ pub(super) struct Job<'a> {
     tenon: &'a Installation,
     ranks: usize,
     launches: usize,
+    /// Whether ranks should use shared memory too.
+    is_mixed: bool,
     /// The words between `env` and `mpiexec`: first settings, then any program that wraps the job.
     before: Vec<OsString>,
 }
 
 impl<'a> Job<'a> {
     pub(super) fn new(tenon: &'a Installation, ranks: usize) -> Self {
-        let before = ["TENON_TRANSPORTS=rdma", "TENON_STATS=1"]
-            .map(Into::into)
-            .into();
         Self {
             tenon,
             ranks,
             launches: 1,
-            before,
+            is_mixed: false,
+            before: vec!["TENON_STATS=1".into()],
         }
+    }
+
+    /// Lets ranks that share a host use shared memory, and expects every rank to.
+    pub(super) fn mixed(mut self) -> Self {
+        self.is_mixed = true;
+        self
     }
 
     /// Adds `NAME=VALUE` to the environment.
@@ -50,15 +56,16 @@ impl<'a> Job<'a> {
 
     fn command(&self, program: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Command> {
         let mut command = vm()?;
+        let shm = if self.is_mixed { "shm," } else { "" };
         command
-            .arg("env")
+            .args(["env", &format!("TENON_TRANSPORTS={shm}rdma")])
             .args(&self.before)
             .arg(self.tenon.program("mpiexec"));
         command.args(["-n", &self.ranks.to_string()]).args(program);
         Ok(command)
     }
 
-    /// Checks for a clean exit, in which every rank used RDMA alone and left no verbs object.
+    /// Checks for a clean exit, in which every rank used just the transports meant, and left no verbs object.
     pub(super) fn run(
         &self,
         program: impl IntoIterator<Item = impl AsRef<OsStr>>,
@@ -76,7 +83,7 @@ impl<'a> Job<'a> {
             reports: self.ranks * self.launches,
         };
         outcome.expect_each("rdma_frames_sent", |frames| frames > 0)?;
-        outcome.expect_each("shm_frames", |frames| frames == 0)?;
+        outcome.expect_each("shm_frames", |frames| (frames > 0) == self.is_mixed)?;
         outcome.expect_each("verbs_objects_left", |objects| objects == 0)?;
         Ok(outcome)
     }

@@ -26,9 +26,18 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation) {
         ("remapped buffers, read rendezvous", |tenon| {
             remapped(tenon, "read", "rdma_bytes_read")
         }),
-        ("6 ranks with 2 QPs each", two_qps),
+        ("6 ranks with 2 QPs each", |tenon| few_qps(tenon, 2)),
+        ("2 hosts of 2 ranks, on shared memory and RDMA", |tenon| {
+            two_hosts(tenon, program(tenon, &["exchange"], &SIZES)?)
+        }),
     ];
     let rest: &[(&str, Scenario)] = &[
+        (
+            "2 hosts of 2 ranks, with a communicator for each thread",
+            |tenon| two_hosts(tenon, program(tenon, &["threads"], &[])?),
+        ),
+        ("6 ranks with 1 QP each", |tenon| few_qps(tenon, 1)),
+        ("closed standard streams", closed_streams),
         ("remapped buffers, write rendezvous", |tenon| {
             remapped(tenon, "write", "rdma_bytes_written")
         }),
@@ -122,8 +131,20 @@ fn system_before_finalize(tenon: &Installation) -> Result<()> {
     Ok(())
 }
 
-fn two_qps(tenon: &Installation) -> Result<()> {
-    let job = Job::new(tenon, 6).set("TENON_RDMA_MAX_QPS=2");
+/// Each rank must show frames on both transports, and RDMA reads.
+fn two_hosts(tenon: &Installation, program: Vec<OsString>) -> Result<()> {
+    let wrapper = [source("two-to-a-host.sh").into_os_string()];
+    let outcome = (Job::new(tenon, 4).mixed()).run(wrapper.into_iter().chain(program))?;
+    outcome.expect_each("rdma_bytes_read", |bytes| bytes > 0)
+}
+
+fn closed_streams(tenon: &Installation) -> Result<()> {
+    let exchange = program(tenon, &["exchange", "closed"], &SIZES)?;
+    Job::new(tenon, 2).run(exchange).map(drop)
+}
+
+fn few_qps(tenon: &Installation, cap: usize) -> Result<()> {
+    let job = Job::new(tenon, 6).set(&format!("TENON_RDMA_MAX_QPS={cap}"));
     let outcome = job.run(interrupted(tenon, "3", "rdma resource show qp")?)?;
     // The kernel's own list, each line of which ends with the QP's process.
     let reliable = outcome
@@ -133,7 +154,7 @@ fn two_qps(tenon: &Installation) -> Result<()> {
     let mut owners: Vec<_> = reliable.map(|line| line.split(" pid ").nth(1)).collect();
     owners.sort();
     let most = owners.chunk_by(PartialEq::eq).map(<[_]>::len).max();
-    ensure!(matches!(most, Some(1 | 2)), "{}", outcome.stdout);
+    ensure!(most.is_some_and(|most| most <= cap), "{}", outcome.stdout);
     outcome.expect_each("pool_connections", |connections| connections >= 5)?;
     outcome.expect_some("pool_evictions")
 }
