@@ -2,6 +2,12 @@
 //! outcome that loom explores. These are the transport's own source files, built
 //! against a model of its `sync` module.
 
+#[path = "../src/shm/fences.rs"]
+#[expect(
+    dead_code,
+    reason = "loom cannot interrupt another thread, so both sides fence"
+)]
+mod fences;
 #[path = "../src/shm/ring.rs"]
 #[expect(dead_code, reason = "the model has no streaming stores")]
 mod ring;
@@ -25,8 +31,7 @@ mod cache {
 mod sync {
     use bytemuck::Pod;
     use loom::cell::UnsafeCell;
-    pub(crate) use loom::sync::atomic::{AtomicU32, AtomicU64};
-    use loom::sync::atomic::{Ordering, fence};
+    pub(crate) use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
 
     pub(crate) struct Plain<T>(pub(crate) UnsafeCell<T>);
 
@@ -48,30 +53,16 @@ mod sync {
             }
         }
     }
-
-    /// `membarrier` makes the other side's compiler fence a full one.
-    #[derive(Clone, Copy)]
-    pub(crate) struct Fences;
-
-    impl Fences {
-        pub(crate) fn light(self) {
-            fence(Ordering::SeqCst);
-        }
-
-        pub(crate) fn heavy(self) -> bool {
-            self.light();
-            true
-        }
-    }
 }
 
 use bytemuck::Zeroable;
 use eager_rndv::Header;
+use fences::Fences;
 use loom::cell::UnsafeCell;
 use loom::sync::Notify;
 use ring::{Consumer, Line, Producer, Ring, Room, Slot};
 use shuttle::Held;
-use sync::{AtomicU32, AtomicU64, Fences, Plain};
+use sync::{AtomicU32, AtomicU64, Plain};
 use wake::{News, SleepFlag};
 
 /// A short ring from each of two processes, their shuttle, and their flags and doorbells.
@@ -117,14 +108,14 @@ impl Segment {
     }
 
     fn tell(&self, who: usize, news: News) {
-        if self.flags[who].must_wake(news, Fences) {
+        if self.flags[who].must_wake(news, Fences::Symmetric) {
             self.doorbells[who].notify();
         }
     }
 
     /// A lost wake-up leaves this waiting for ever, which loom reports as a deadlock.
     fn sleep_unless(&self, who: usize, wants_room: bool, news: impl FnOnce() -> bool) {
-        if self.flags[who].raise(wants_room, Fences) && !news() {
+        if self.flags[who].raise(wants_room, Fences::Symmetric) && !news() {
             self.doorbells[who].wait();
         }
         self.flags[who].lower();

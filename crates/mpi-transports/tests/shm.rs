@@ -12,6 +12,7 @@ use mpi_transports::Mixed;
 use mpi_transports::rdma::{self, Rdma};
 use mpi_transports::shm::{Endpoint, Shm};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::thread::{MembarrierCommand, membarrier};
 
 fn join(peers: &[u32], before: impl FnOnce(&[Endpoint])) -> Vec<Shm> {
     let endpoints: Vec<_> = peers.iter().map(|_| Endpoint::open().unwrap()).collect();
@@ -99,9 +100,8 @@ fn junk_at_its_socket_does_not_disturb_a_member() {
     conformance::check(&mut ends, sleep);
 }
 
-#[test]
-fn it_conforms_where_membarrier_is_denied() {
-    // A seccomp filter binds only the thread that installs it.
+/// Runs `test` on a thread that may not call `membarrier`, since a filter binds only its own.
+fn without_membarrier(test: impl FnOnce() + Send + 'static) {
     std::thread::spawn(|| {
         let instruction = |code: u32, jf, k| libc::sock_filter {
             code: code as u16,
@@ -132,10 +132,24 @@ fn it_conforms_where_membarrier_is_denied() {
         let installed =
             unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) };
         assert_eq!(installed, 0);
-        conformance::check(&mut join(&[0, 1], |_| {}), sleep);
+        test();
     })
     .join()
     .unwrap();
+}
+
+#[test]
+fn it_conforms_where_membarrier_is_denied() {
+    without_membarrier(|| conformance::check(&mut join(&[0, 1], |_| {}), sleep));
+}
+
+/// Loom's model has fences on both sides. This shows that the sleeper really asks for the senders'.
+#[test]
+fn nobody_sleeps_without_the_barrier_that_senders_rely_on() {
+    let senders_fence = membarrier(MembarrierCommand::RegisterGlobalExpedited).is_err();
+    let mut ends = join(&[0, 1], |_| {});
+    assert!(ends[0].arm());
+    without_membarrier(move || assert_eq!(ends[1].arm(), senders_fence));
 }
 
 #[test]

@@ -76,7 +76,7 @@ pub struct Counters {
     /// Buffers that could not be registered, and were left to go in frames.
     pub refusals: u64,
     /// Queue pairs created, connections made, evicted and broken.
-    pub pool: qp_pool::Stats,
+    pub pool: qp_pool::Counters,
     /// Hits, misses and invalidations.
     pub cache: regcache::Counters,
     /// Work requests, doorbells, registrations and live objects, of all who use the device.

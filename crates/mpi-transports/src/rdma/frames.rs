@@ -8,7 +8,7 @@ use std::task::Poll;
 use std::time::Instant;
 
 use eager_rndv::{Failure, GRAIN, Header, Peer, RemoteMemory, Sink, Transport, Tuning};
-use qp_pool::{Cause, Event, PeerError, PeerId, Pool, SendError};
+use qp_pool::{Cause, Event, PeerError, Pool, SendError};
 use rdma_device::Device;
 
 use super::Rdma;
@@ -66,7 +66,7 @@ impl<D: Device> Transport for Rdma<D> {
         let sent = self
             .pool
             .as_mut()?
-            .try_send(PeerId(to.0), HEADER + len, |message| {
+            .try_send(qp_pool::Peer(to.0), HEADER + len, |message| {
                 let (start, payload) = message.split_at_mut(HEADER);
                 start.copy_from_slice(bytemuck::bytes_of(&header));
                 fill(payload);
@@ -169,7 +169,7 @@ impl<D: Device> Rdma<D> {
     fn handle_trouble(
         &mut self,
         error: Option<qp_pool::Error>,
-        runts: Vec<(PeerId, usize)>,
+        runts: Vec<(qp_pool::Peer, usize)>,
         sink: &mut impl Sink,
     ) {
         let Some(pool) = &mut self.pool else { return };
@@ -186,7 +186,7 @@ impl<D: Device> Rdma<D> {
         self.counters.pool = self
             .pool
             .take()
-            .map(|pool| pool.stats())
+            .map(|pool| pool.counters())
             .unwrap_or_default();
         let failure: Failure = Arc::new(error);
         for peer in std::mem::take(&mut self.peers) {

@@ -29,7 +29,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use eager_rndv::{Peer, Tuning};
-use qp_pool::{Address, PeerId, Pool};
+use qp_pool::{Address, Pool};
 use rdma_device::Device;
 use regcache::Cache;
 use slab::Slab;
@@ -85,7 +85,7 @@ impl<D: Device> Rdma<D> {
         if (max_message as usize) < frames::LEAST {
             return Err(Error::TinyMessages(max_message));
         }
-        let pool = Pool::new(&device, PeerId(me.0), &config.pool)?;
+        let pool = Pool::new(&device, qp_pool::Peer(me.0), &config.pool)?;
         Ok(Self {
             address: pool.address(),
             descriptor: pool.descriptor()?.try_clone_to_owned()?,
@@ -110,7 +110,7 @@ impl<D: Device> Rdma<D> {
     pub fn add_peer(&mut self, peer: Peer, address: &[u8]) -> Result<(), Error> {
         let address = Address::from_bytes(address).ok_or(Error::Address(peer))?;
         if let Some(pool) = &mut self.pool {
-            pool.add_peer(PeerId(peer.0), address);
+            pool.add_peer(qp_pool::Peer(peer.0), address);
             self.peers.insert(peer);
         }
         Ok(())
@@ -124,7 +124,10 @@ impl<D: Device> Rdma<D> {
     /// What the transport and the blocks under it have done so far.
     pub fn counters(&self) -> Counters {
         Counters {
-            pool: self.pool.as_ref().map_or(self.counters.pool, Pool::stats),
+            pool: self
+                .pool
+                .as_ref()
+                .map_or(self.counters.pool, Pool::counters),
             cache: self.cache.counters(),
             device: self.device().counters().read(),
             ..self.counters

@@ -21,7 +21,7 @@ pub(super) struct Distance {
 }
 
 impl Distance {
-    #[inline(always)]
+    #[inline]
     pub(super) fn is_far(&self) -> bool {
         self.evidence >= 2
     }

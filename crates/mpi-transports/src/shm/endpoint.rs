@@ -11,8 +11,8 @@ use siphasher::sip128::{Hasher128, SipHasher13};
 
 use super::Shm;
 use super::doorbell::{Doorbell, Name};
+use super::fences::Fences;
 use super::segment::Segment;
-use super::sync::Fences;
 use super::system_v::Handle;
 
 /// A process that is about to join a segment.
@@ -67,6 +67,14 @@ impl Endpoint {
             true => Fences::Asymmetric,
             false => Fences::Symmetric,
         };
+        let (members_len, system_v) = (members.len(), segment.system_v().is_some());
+        tracing::debug!(
+            me = members[me].0.0,
+            members = members_len,
+            system_v,
+            ?fences,
+            "joined"
+        );
         Ok(Shm::new(segment, self.doorbell, fences, members, me))
     }
 

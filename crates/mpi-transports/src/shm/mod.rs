@@ -4,10 +4,12 @@ mod cache;
 mod cores;
 mod doorbell;
 mod endpoint;
+mod fences;
 mod mapping;
 mod memory;
 mod ring;
 mod segment;
+mod send;
 mod shuttle;
 mod sync;
 mod system_v;
@@ -18,16 +20,18 @@ use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use copy_kernels::{Method, copy_short};
-use eager_rndv::{Flow, GRAIN, Header, Peer, RemoteMemory, Rendezvous, Sink, Transport, Tuning};
+use copy_kernels::copy_short;
+use eager_rndv::{Flow, Header, Peer, RemoteMemory, Rendezvous, Sink, Transport, Tuning};
+use tracing::debug;
 
 use self::doorbell::{Doorbell, Name};
 pub use self::endpoint::{Address, Endpoint};
+use self::fences::Fences;
 use self::memory::Heap;
 use self::ring::{Consumer, Producer, Room};
-use self::segment::{Mailbox, Segment};
+use self::segment::{ControlBlock, Segment};
+use self::send::{LEAST_PACKED, piece_size};
 use self::shuttle::Held;
-use self::sync::Fences;
 use self::wake::{News, SleepFlag};
 
 /// Past this, the round trip of a rendezvous is lost in the time of the copy, and
@@ -36,20 +40,6 @@ const EAGER_LIMIT: usize = 192 << 10;
 
 /// The most frames to take from one ring in one poll, so that none hogs it.
 const BATCH: usize = 256;
-
-/// The shortest piece for which streaming stores repay their fence.
-const STREAM_FROM: usize = 1 << 10;
-
-/// The least piece of a payload that is cut. Packing is slower than copying, so it gains more by overlap.
-const LEAST_COPIED: usize = 8 << 10;
-const LEAST_PACKED: usize = 2 << 10;
-
-/// The size of the pieces of a payload of `len` bytes. The receiver copies one
-/// while the sender fills the next, but each costs a slot's trip between cores.
-#[inline(always)]
-fn piece_size(len: usize, least: usize) -> usize {
-    (len / 8).clamp(least, 32 << 10).next_multiple_of(GRAIN)
-}
 
 /// The shared-memory transport. [`Endpoint::join`] makes one.
 pub struct Shm {
@@ -61,7 +51,7 @@ pub struct Shm {
     incoming: Vec<Incoming>,
     /// Where the next poll starts, so that pausing starves no ring.
     turn: usize,
-    mailbox: Mailbox<'static>,
+    control: ControlBlock<'static>,
     fences: Fences,
     doorbell: Doorbell,
     members: Vec<(Peer, Address)>,
@@ -112,11 +102,13 @@ impl Outgoing {
         if self.state == RingState::Unopened {
             match segment.reserve_ring(me, self.member) {
                 Ok(()) => {
-                    segment.mailbox(self.member).introduce(me);
+                    segment.control(self.member).introduce(me);
+                    debug!(%peer, "ring to the peer opened");
                     self.state = RingState::Open;
                 }
                 Err(error) => {
                     let cause = format!("cannot reserve shared memory for messages to it: {error}");
+                    debug!(%peer, cause, "failed");
                     failures.push((peer, io::Error::new(error.kind(), cause)));
                     self.state = RingState::Failed;
                 }
@@ -187,7 +179,7 @@ impl Shm {
                 frames: 0,
                 member,
                 neighbour: Neighbour {
-                    sleep: shared.mailbox(member).sleep,
+                    sleep: shared.control(member).sleep,
                     doorbell: address.doorbell,
                 },
             });
@@ -197,7 +189,7 @@ impl Shm {
             first_peer,
             incoming: Vec::new(),
             turn: 0,
-            mailbox: shared.mailbox(me),
+            control: shared.control(me),
             fences,
             doorbell,
             members: members.to_vec(),
@@ -211,7 +203,7 @@ impl Shm {
     }
 
     /// Whether `peer` is another member of the segment.
-    #[inline(always)]
+    #[inline]
     pub fn reaches(&self, peer: Peer) -> bool {
         self.outgoing
             .get(self.index(peer))
@@ -227,104 +219,21 @@ impl Shm {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn index(&self, peer: Peer) -> usize {
         peer.0.wrapping_sub(self.first_peer) as usize
     }
 
-    #[inline(always)]
+    #[inline]
     fn outgoing(outgoing: &mut [Option<Outgoing>], index: usize) -> &mut Outgoing {
         outgoing[index]
             .as_mut()
             .expect("the peer is another member of the segment")
     }
 
-    #[inline(always)]
-    fn push(
-        &mut self,
-        to: Peer,
-        header: Header,
-        len: usize,
-        room: Room,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Option<usize> {
-        let index = self.index(to);
-        let outgoing = Self::outgoing(&mut self.outgoing, index);
-        if outgoing.state != RingState::Open
-            && !outgoing.open(&self.segment, self.me, to, &mut self.failures)
-        {
-            return None;
-        }
-        let len = outgoing.producer.try_push(header, len, room, fill)?;
-        outgoing
-            .neighbour
-            .tell(News::Frame, self.fences, &self.doorbell);
-        outgoing.frames += 1;
-        self.counters.bytes += len as u64;
-        Some(len)
-    }
-
-    /// Whether to send a piece past the caches, and if so, how long a one.
-    #[inline(always)]
-    fn streamed_piece(&mut self, to: Peer, unsent: &Range<usize>) -> Option<usize> {
-        // They are larger than others, as each ends in a wait for memory.
-        let piece = (unsent.end / 4)
-            .clamp(16 << 10, 64 << 10)
-            .next_multiple_of(GRAIN);
-        if unsent.len() < STREAM_FROM {
-            return None;
-        }
-        let index = self.index(to);
-        let producer = &Self::outgoing(&mut self.outgoing, index).producer;
-        let shuttles = || unsent.end < shuttle::SHORT && producer.can_shuttle(unsent.len());
-        (producer.distance.is_far() && !shuttles()).then(|| piece.min(unsent.len()))
-    }
-
-    /// Sends the next piece of a payload that does not fit a slot.
-    #[inline(never)]
-    fn send_long(
-        &mut self,
-        to: Peer,
-        header: Header,
-        payload: &[u8],
-        sent: usize,
-    ) -> Option<usize> {
-        let unsent = &payload[sent..];
-        let Some(piece) = self.streamed_piece(to, &(sent..payload.len())) else {
-            let piece = unsent.len().min(piece_size(payload.len(), LEAST_COPIED));
-            return self.push(to, header, piece, Room::Any, |into| {
-                cache::copy(into, &unsent[..into.len()])
-            });
-        };
-        let sent = self.push(to, header, piece, Room::DataArea, |into| {
-            Method::Streaming.copy(into, &unsent[..into.len()])
-        })?;
-        self.counters.streamed_bytes += sent as u64;
-        Some(sent)
-    }
-
-    /// Has `fill` write a piece to local memory, and sends that past the caches.
-    #[inline(never)]
-    fn stream_filled(
-        &mut self,
-        to: Peer,
-        header: Header,
-        piece: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Option<usize> {
-        let mut stage = std::mem::take(&mut self.stage);
-        stage.resize(stage.len().max(piece), 0);
-        let sent = self.push(to, header, piece, Room::DataArea, |into| {
-            fill(&mut stage[..into.len()]);
-            Method::Streaming.copy(into, &stage[..into.len()]);
-        });
-        self.stage = stage;
-        sent.inspect(|&sent| self.counters.streamed_bytes += sent as u64)
-    }
-
-    #[inline(always)]
+    #[inline]
     fn has_rare_news(&self) -> bool {
-        self.mailbox.sender(self.incoming.len()).is_some()
+        self.control.sender(self.incoming.len()).is_some()
             || !self.heap.completions.is_empty()
             || !self.failures.is_empty()
     }
@@ -333,14 +242,15 @@ impl Shm {
     fn poll_rare_news(&mut self, sink: &mut impl Sink) {
         // SAFETY: all that is borrowed goes into `self`.
         let shared = unsafe { unbound(&self.segment) };
-        while let Some(member) = self.mailbox.sender(self.incoming.len()) {
+        while let Some(member) = self.control.sender(self.incoming.len()) {
             let (peer, address) = self.members[member];
+            debug!(%peer, "ring from the peer opened");
             self.incoming.push(Incoming {
-                // SAFETY: a member introduces itself once, and only we read our mailbox.
+                // SAFETY: a member introduces itself once, and only we read our control block.
                 consumer: unsafe { Consumer::new(shared.ring(member, self.me)) },
                 peer,
                 neighbour: Neighbour {
-                    sleep: shared.mailbox(member).sleep,
+                    sleep: shared.control(member).sleep,
                     doorbell: address.doorbell,
                 },
             });
@@ -453,7 +363,7 @@ impl Transport for Shm {
             .iter()
             .flatten()
             .any(|ring| ring.producer.wants_room());
-        self.mailbox.sleep.raise(wants_room, self.fences)
+        self.control.sleep.raise(wants_room, self.fences)
             && !self.has_rare_news()
             && !self.incoming.iter().any(|ring| ring.consumer.has_frame())
             && !self
@@ -464,7 +374,7 @@ impl Transport for Shm {
     }
 
     fn disarm(&mut self) {
-        self.mailbox.sleep.lower();
+        self.control.sleep.lower();
         self.doorbell.silence();
     }
 

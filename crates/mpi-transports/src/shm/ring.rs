@@ -83,7 +83,7 @@ impl Position {
     }
 
     /// The slots and lines between `earlier` and this.
-    #[inline(always)]
+    #[inline]
     fn since(self, earlier: Self) -> (usize, usize) {
         let (slots, lines) = (
             self.slots.wrapping_sub(earlier.slots),
@@ -94,7 +94,7 @@ impl Position {
 }
 
 impl<'a> Ring<'a> {
-    #[inline(always)]
+    #[inline]
     fn slot(&self, count: u32) -> &'a Slot {
         // SAFETY: there are slots, so the mask keeps the index below their number.
         unsafe {
@@ -104,19 +104,19 @@ impl<'a> Ring<'a> {
     }
 
     /// The data area from `at` to its end.
-    #[inline(always)]
+    #[inline]
     fn lines(&self, at: Position) -> &'a [Plain<Line>] {
         &self.lines[at.lines as usize & (self.lines.len() - 1)..]
     }
 
     /// How many of the shuttle's blocks `len` bytes take.
-    #[inline(always)]
+    #[inline]
     fn blocks_for(&self, len: usize) -> usize {
         ((len - 1) >> (size_of::<Line>() * self.shuttle.len() / BLOCKS).trailing_zeros()) + 1
     }
 
     /// The lines of `len` bytes from the block `first` on.
-    #[inline(always)]
+    #[inline]
     fn in_shuttle(&self, first: usize, len: usize) -> &'a [Plain<Line>] {
         &self.shuttle[first * (self.shuttle.len() / BLOCKS)..][..len.div_ceil(GRAIN)]
     }
@@ -158,13 +158,13 @@ impl<'a> Producer<'a> {
 
     /// # Safety
     /// The blocks must come from the consumer of the ring that goes the other way.
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn gain(&mut self, blocks: Held) {
         self.held.add(blocks);
     }
 
     /// Whether the shuttle has room for a payload of `len` bytes, which is not empty.
-    #[inline(always)]
+    #[inline]
     pub(super) fn can_shuttle(&self, len: usize) -> bool {
         self.held.find(self.ring.blocks_for(len)).is_some()
     }
@@ -231,7 +231,7 @@ impl<'a> Producer<'a> {
 
     /// Succeeds if the consumer has freed the next slot and so many lines. It will not
     /// look at them again before they are published.
-    #[inline(always)]
+    #[inline]
     fn claim(&mut self, lines: usize) -> Option<()> {
         (self.has_room(lines) || self.find_room(lines)).then_some(())
     }
@@ -260,7 +260,7 @@ impl<'a> Producer<'a> {
         slot.stamp.store(stamp, Release);
     }
 
-    #[inline(always)]
+    #[inline]
     fn has_room(&self, lines: usize) -> bool {
         let used = self.next.since(self.freed);
         used.0 < self.ring.slots.len() && (lines == 0 || used.1 + lines <= self.ring.lines.len())
@@ -320,7 +320,7 @@ impl<'a> Consumer<'a> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn has_frame(&self) -> bool {
         self.ring.slot(self.next.slots).stamp.load(Acquire) == self.next.slots.wrapping_add(1)
     }
@@ -364,7 +364,7 @@ impl<'a> Consumer<'a> {
         })
     }
 
-    #[inline(always)]
+    #[inline]
     fn pop_lines(&mut self, len: usize) -> &'a [Plain<Line>] {
         let lines = &self.ring.lines(self.next)[..len.div_ceil(GRAIN)];
         self.next.lines = self.next.lines.wrapping_add(lines.len() as u32);
@@ -374,7 +374,7 @@ impl<'a> Consumer<'a> {
         lines
     }
 
-    #[inline(always)]
+    #[inline]
     fn pop_blocks(&self, first: usize, len: usize, gain: impl FnOnce(Held)) -> &'a [Plain<Line>] {
         let lines = self.ring.in_shuttle(first, len);
         if len < SHORT {
@@ -386,7 +386,7 @@ impl<'a> Consumer<'a> {
 
     /// Tells the producer what is free if that is worth a cache line's trip, and
     /// says whether it did. What it holds back is too little to starve a frame.
-    #[inline(always)]
+    #[inline]
     pub(super) fn report(&mut self) -> bool {
         let due = self.next.slots.wrapping_sub(self.report_at) as i32 >= 0;
         if due {

@@ -1,7 +1,7 @@
 //! The layout of a host's segment.
 //!
 //! ```text
-//! heap top │ a mailbox per member │ a ring per ordered pair │ a shuttle per pair │ heap …
+//! heap top │ a control block per member │ a ring per ordered pair │ a shuttle per pair │ heap …
 //! ```
 //!
 //! The file is sparse. Pages are reserved before they are first touched, so
@@ -42,8 +42,8 @@ struct Layout {
     slots: usize,
     lines: usize,
     shuttle_lines: usize,
-    mailbox_bytes: usize,
-    /// A mailbox holds the sleep flag, the core, the list of senders, and from here on
+    control_bytes: usize,
+    /// A control block holds the sleep flag, the core, the list of senders, and from here on
     /// the `freed` word of each incoming ring.
     freed_at: usize,
     rings_at: usize,
@@ -54,20 +54,20 @@ impl Layout {
         let share = DATA_PER_MEMBER / members.next_power_of_two();
         let data = share.clamp(DATA_PER_RING.0, DATA_PER_RING.1);
         let freed_at = APART + (4 * (members + 1)).next_multiple_of(APART);
-        let mailbox_bytes = freed_at + members * size_of::<Line>();
+        let control_bytes = freed_at + members * size_of::<Line>();
         Self {
             members,
             slots: (data / 512).clamp(SLOTS_PER_RING.0, SLOTS_PER_RING.1),
             lines: data / size_of::<Line>(),
             shuttle_lines: (share / 2).clamp(DATA_PER_RING.0, DATA_PER_RING.1) / size_of::<Line>(),
-            mailbox_bytes,
+            control_bytes,
             freed_at,
-            rings_at: (APART + members * mailbox_bytes).next_multiple_of(page_size()),
+            rings_at: (APART + members * control_bytes).next_multiple_of(page_size()),
         }
     }
 
-    fn mailbox(&self, member: usize) -> usize {
-        APART + member * self.mailbox_bytes
+    fn control(&self, member: usize) -> usize {
+        APART + member * self.control_bytes
     }
 
     fn ring_bytes(&self) -> usize {
@@ -93,9 +93,9 @@ impl Layout {
     }
 }
 
-/// Where a member learns that there is something to do.
+/// The part of the segment where a member learns that there is something to do.
 #[derive(Clone, Copy)]
-pub(super) struct Mailbox<'a> {
+pub(super) struct ControlBlock<'a> {
     pub(super) sleep: &'a SleepFlag,
     /// One more than the core that the member was last seen on; zero if it never said.
     pub(super) core: &'a AtomicU32,
@@ -105,13 +105,13 @@ pub(super) struct Mailbox<'a> {
     senders: &'a [AtomicU32],
 }
 
-impl Mailbox<'_> {
+impl ControlBlock<'_> {
     pub(super) fn introduce(&self, sender: usize) {
         let position = self.sender_count.fetch_add(1, Relaxed);
         self.senders[position as usize].store(sender as u32 + 1, Release);
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn sender(&self, position: usize) -> Option<usize> {
         (self.senders[position].load(Acquire) as usize).checked_sub(1)
     }
@@ -208,9 +208,9 @@ impl Segment {
         unsafe { std::slice::from_raw_parts(bytes.byte_add(offset).cast().as_ptr(), len) }
     }
 
-    pub(super) fn mailbox(&self, member: usize) -> Mailbox<'_> {
-        let at = self.layout.mailbox(member);
-        // SAFETY: this is the layout of a mailbox.
+    pub(super) fn control(&self, member: usize) -> ControlBlock<'_> {
+        let at = self.layout.control(member);
+        // SAFETY: this is the layout of a control block.
         let (sleep, core, senders) = unsafe {
             (
                 self.slice(at, 1),
@@ -218,7 +218,7 @@ impl Segment {
                 self.slice(at + APART, self.layout.members + 1),
             )
         };
-        Mailbox {
+        ControlBlock {
             sleep: &sleep[0],
             core: &core[0],
             sender_count: &senders[0],
@@ -235,7 +235,7 @@ impl Segment {
             ..
         } = self.layout;
         let at = self.layout.ring(from, to);
-        let freed_at = self.layout.mailbox(to) + freed_at + from * size_of::<Line>();
+        let freed_at = self.layout.control(to) + freed_at + from * size_of::<Line>();
         // SAFETY: this is the layout of a ring.
         unsafe {
             Ring {
@@ -254,7 +254,7 @@ impl Segment {
     }
 
     /// Where the heap begins in the file, and how many bytes of it the members have taken.
-    pub(super) fn heap(&self) -> (u64, &AtomicU64) {
+    fn heap(&self) -> (u64, &AtomicU64) {
         let start = match self.rings {
             Rings::InFile(_) => self.layout.heap() as u64,
             Rings::SystemV(_) => 0,

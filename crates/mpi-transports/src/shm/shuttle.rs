@@ -23,24 +23,24 @@ impl Held {
     }
 
     /// From 1 to 64 blocks in a row.
-    #[inline(always)]
+    #[inline]
     pub(super) fn run(first: usize, count: usize) -> Self {
         Self(u64::MAX >> (BLOCKS - count) << first)
     }
 
     /// Where the lowest `count` blocks in a row begin.
-    #[inline(always)]
+    #[inline]
     pub(super) fn find(&self, count: usize) -> Option<usize> {
         let starts = (1..count).fold(self.0, |starts, _| starts & starts >> 1);
         (starts != 0).then(|| starts.trailing_zeros() as usize)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn add(&mut self, more: Self) {
         self.0 |= more.0;
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn remove(&mut self, some: Self) {
         self.0 &= !some.0;
     }

@@ -6,7 +6,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::sync::{AtomicU32, Fences};
+use super::fences::Fences;
+use super::sync::AtomicU32;
 
 /// What a peer has done.
 #[derive(Clone, Copy)]
@@ -34,7 +35,7 @@ impl SleepFlag {
 
     /// Whether the caller, having published `news`, must wake the owner. Only
     /// one caller is told to for each sleep.
-    #[inline(always)]
+    #[inline]
     pub(super) fn must_wake(&self, news: News, fences: Fences) -> bool {
         fences.light();
         self.0.load(Relaxed) & news as u32 != 0 && self.0.swap(0, Relaxed) != 0

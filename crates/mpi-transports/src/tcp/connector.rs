@@ -13,6 +13,7 @@ use eager_rndv::Peer;
 use ipnet::IpNet;
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
+use tracing::debug;
 
 use super::address::{self, Address};
 use super::handshake::{Handshake, Secret};
@@ -50,7 +51,7 @@ pub(super) struct Connector {
     pub(super) address: Address,
     pub(super) outcomes: Vec<Outcome>,
     pub(super) strangers: u64,
-    me: Peer,
+    pub(super) me: Peer,
     timeout: Duration,
     subnets: Vec<IpNet>,
     listeners: Vec<TcpListener>,
@@ -82,6 +83,7 @@ impl Connector {
         if listeners.is_empty() {
             return Err(problem);
         }
+        debug!(me = me.0, ?sockets, "listening");
         let secret = Secret(crate::random()?);
         Ok(Self {
             poller,
@@ -126,6 +128,7 @@ impl Connector {
         let address = &self.contacts[&peer].address;
         while let Some(&at) = address.sockets.get(call.tried) {
             call.tried += 1;
+            debug!(me = self.me.0, %peer, address = %at, "calling");
             let attempt = socket::connect(at, self.timeout).and_then(|socket| {
                 self.poller.watch(&socket, Source::Call(peer))?;
                 Ok(Handshake::new(socket, address.secret, peer, at))
@@ -142,6 +145,10 @@ impl Connector {
     }
 
     fn settle(&mut self, peer: Peer, outcome: Result<TcpStream, Lost>) {
+        match &outcome {
+            Ok(_) => debug!(me = self.me.0, %peer, "connected"),
+            Err(cause) => debug!(me = self.me.0, %peer, %cause, "failed"),
+        }
         self.hang_up(peer);
         *self.state(peer) = outcome.as_ref().map_or(State::Lost, |_| State::Connected);
         self.outcomes.push((peer, outcome));
@@ -179,6 +186,7 @@ impl Connector {
                 Err(error) => error,
             };
             let attempt = call.attempts.remove(next);
+            debug!(me = self.me.0, %peer, address = %attempt.called, %error, "call ended");
             self.poller.forget(&attempt.socket);
             if attempt.is_answered() && socket::is_hangup(&error) {
                 // It was the peer, but we were slow or its own call stands. Try again at a tick.
@@ -230,6 +238,7 @@ impl Connector {
 
     fn drop_oldest_caller(&mut self) {
         if let Some((_, caller)) = self.callers.pop_first() {
+            debug!(me = self.me.0, "dropped the oldest unproven caller");
             self.poller.forget(&caller.socket);
             self.strangers += 1;
         }
@@ -253,7 +262,10 @@ impl Connector {
                     State::Apart | State::Connected => {}
                 }
             }
-            _ => self.strangers += 1,
+            _ => {
+                debug!(me = self.me.0, "refused a stranger");
+                self.strangers += 1;
+            }
         }
         self.poller.forget(&caller.socket);
     }

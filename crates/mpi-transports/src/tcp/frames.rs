@@ -251,6 +251,11 @@ impl Transport for Tcp {
     /// Ready once each peer has answered a last flush, and so has read all that came before it.
     fn poll_close(&mut self) -> Poll<()> {
         if !std::mem::replace(&mut self.closing, true) {
+            tracing::debug!(
+                me = self.connector.me.0,
+                links = self.links.len(),
+                "closing"
+            );
             self.send_batch();
             for link in self.links.values_mut() {
                 let (token, into) = (None, Span::empty());

@@ -180,6 +180,7 @@ impl Tcp {
             InvalidData => Lost::Violation(error),
             _ => Lost::Os(error),
         });
+        tracing::debug!(me = self.connector.me.0, %peer, cause = %failure, "disconnected");
         // Once we have closed, peers may leave.
         if !(hung_up && self.closing && link.requests.is_empty()) {
             self.news.push(News::Failed(peer, failure.clone()));

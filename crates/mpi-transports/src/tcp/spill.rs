@@ -4,14 +4,18 @@
 //! accepted. Their sender may now compute for an hour while the receiver waits. So the rest goes to
 //! a thread, which starts on first need and otherwise sleeps. Polls send it too, if they come first.
 
-use std::io::{self, Read, Write};
+use std::io;
 use std::net::TcpStream;
-use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
 use super::socket;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// A connection, and the bytes that must go before any others.
 pub(super) struct Outlet {
@@ -27,7 +31,7 @@ impl Outlet {
 
     /// Sends what it can of the spill. Returns whether none is left.
     pub(super) fn drain(&self) -> io::Result<bool> {
-        let mut spill = self.spill.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spill = lock(&self.spill);
         if !spill.is_empty() {
             let sent = socket::send(&self.socket, &spill, &[])?;
             spill.drain(..sent);
@@ -41,46 +45,79 @@ impl Outlet {
 
 /// The way to the thread, which ends when this is dropped.
 #[derive(Default)]
-pub(super) struct SpillThread(Option<(mpsc::Sender<Arc<Outlet>>, UnixStream)>);
+pub(super) struct SpillThread(Option<Arc<Queue>>);
+
+struct Queue {
+    /// The outlets that the thread has yet to take, or `None` once it is to end.
+    outlets: Mutex<Option<Vec<Arc<Outlet>>>>,
+    /// Readable after a change to `outlets`. It is written and read only under their lock, so no
+    /// change can fall between clearing it and looking.
+    changed: OwnedFd,
+}
 
 impl SpillThread {
     /// Sees to it that `rest` is sent. The outlet must have been drained.
     #[cold]
     pub(super) fn finish(&mut self, outlet: &Arc<Outlet>, rest: Vec<u8>) -> io::Result<()> {
-        *outlet.spill.lock().unwrap_or_else(PoisonError::into_inner) = rest;
-        let (orders, wake) = match &mut self.0 {
+        *lock(&outlet.spill) = rest;
+        let queue = match &mut self.0 {
             Some(running) => running,
-            idle => {
-                let (orders, inbox) = mpsc::channel();
-                let (wake, woken) = unobtrusive::open(UnixStream::pair)?;
-                unobtrusive::spawn("tenon-tcp", move || run(&inbox, &woken))?;
-                idle.insert((orders, wake))
-            }
+            idle => idle.insert(Queue::start()?),
         };
-        orders.send(outlet.clone()).map_err(io::Error::other)?;
-        wake.write_all(&[0])
+        queue.change(|outlets| outlets.get_or_insert_default().push(outlet.clone()));
+        Ok(())
     }
 }
 
-fn run(inbox: &mpsc::Receiver<Arc<Outlet>>, mut woken: &UnixStream) {
-    let mut outlets = Vec::<Arc<Outlet>>::new();
-    loop {
-        let sockets = outlets.iter();
-        let sockets = sockets.map(|outlet| PollFd::new(&outlet.socket, PollFlags::OUT));
-        let mut fds: Vec<_> = sockets.chain([PollFd::new(woken, PollFlags::IN)]).collect();
-        // Fails only if interrupted, and then nothing is ready.
-        let _ = poll(&mut fds, None);
-        let ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
-        let mut ready = ready.into_iter();
-        // A broken socket stays broken, so the next poll of the transport finds out too.
-        outlets.retain(|outlet| ready.next() == Some(false) || matches!(outlet.drain(), Ok(false)));
-        if ready.next() == Some(true) && matches!(woken.read(&mut [0; 64]), Ok(0)) {
-            return;
+impl Drop for SpillThread {
+    fn drop(&mut self) {
+        if let Some(queue) = &self.0 {
+            queue.change(|outlets| *outlets = None);
         }
-        for outlet in inbox.try_iter() {
-            if !outlets.iter().any(|known| Arc::ptr_eq(known, &outlet)) {
-                outlets.push(outlet);
-            }
+    }
+}
+
+impl Queue {
+    fn start() -> io::Result<Arc<Self>> {
+        let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
+        let queue = Arc::new(Self {
+            outlets: Mutex::new(Some(Vec::new())),
+            changed: unobtrusive::open(|| eventfd(0, flags))?,
+        });
+        let served = queue.clone();
+        unobtrusive::spawn("tenon-tcp", move || served.serve())?;
+        Ok(queue)
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Option<Vec<Arc<Outlet>>>)) {
+        let mut outlets = lock(&self.outlets);
+        change(&mut outlets);
+        // Fails only if it is readable already.
+        let _ = rustix::io::write(&self.changed, &1u64.to_ne_bytes());
+    }
+
+    fn take(&self) -> Option<Vec<Arc<Outlet>>> {
+        let mut outlets = lock(&self.outlets);
+        // Fails only if nothing has changed.
+        let _ = rustix::io::read(&self.changed, &mut [0; 8]);
+        outlets.as_mut().map(std::mem::take)
+    }
+
+    fn serve(&self) {
+        let mut outlets = Vec::<Arc<Outlet>>::new();
+        while let Some(new) = self.take() {
+            outlets.retain(|old| !new.iter().any(|new| Arc::ptr_eq(old, new)));
+            outlets.extend(new);
+            let sockets = outlets.iter();
+            let sockets = sockets.map(|outlet| PollFd::new(&outlet.socket, PollFlags::OUT));
+            let changed = PollFd::new(&self.changed, PollFlags::IN);
+            let mut fds: Vec<_> = sockets.chain([changed]).collect();
+            // Fails only if interrupted, and then nothing is ready.
+            let _ = poll(&mut fds, None);
+            let ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
+            let mut ready = ready.into_iter();
+            // A broken socket stays broken, so the next poll of the transport finds out too.
+            outlets.retain(|out| ready.next() == Some(false) || matches!(out.drain(), Ok(false)));
         }
     }
 }

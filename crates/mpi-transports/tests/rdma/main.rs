@@ -2,6 +2,7 @@
 
 mod job;
 mod suite;
+mod threads;
 
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use eager_rndv::{Error, Mode, Peer, Rendezvous, Sending};
 use job::{Job, Network, ends, envelope, message};
 use mpi_transports::rdma::Rdma;
-use qp_pool::{Address, PeerId, Pool};
+use qp_pool::{Address, Pool};
 use rdma_device::Device;
 use rdma_device::sim::{Fabric, Faults, SimConfig, SimDevice};
 use suite::{LONG, config};
@@ -273,15 +274,18 @@ fn a_failed_device_ends_every_request_and_lets_go_of_their_buffers() {
 fn a_message_too_short_for_a_frame_fails_its_sender() {
     let (network, config) = (Simulation::new(1), config(Rendezvous::Read));
     let mut ends = ends((0..2).map(|_| network.device()), &config);
-    let mut stray = Pool::new(&network.device(), PeerId(1), &config.pool).unwrap();
-    stray.add_peer(PeerId(0), Address::from_bytes(&ends[0].address()).unwrap());
+    let mut stray = Pool::new(&network.device(), qp_pool::Peer(1), &config.pool).unwrap();
+    stray.add_peer(
+        qp_pool::Peer(0),
+        Address::from_bytes(&ends[0].address()).unwrap(),
+    );
     ends[0]
         .add_peer(Peer(1), &stray.address().to_bytes())
         .unwrap();
     let mut job = Job::over(&network, ends);
     let error = job.until(|job| {
         stray.poll(|_| {}).unwrap();
-        let _ = stray.try_send(PeerId(0), 3, |bytes| bytes.fill(0));
+        let _ = stray.try_send(qp_pool::Peer(0), 3, |bytes| bytes.fill(0));
         job.ranks[0].check(None).err()
     });
     assert!(error.to_string().contains("3 bytes, too few"), "{error}");

@@ -60,10 +60,15 @@ fn flood(end: &mut End) -> Vec<u8> {
 #[test]
 fn accepted_frames_arrive_though_their_sender_never_calls_again() {
     let [mut a, mut b] = connected(PATIENCE);
-    let accepted = flood(&mut a);
-    assert_eq!(a.tcp.counters().spills, 1);
-    until(|| b.poll().bytes.len() == accepted.len());
-    assert!(b.log.bytes == accepted);
+    // The first spill starts the thread, and the others must wake it.
+    for spills in 1..=3 {
+        a.tcp.disarm();
+        a.poll();
+        let accepted = flood(&mut a);
+        assert_eq!(a.tcp.counters().spills, spills);
+        until(|| b.poll().bytes.len() == accepted.len());
+        assert!(std::mem::take(&mut b.log.bytes) == accepted);
+    }
 }
 
 #[test]

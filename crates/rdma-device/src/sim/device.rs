@@ -150,7 +150,7 @@ unsafe impl Device for SimDevice {
 
     unsafe fn register(&self, addr: *mut u8, len: usize, access: Access) -> Result<SimMr> {
         let addr = addr.expose_provenance();
-        // SAFETY: by the caller.
+        // SAFETY: the caller allows the device and its peers these rights to the range.
         let key = self.with_host(|host| unsafe {
             host.memory
                 .register(&host.config, addr, len, access.granted())

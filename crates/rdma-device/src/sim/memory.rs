@@ -61,7 +61,8 @@ impl Memory {
 
     /// # Safety
     ///
-    /// As for [`Device::register`](crate::Device::register); every [`Span`] relies on it.
+    /// The range must meet the conditions of [`Device::register`](crate::Device::register), on
+    /// which every [`Span`] relies.
     pub(super) unsafe fn register(
         &mut self,
         config: &SimConfig,
@@ -182,7 +183,7 @@ pub(super) unsafe fn gather_inline(local: &[Sge]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for piece in local {
         let start = ptr::with_exposed_provenance(piece.addr as usize);
-        // SAFETY: by the caller.
+        // SAFETY: the caller keeps each piece readable during the call.
         bytes.extend(unsafe { std::slice::from_raw_parts::<u8>(start, piece.len as usize) });
     }
     bytes

@@ -109,7 +109,7 @@ impl<Kind> SimQp<Kind> {
 /// The bytes of an inline request must be readable.
 unsafe fn work(request: &SendRequest<'_>) -> Work {
     let inline = request.flags.contains(SendFlags::INLINE);
-    // SAFETY: by the caller.
+    // SAFETY: the caller keeps an inline request's pieces readable during the call.
     Work::new(
         request,
         inline.then(|| unsafe { memory::gather_inline(request.local) }),
@@ -191,7 +191,7 @@ impl RcQueuePair for SimRc {
             |request| request.flags,
             |request| {
                 rules::send(request, &self.capacity, self.device.limits())?;
-                // SAFETY: by the caller.
+                // SAFETY: the caller keeps the request's pieces readable during the post.
                 Ok(unsafe { work(request) })
             },
         )
@@ -219,7 +219,7 @@ impl UdQueuePair for SimUd {
              }| {
                 self.device.owns(&to.device)?;
                 rules::datagram(local, flags, &self.capacity, self.device.0.config.mtu)?;
-                // SAFETY: by the caller.
+                // SAFETY: the caller keeps the datagram's pieces readable during the post.
                 let mut work = unsafe {
                     work(&SendRequest {
                         id,

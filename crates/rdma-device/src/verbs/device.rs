@@ -100,7 +100,7 @@ impl VerbsDevice {
     ) -> Result<Self> {
         let library = unobtrusive::open(Library::get)?;
         let context = NonNull::new(context).ok_or(Error::Invalid("the context is null"))?;
-        // SAFETY: by the caller.
+        // SAFETY: the caller keeps both valid for longer than the device and its objects.
         let (context, pd) = unsafe {
             (
                 Object::borrowed(context),
@@ -197,7 +197,7 @@ impl VerbsDevice {
         pointer: *mut T,
         destroy: unsafe extern "C" fn(*mut T) -> i32,
     ) -> Result<Object<T>> {
-        // SAFETY: by the caller.
+        // SAFETY: the caller gives up `pointer`, which `destroy` is the way to free.
         unsafe { Object::new(action, pointer, destroy, || self.0.counters.track(kind)) }
     }
 
@@ -265,7 +265,7 @@ unsafe impl Device for VerbsDevice {
     }
 
     unsafe fn register(&self, addr: *mut u8, len: usize, access: Access) -> Result<VerbsMr> {
-        // SAFETY: by the caller.
+        // SAFETY: the caller allows the device and its peers these rights to the range.
         unsafe { VerbsMr::new(self, addr, len, access) }
     }
 

@@ -19,7 +19,7 @@ pub struct VerbsMr {
 impl VerbsMr {
     /// # Safety
     ///
-    /// As for [`Device::register`].
+    /// The range must meet the conditions of [`Device::register`], until the region is dropped.
     pub(super) unsafe fn new(
         device: &VerbsDevice,
         addr: *mut u8,

@@ -26,7 +26,7 @@ struct Owner<T> {
 
 // SAFETY: libibverbs allows any thread to use any object, at the same time.
 unsafe impl<T> Send for Object<T> {}
-// SAFETY: as above.
+// SAFETY: a shared reference gives out only the pointer, and libibverbs is thread-safe.
 unsafe impl<T> Sync for Object<T> {}
 
 impl<T> Object<T> {

@@ -80,7 +80,7 @@ pub(super) fn best<T>(
 ///
 /// `device` must be valid.
 unsafe fn device_name(device: *mut ibv_device) -> String {
-    // SAFETY: by the caller; the name ends in a zero.
+    // SAFETY: the caller keeps the device valid, and its name ends in a zero.
     unsafe { CStr::from_ptr((*device).name.as_ptr()) }
         .to_string_lossy()
         .into_owned()

@@ -43,7 +43,7 @@ pub(super) struct Poster<Q, W> {
 
 // SAFETY: the pointers in the list are followed only during the call that wrote them.
 unsafe impl<Q, W> Send for Poster<Q, W> {}
-// SAFETY: as above.
+// SAFETY: a shared reference gives no access to the pointers inside.
 unsafe impl<Q, W> Sync for Poster<Q, W> {}
 
 impl<Q, W> fmt::Debug for Poster<Q, W> {
@@ -83,7 +83,7 @@ impl<Q, W: Linked> Poster<Q, W> {
                 unsafe { (*first.add(index - 1)).link(first.add(index)) };
             }
             let mut refused = ptr::null_mut();
-            // SAFETY: by the caller.
+            // SAFETY: the caller keeps the queue and the buffers alive, and the list ends in null.
             let status = unsafe { (self.post)(queue, first, &mut refused) };
             check("post a request", status).map_err(|cause| PostError {
                 // A driver that queued them all and then failed to ring names none.
@@ -107,7 +107,7 @@ impl<Q, W: Linked> Poster<Q, W> {
 impl<Q> Poster<Q, ibv_recv_wr> {
     /// # Safety
     ///
-    /// `queue` must be alive; otherwise as for [`post_recv`](crate::ReceiveQueue::post_recv).
+    /// `queue` must be alive, and each buffer must be left to the device until it completes.
     #[inline]
     pub(super) unsafe fn post_receives(
         &mut self,
@@ -125,7 +125,7 @@ impl<Q> Poster<Q, ibv_recv_wr> {
                 num_sge: local.len() as c_int,
             })
         };
-        // SAFETY: by the caller.
+        // SAFETY: the caller keeps the queue alive, and leaves the buffers to the device.
         let outcome = unsafe { self.post(queue, requests, convert) };
         counters.add(Count::Receives, rules::posted(&outcome, requests.len()));
         outcome

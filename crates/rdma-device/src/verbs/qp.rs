@@ -166,7 +166,7 @@ impl<Kind: Debug + Send + Sync + 'static> ReceiveQueue for VerbsQp<Kind> {
             });
         }
         let (qp, counters) = (self.object.as_ptr(), self.device.counters());
-        // SAFETY: by the caller.
+        // SAFETY: the QP is alive, and the caller leaves the buffers to the device.
         unsafe {
             self.receives
                 .post_receives(qp, requests, self.capacity.max_sge, counters)
@@ -289,7 +289,7 @@ impl RcQueuePair for VerbsRc {
             rules::send(request, &self.capacity, self.device.limits())?;
             rules::require(!self.fresh, rules::NOT_CONNECTED).map(|()| work_request(request))
         };
-        // SAFETY: by the caller.
+        // SAFETY: the QP is alive, and the caller leaves the buffers to the device.
         let outcome = unsafe { self.sends.post(self.object.as_ptr(), requests, convert) };
         self.device
             .counters()
@@ -349,7 +349,7 @@ impl UdQueuePair for VerbsUd {
             (raw.wr.ud.remote_qpn, raw.wr.ud.remote_qkey) = (qp.0, self.qkey);
             Ok(raw)
         };
-        // SAFETY: by the caller.
+        // SAFETY: the QP is alive, and the caller keeps the buffers and address handles so.
         let outcome = unsafe { self.sends.post(self.object.as_ptr(), datagrams, convert) };
         self.device
             .counters()

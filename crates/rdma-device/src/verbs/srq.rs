@@ -63,7 +63,7 @@ impl ReceiveQueue for VerbsSrq {
     #[inline]
     unsafe fn post_recv(&mut self, requests: &[RecvRequest<'_>]) -> Result<(), PostError> {
         let Srq { object, device } = &*self.queue;
-        // SAFETY: by the caller.
+        // SAFETY: the queue is alive, and the caller leaves the buffers to the device.
         unsafe {
             self.poster.post_receives(
                 object.as_ptr(),
