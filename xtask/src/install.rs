@@ -12,10 +12,16 @@ use anyhow::{Context, Result, ensure};
 use mpi_bindgen::{Abi, Api};
 use tempfile::{Builder, NamedTempFile};
 
-use self::rust::Build;
+use self::rust::{Build, Profile};
 use crate::paths;
 
 const MPICH: &str = Abi::Mpich.soname();
+
+/// It leaves out verbs, which takes minutes to build and which a job on one host never opens.
+const SHIPPED: Build = Build {
+    profile: Profile::Shipped,
+    verbs: false,
+};
 
 /// Each link, and the file beside it that it points to.
 const LINKS: &[(&str, &str)] = &[
@@ -104,18 +110,16 @@ impl Installation {
     }
 
     pub(crate) fn build(prefix: &Path, options: &Options) -> Result<Self> {
-        let this = Self {
-            prefix: path::absolute(prefix)?,
-        };
-        for directory in ["bin", "include", "lib/pkgconfig"] {
-            paths::created(this.prefix.join(directory))?;
-        }
+        let this = Self::empty(prefix)?;
         let without_verbs = match options.no_verbs {
             true => Some("as asked".to_owned()),
             false => rust::missing_for_verbs().map(|missing| format!("which needs {missing}")),
         };
         let build = Build {
-            debug: options.debug,
+            profile: match options.debug {
+                true => Profile::Debug,
+                false => Profile::Release,
+            },
             verbs: without_verbs.is_none(),
         };
 
@@ -139,6 +143,31 @@ impl Installation {
         let verbs = without_verbs.map_or("with RDMA".into(), |why| format!("without RDMA, {why}"));
         eprintln!("installed Tenon in {} {verbs}", this.prefix.display());
         Ok(this)
+    }
+
+    /// Only the C library and its header, for tasks that look at the machine code that users get.
+    pub(crate) fn shipped_library() -> Result<Self> {
+        let this = Self::empty(&paths::scratch("shipped")?)?;
+        this.add_library(&SHIPPED, Abi::Mpich)?;
+        Ok(this)
+    }
+
+    /// Adds a program of the package `benches`, optimised as users' programs are, and a launcher.
+    pub(crate) fn add_benchmark(&self, name: &str) -> Result<()> {
+        self.write(&format!("bin/{name}"), 0o755, &SHIPPED.benchmark(name)?)?;
+        let quickest = Build {
+            profile: Profile::Debug,
+            verbs: false,
+        };
+        self.write("bin/mpiexec", 0o755, &quickest.mpiexec()?)
+    }
+
+    fn empty(prefix: &Path) -> Result<Self> {
+        let prefix = path::absolute(prefix)?;
+        for directory in ["bin", "include", "lib/pkgconfig"] {
+            paths::created(prefix.join(directory))?;
+        }
+        Ok(Self { prefix })
     }
 
     fn add_library(&self, build: &Build, abi: Abi) -> Result<()> {

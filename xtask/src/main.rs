@@ -2,8 +2,10 @@
 
 #![forbid(unsafe_code)]
 
+mod check_kernels;
 mod command;
 mod compare;
+mod count;
 mod dist;
 mod install;
 mod loader;
@@ -37,6 +39,10 @@ enum Task {
     TestCluster(suite::Args),
     /// Race Tenon against other MPIs on two cores of this host
     Compare(compare::Args),
+    /// Count the instructions of the short calls, and fail if they have risen
+    Count(count::Args),
+    /// Check the machine code of the reduction kernels, for every instruction set
+    CheckKernels(check_kernels::Args),
     /// Rewrite docs/mpi-functions.md from the API table
     Docs,
 }
@@ -49,6 +55,8 @@ fn main() -> anyhow::Result<()> {
         Task::TestRdma(args) => test_rdma::run(&args),
         Task::TestCluster(args) => test_cluster::run(&args),
         Task::Compare(args) => compare::run(&args),
+        Task::Count(args) => count::run(&args),
+        Task::CheckKernels(args) => check_kernels::run(&args),
         Task::Docs => {
             let page = Api::mpich().status_page();
             Ok(fs::write(paths::source("docs/mpi-functions.md"), page)?)

@@ -10,9 +10,19 @@ use mpi_bindgen::{Abi, Api};
 use crate::command::{Run, cargo};
 use crate::paths;
 
+/// How much to optimise.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Profile {
+    Debug,
+    /// The release profile, with whatever the environment changes in it.
+    Release,
+    /// The release profile as users get it, even where the environment saves time on optimisation.
+    Shipped,
+}
+
 /// One configuration. Each of its products is returned as the contents of its file.
 pub(super) struct Build {
-    pub(super) debug: bool,
+    pub(super) profile: Profile,
     pub(super) verbs: bool,
 }
 
@@ -51,6 +61,15 @@ impl Build {
         Ok(fs::read(self.product("tenon-info")?)?)
     }
 
+    /// A program of the package `benches`.
+    pub(super) fn benchmark(&self, name: &str) -> Result<Vec<u8>> {
+        // Naming mpi-abi gives the dependencies its features, so that they are not built again.
+        self.cargo("build")
+            .args(["--package=mpi-abi", "--package=benches", "--bin", name])
+            .run()?;
+        Ok(fs::read(self.product(name)?)?)
+    }
+
     pub(super) fn mpiexec(&self) -> Result<Vec<u8>> {
         self.cargo("build")
             .args(["--package=mpi-launch", "--bin=mpiexec"])
@@ -60,7 +79,11 @@ impl Build {
 
     fn cargo(&self, subcommand: &str) -> Command {
         let mut command = cargo(subcommand);
-        command.args((!self.debug).then_some("--release"));
+        command.args((self.profile != Profile::Debug).then_some("--release"));
+        if self.profile == Profile::Shipped {
+            command.env_remove("CARGO_PROFILE_RELEASE_LTO");
+            command.env_remove("CARGO_PROFILE_RELEASE_CODEGEN_UNITS");
+        }
         command
     }
 
@@ -69,7 +92,10 @@ impl Build {
     }
 
     fn product(&self, name: &str) -> Result<PathBuf> {
-        let profile = if self.debug { "debug" } else { "release" };
+        let profile = match self.profile {
+            Profile::Debug => "debug",
+            Profile::Release | Profile::Shipped => "release",
+        };
         Ok(paths::target()?.join(profile).join(name))
     }
 }
