@@ -30,8 +30,8 @@ impl Process {
         unsafe {
             windows = Windows::new(Peer(0), Config::default());
             let offer = windows.offer(&mut transport, &Group::world(1), backing, 1);
-            let cards = [offer.card()];
-            window = windows.open(&mut transport, offer, &cards).unwrap();
+            let descriptors = [offer.descriptor()];
+            window = windows.open(&mut transport, offer, &descriptors).unwrap();
         }
         let lock = windows.lock_all(&window, true).unwrap();
         let engine = eager_rndv::Engine::new(transport, 1, Default::default());

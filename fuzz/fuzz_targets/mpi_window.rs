@@ -36,15 +36,15 @@ fuzz_target!(|input: Input<'_>| {
     let mut ends = sim::network(2, network).into_iter();
     let [mut origin, mut target] = [(); 2]
         .map(|()| Engine::<_, &[u8], &mut [u8]>::new(ends.next().unwrap(), 2, Default::default()));
-    // SAFETY: the memory outlives the window, and the other card is never used to reach memory.
+    // SAFETY: the memory outlives the window, and the other descriptor is never used to reach memory.
     unsafe {
         let backing = match input.is_dynamic {
             true => Backing::Dynamic,
             false => Backing::Given(part),
         };
         let offer = windows.offer(target.transport_mut(), &Group::world(2), backing, 1);
-        let cards = [offer.card(); 2];
-        let window = windows.open(target.transport_mut(), offer, &cards).unwrap();
+        let descriptors = [offer.descriptor(); 2];
+        let window = windows.open(target.transport_mut(), offer, &descriptors).unwrap();
         assert_eq!(windows.attach(&window, part).is_ok(), input.is_dynamic);
     }
     for step in input.steps {

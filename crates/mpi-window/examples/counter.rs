@@ -37,12 +37,12 @@ fn main() -> mpi_window::Result {
             ));
         }
     }
-    let cards: Vec<_> = offers.iter().map(|offer| offer.card()).collect();
+    let descriptors: Vec<_> = offers.iter().map(|offer| offer.descriptor()).collect();
 
     for (me, offer) in offers.into_iter().enumerate() {
         let (engine, windows) = &mut ranks[me];
-        // SAFETY: they are the members' cards.
-        let window = unsafe { windows.open(engine.transport_mut(), offer, &cards) }?;
+        // SAFETY: they are the members' descriptors.
+        let window = unsafe { windows.open(engine.transport_mut(), offer, &descriptors) }?;
         let mut lock = windows.lock(&window, 0, Lock::Shared, true)?;
         assert!(windows.poll(engine, &window, &mut lock)?.is_ready());
 

@@ -6,15 +6,17 @@ use std::task::Poll;
 
 use mpi_datatype::{Datatype, Region};
 
-use crate::action::{Place, WHOLE};
+use crate::action::WHOLE;
+use crate::apply::Sides;
 use crate::control::Control;
 use crate::link::Link;
+use crate::place::{Piece, Place};
 use crate::windows::{Shared, State};
-use crate::wire::{Request, Run};
+use crate::wire::Run;
 use crate::{Action, Error, Network, Op, Result, Window, Windows};
 
 /// The most bytes of one record, and of one turn at accumulating.
-const PIECE: usize = 64 * WHOLE;
+pub(crate) const PIECE: usize = 64 * WHOLE;
 /// The same for a target that is not contiguous, whose runs may take 24 times as much.
 const SCATTERED_PIECE: usize = 16 * WHOLE;
 /// A contiguous put or get of this many bytes is not copied into a batch.
@@ -40,26 +42,6 @@ pub struct Access<'a> {
     /// How many bytes it touches, and how many of them are issued.
     len: usize,
     done: usize,
-}
-
-/// Some of the bytes of a region.
-struct Piece<'a>(&'a Region, usize);
-
-impl Place for Piece<'_> {
-    fn contiguous(&self) -> Option<NonNull<u8>> {
-        // SAFETY: a piece starts inside its region.
-        (self.0.as_bytes()).map(|bytes| unsafe { bytes.cast().add(self.1) })
-    }
-
-    unsafe fn gather(&self, into: &mut [u8]) {
-        // SAFETY: the caller's promise.
-        unsafe { self.0.pack(self.1, into) }
-    }
-
-    unsafe fn scatter(&self, from: &[u8]) {
-        // SAFETY: the caller's promise.
-        unsafe { self.0.unpack(self.1, from) }
-    }
 }
 
 impl<'a> Access<'a> {
@@ -147,6 +129,9 @@ impl<'a> Access<'a> {
     }
 
     /// By loads and stores, with the displacement at `at`.
+    ///
+    /// # Safety
+    /// Its buffers must be valid, and its shape at `at` be in the mapped part that `control` guards.
     unsafe fn perform(
         &mut self,
         network: &mut dyn Network,
@@ -167,7 +152,29 @@ impl<'a> Access<'a> {
                 _ => (&target, &self.result),
             };
             // SAFETY: the caller vouches for one side, and the other is in the window.
-            unsafe { from.copy_to(to) };
+            unsafe {
+                match (
+                    target.as_bytes(),
+                    self.data.as_bytes(),
+                    self.result.as_bytes(),
+                ) {
+                    (Some(target), Some(data), Some(result)) => {
+                        let [target, data, result] =
+                            [target, data, result].map(|side| side.cast().as_ptr());
+                        let len = self.len;
+                        self.action.apply(
+                            Sides {
+                                target,
+                                len,
+                                data,
+                                result,
+                            },
+                            None,
+                        );
+                    }
+                    _ => _ = from.copy_to(to),
+                }
+            }
             return Poll::Ready(Ok(()));
         }
         let (mut operands, mut old) = (shared.buffer(), shared.buffer());
@@ -177,11 +184,8 @@ impl<'a> Access<'a> {
             // SAFETY: the caller vouches for its buffers, the target is in the window, and the
             // sizes go with the action.
             unsafe {
-                let operands = match action.operands() * len {
-                    0 => &[][..],
-                    len => data.packed(len, &mut operands),
-                };
-                let (old, copied) = match (action.reads(), result.contiguous_if(action.reads())) {
+                let operands = data.packed(action.operands() * len, &mut operands);
+                let (old, copied) = match (action.reads(), result.contiguous()) {
                     (false, _) => (&mut [][..], false),
                     (true, Some(at)) => (NonNull::slice_from_raw_parts(at, len).as_mut(), false),
                     (true, None) => {
@@ -193,12 +197,8 @@ impl<'a> Access<'a> {
                     shared.stall(network)?;
                     return Poll::Pending;
                 };
-                action.perform(
-                    &Piece(&target, self.done),
-                    operands,
-                    old,
-                    &mut shared.workshop,
-                );
+                let place = Piece(&target, self.done);
+                action.apply_to(&place, operands, old, shared.foreign, &mut shared.scratch);
                 drop(updating);
                 if copied {
                     result.scatter(old);
@@ -212,6 +212,9 @@ impl<'a> Access<'a> {
     }
 
     /// By messages or a device, with the displacement at `at`.
+    ///
+    /// # Safety
+    /// Its buffers must stay valid until it is complete, and `at` be what `locate` found.
     unsafe fn send(
         &mut self,
         network: &mut dyn Network,
@@ -232,7 +235,7 @@ impl<'a> Access<'a> {
         let mut runs = Vec::new();
         while self.done < self.len {
             if !link.has_room(shared) {
-                link.land(network, shared);
+                link.reap(network, shared);
                 if !link.has_room(shared) {
                     return Poll::Pending;
                 }
@@ -261,50 +264,13 @@ impl<'a> Access<'a> {
                     len,
                 )],
             };
-            let batch = link.push(shared, Request::Access(action), runs);
-            // SAFETY: the caller vouches for its buffer.
-            unsafe { Piece(&self.data, self.done).append(action.operands() * len, batch) };
-            if action.reads() {
-                link.expect(self.result.clone(), self.done, len);
-            }
-            link.send_if_full(network, shared);
+            let sides = [&self.data, &self.result].map(|region| Piece(region, self.done));
+            // SAFETY: the caller vouches for its buffers.
+            unsafe { link.add(network, shared, action, (runs, len), sides) };
             self.done += len;
         }
         self.done = self.len;
         Poll::Ready(Ok(()))
-    }
-}
-
-impl<'a> Piece<'a> {
-    fn contiguous_if(&self, wanted: bool) -> Option<NonNull<u8>> {
-        wanted.then(|| self.contiguous())?
-    }
-
-    /// Adds its first `len` bytes to `buffer`.
-    unsafe fn append(&self, len: usize, buffer: &mut Vec<u8>) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if let Some(start) = self.contiguous_if(len > 0) {
-                buffer.extend_from_slice(NonNull::slice_from_raw_parts(start, len).as_ref());
-            } else if len > 0 {
-                let before = buffer.len();
-                buffer.resize(before + len, 0);
-                self.gather(&mut buffer[before..]);
-            }
-        }
-    }
-
-    /// Its first `len` bytes, where they are or else in `buffer`.
-    unsafe fn packed(&self, len: usize, buffer: &'a mut Vec<u8>) -> &'a [u8] {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if let Some(start) = self.contiguous() {
-                return NonNull::slice_from_raw_parts(start, len).as_ref();
-            }
-            buffer.clear();
-            self.append(len, buffer);
-        }
-        buffer
     }
 }
 
@@ -346,19 +312,19 @@ impl Windows {
         if access.len == 0 {
             return Poll::Ready(Ok(()));
         }
-        if access.action.is_foreign() && shared.workshop.foreign.is_none() {
+        if access.action.is_foreign() && shared.foreign.is_none() {
             return Poll::Ready(Err(Error::Operand(access.len)));
         }
         let at = access.locate(state)?;
         if let (Some(base), Some(control)) = (target.part.base, target.control) {
             (window.view.stored).store(true, Relaxed);
             let at = base.as_ptr().wrapping_add(at as usize);
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller vouches for the buffers, and `locate` found the shape in the part.
             return unsafe { access.perform(network, shared, control, at) };
         }
         let link = state.link(access.rank);
         network.check(Some(link.peer()))?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the buffers until the access is complete.
         unsafe { access.send(network, shared, link, at) }
     }
 }

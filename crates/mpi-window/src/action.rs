@@ -1,6 +1,4 @@
-//! What an access does to the target's memory, on whichever process it is done.
-
-use std::ptr::NonNull;
+//! What an access does to the target's memory.
 
 use collectives::{Element, Operation, Reduction};
 
@@ -40,14 +38,27 @@ pub enum Action {
     CompareSwap,
 }
 
-/// Some bytes of a target, which need not be contiguous.
-pub(crate) trait Place {
-    /// The bytes, if they lie in one piece.
-    fn contiguous(&self) -> Option<NonNull<u8>>;
-    /// Copies all of them to `into`.
-    unsafe fn gather(&self, into: &mut [u8]);
-    /// Sets all of them.
-    unsafe fn scatter(&self, from: &[u8]);
+/// The sum of one element, which is what most accumulates are. A kernel's call would cost as much as
+/// all the rest of such an access.
+#[derive(Clone, Copy)]
+pub(crate) enum Counter {
+    U32,
+    U64,
+    F64,
+}
+
+impl Op {
+    /// What it counts on `len` bytes, if it is such a sum.
+    #[inline]
+    pub(crate) fn counter(self, len: usize) -> Option<Counter> {
+        use Element::{F64, I32, I64, U32, U64};
+        match (self, len) {
+            (Self::Builtin(I64 | U64, Operation::Sum), 8) => Some(Counter::U64),
+            (Self::Builtin(I32 | U32, Operation::Sum), 4) => Some(Counter::U32),
+            (Self::Builtin(F64, Operation::Sum), 8) => Some(Counter::F64),
+            _ => None,
+        }
+    }
 }
 
 impl Action {
@@ -85,80 +96,16 @@ impl Action {
     }
 
     /// Whether it is defined on `len` bytes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn accepts(self, len: usize) -> bool {
         match self {
+            Self::Accumulate(op) | Self::Fetch(op) if op.counter(len).is_some() => true,
             Self::Accumulate(Op::Builtin(element, operation))
             | Self::Fetch(Op::Builtin(element, operation)) => {
                 Reduction::builtin(element, operation).is_ok() && len.is_multiple_of(element.size())
             }
             Self::CompareSwap => len <= WHOLE,
             _ => true,
-        }
-    }
-
-    /// Acts on `place`. `old` gets what was there if the action reads, and is empty otherwise.
-    ///
-    /// # Safety
-    /// `place` is valid, and `operands` and `old` have the sizes that go with it. An atomic action
-    /// needs the right to update.
-    pub(crate) unsafe fn perform(
-        self,
-        place: &impl Place,
-        operands: &[u8],
-        old: &mut [u8],
-        workshop: &mut Workshop,
-    ) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if self.reads() {
-                place.gather(old);
-            }
-            match self {
-                Self::Get | Self::Accumulate(Op::Keep) | Self::Fetch(Op::Keep) => {}
-                Self::Put | Self::Accumulate(Op::Replace) | Self::Fetch(Op::Replace) => {
-                    place.scatter(operands);
-                }
-                Self::CompareSwap => {
-                    let (new, expected) = operands.split_at(old.len());
-                    if expected == old {
-                        place.scatter(new);
-                    }
-                }
-                Self::Accumulate(op) | Self::Fetch(op) => {
-                    let Workshop { foreign, scratch } = workshop;
-                    if let Some(start) = place.contiguous() {
-                        let mut target = NonNull::slice_from_raw_parts(start, operands.len());
-                        return op.combine(operands, target.as_mut(), *foreign);
-                    }
-                    scratch.resize(operands.len(), 0);
-                    place.gather(scratch);
-                    op.combine(operands, scratch, *foreign);
-                    place.scatter(scratch);
-                }
-            }
-        }
-    }
-}
-
-/// What performing an action needs.
-pub(crate) struct Workshop {
-    pub(crate) foreign: Option<Foreign>,
-    pub(crate) scratch: Vec<u8>,
-}
-
-impl Op {
-    /// Applies an operation that accepts the operands.
-    #[inline]
-    pub(crate) fn combine(self, origin: &[u8], target: &mut [u8], foreign: Option<Foreign>) {
-        match self {
-            Self::Keep => {}
-            Self::Replace => target.copy_from_slice(origin),
-            Self::Foreign(number) => foreign.expect("it was checked")(number, origin, target),
-            Self::Builtin(element, operation) => {
-                let reduction = Reduction::builtin(element, operation).expect("it was accepted");
-                reduction.apply(origin, target);
-            }
         }
     }
 }

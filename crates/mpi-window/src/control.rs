@@ -53,7 +53,7 @@ pub(crate) struct Control {
 pub(crate) struct Updating<'a>(&'a AtomicBool);
 
 impl Drop for Updating<'_> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         self.0.store(false, Release);
     }

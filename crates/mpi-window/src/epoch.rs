@@ -24,7 +24,7 @@ pub(crate) struct Epochs {
     pub(crate) completions: Tally,
 }
 
-#[derive(Default, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) enum Epoch {
     #[default]
     Closed,
@@ -37,7 +37,7 @@ pub(crate) enum Epoch {
 }
 
 /// This process's right to access one target.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Hold {
     None,
     /// There is no lock behind it.
@@ -49,7 +49,7 @@ pub(crate) enum Hold {
     Asked,
 }
 
-/// Notices that have arrived and were not yet waited for.
+/// Posts or completes that have arrived and were not yet waited for.
 #[derive(Default)]
 pub(crate) struct Tally(FxHashMap<Peer, u32>);
 
@@ -84,16 +84,27 @@ impl State {
     }
 
     pub(crate) fn enter(&mut self, epoch: Epoch) {
+        tracing::trace!(window = self.slot, ?epoch, "access epoch");
         self.epochs.access = epoch;
         let directly = self.view.all_mapped && self.is_passive();
         self.view.flushes_directly.store(directly, Relaxed);
+    }
+
+    /// Leaves the epoch that was started, and returns its targets.
+    pub(crate) fn take_started(&mut self) -> Vec<u32> {
+        let Epoch::Started(ranks) = &mut self.epochs.access else {
+            return Vec::new();
+        };
+        let ranks = mem::take(ranks);
+        self.enter(Epoch::Closed);
+        ranks
     }
 
     fn is_passive(&self) -> bool {
         matches!(self.epochs.access, Epoch::Locked(_) | Epoch::AllLocked)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn holds(&self, rank: u32) -> bool {
         !matches!(
             self.epochs.holds[rank as usize],
@@ -135,7 +146,7 @@ impl State {
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline]
     fn check_locked(&self, rank: Option<u32>) -> Result {
         match rank {
             Some(rank)
@@ -252,6 +263,11 @@ impl Windows {
             link.push(shared, Request::Post, &[]);
             link.send_last(network, shared);
         }
+        tracing::trace!(
+            window = state.slot,
+            origins = origins.size(),
+            "exposure began"
+        );
         state.epochs.exposure = Some(origins.iter().map(Peer).collect());
         Ok(())
     }
@@ -289,18 +305,5 @@ impl Windows {
         state.check_unexposed()?;
         state.begin(Epoch::Closed)?;
         Ok(Wait::ending(None, Ending::Flush))
-    }
-}
-
-impl Epochs {
-    /// Leaves the epoch that was started, and returns its targets.
-    pub(crate) fn take_started(&mut self) -> Vec<u32> {
-        match mem::take(&mut self.access) {
-            Epoch::Started(ranks) => ranks,
-            other => {
-                self.access = other;
-                Vec::new()
-            }
-        }
     }
 }

@@ -66,7 +66,7 @@ pub enum Error {
         "cannot map the part of rank {0}: it is on another host, or this process is out of address space"
     )]
     NotShared(u32),
-    /// Another member could not map a shared window. Whoever exchanges the cards must tell the rest.
+    /// Another member could not map a shared window.
     #[error("rank {0} could not map the shared window")]
     Unmapped(u32),
     /// Memory for a window could not be allocated here.

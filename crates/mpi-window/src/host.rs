@@ -6,8 +6,8 @@ use std::ptr::NonNull;
 use eager_rndv::{Access, Exposure, Memory, Peer, Reach, RemoteAddr, RemoteMemory, Transport};
 use rustc_hash::FxHashMap;
 
-use crate::Windows;
 use crate::heap::{Block, LINE};
+use crate::{Network, Windows};
 
 /// The one-sided half of any transport.
 pub(crate) trait Routes {
@@ -17,6 +17,15 @@ pub(crate) trait Routes {
 impl<T: Transport> Routes for T {
     fn to(&mut self, peer: Option<Peer>) -> Option<&mut dyn RemoteMemory> {
         self.remote_memory(peer?)
+    }
+}
+
+/// The transport of an engine.
+pub(crate) struct Via<'a>(pub(crate) &'a mut dyn Network);
+
+impl Routes for Via<'_> {
+    fn to(&mut self, peer: Option<Peer>) -> Option<&mut dyn RemoteMemory> {
+        self.0.remote_memory(peer?)
     }
 }
 

@@ -2,9 +2,12 @@
 
 mod access;
 mod action;
+mod apply;
+mod contiguous;
 mod control;
 mod copy;
-mod direct;
+mod create;
+mod driver;
 mod epoch;
 mod error;
 mod heap;
@@ -12,9 +15,10 @@ mod host;
 mod link;
 mod locks;
 mod network;
+mod offer;
 mod open;
 mod pages;
-mod plain;
+mod place;
 mod regions;
 mod serve;
 mod wait;
@@ -24,13 +28,16 @@ mod wire;
 
 pub use access::{Access, Shape};
 pub use action::{Action, Foreign, Op, WHOLE};
+pub use contiguous::Plain;
 pub use control::Lock;
+pub use driver::{Driver, Memory, Task};
 pub use error::{Error, Misuse, Result};
 pub use heap::Heap;
 pub use link::Mark;
 pub use network::{Lend, Network};
-pub use open::{Backing, Card, Offer};
-pub use plain::Plain;
+#[doc(hidden)]
+pub use offer::Descriptor as Card;
+pub use offer::{Backing, Descriptor, Offer};
 pub use wait::Wait;
 pub use window::{Part, Window};
 pub use windows::{Config, Counters, Windows};

@@ -137,6 +137,7 @@ impl State {
                 }
                 (Hold::Given | Hold::Held(_), _) => break,
             };
+            tracing::trace!(window = self.slot, rank, ?lock, ?hold, "lock");
             self.hold(rank, hold);
         }
         Poll::Ready(Ok(()))
@@ -164,6 +165,7 @@ impl State {
     ) {
         // An unchecked lock has no word whose release would order the program's own stores.
         fence(Release);
+        tracing::trace!(window = self.slot, ?rank, "unlock");
         for rank in self.one_or_all(rank) {
             let control = self.view.targets[rank as usize].control;
             match (self.epochs.holds[rank as usize], control) {

@@ -20,14 +20,14 @@ pub trait Lend {
 
 impl Lend for &[u8] {
     unsafe fn lend(bytes: NonNull<[u8]>) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the bytes valid for as long as the reference.
         unsafe { bytes.as_ref() }
     }
 }
 
 impl Lend for &mut [u8] {
     unsafe fn lend(mut bytes: NonNull<[u8]>) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the bytes valid for as long as the reference.
         unsafe { bytes.as_mut() }
     }
 }
@@ -59,7 +59,7 @@ pub trait Messages {
 
 impl<T: Transport, S: Pack + Lend, D: Unpack + Lend> Messages for Engine<T, S, D> {
     unsafe fn send(&mut self, envelope: Envelope, bytes: NonNull<[u8]>) -> Option<SendId> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the bytes until the request has ended.
         match self.send(envelope, unsafe { S::lend(bytes) }, Mode::Standard) {
             Sending::Done(_) => None,
             Sending::Pending(id) => Some(id),
@@ -67,12 +67,12 @@ impl<T: Transport, S: Pack + Lend, D: Unpack + Lend> Messages for Engine<T, S, D
     }
 
     unsafe fn recv(&mut self, pattern: Pattern, into: NonNull<[u8]>) -> RecvId {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the bytes until the request has ended.
         self.recv(pattern, unsafe { D::lend(into) })
     }
 
     unsafe fn recv_claimed(&mut self, message: Message, into: NonNull<[u8]>) -> RecvId {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the bytes until the request has ended.
         self.recv_claimed(message, unsafe { D::lend(into) })
     }
 

@@ -1,310 +1,49 @@
-//! Making and closing windows.
+//! The second half of making a window, which finds a path to each member; and closing it.
 
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use bytemuck::{Pod, Zeroable};
-use eager_rndv::{Exposure, Memory, Peer, Reach, RemoteAddr, Transport};
-use mpi_group::Group;
+use eager_rndv::{Memory, Peer, Reach, Transport};
 
 use crate::control::Control;
-use crate::epoch::{Epochs, Hold};
-use crate::heap::{Block, LINE};
+use crate::epoch::Hold;
 use crate::host::{AccumulateLocks, Routes};
 use crate::link::Flights;
 use crate::network::NOTHING;
-use crate::regions::Regions;
+use crate::offer::{ABSOLUTE, DECLINED, MAPPED, OFFLOADED};
 use crate::window::{Target, View};
 use crate::windows::{Member, State};
-use crate::{Error, Part, Result, Window, Windows};
-
-/// The memory that a process brings to a window.
-#[derive(Clone, Copy, Debug)]
-pub enum Backing<'a> {
-    /// The caller's. Neighbours map it if it is of another window that they map, or from a
-    /// [`Heap`](crate::Heap). If it starts at null, displacements are addresses, and the target
-    /// refuses an access that its pages do not allow.
-    Given(*mut [u8]),
-    /// New zeroed memory, which neighbours map unless the transport has none left to share.
-    Allocated {
-        /// Its size in bytes.
-        len: usize,
-        /// A power of two that its address is a multiple of, besides 64.
-        align: usize,
-    },
-    /// Its share of new zeroed memory that every member maps.
-    Shared {
-        /// The size of each member's part, by rank.
-        lens: &'a [usize],
-        /// Each part begins at a multiple of this power of two; with 1, where the last one ends.
-        align: usize,
-    },
-    /// Whatever it attaches later.
-    Dynamic,
-}
-
-/// What each member of a new window tells the others.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct Card {
-    slot: u32,
-    flags: u32,
-    len: u64,
-    unit: u64,
-    control: RemoteAddr,
-    accumulate_lock: RemoteAddr,
-    /// The part, for those who can map it. In a shared window, rank 0's has all the parts.
-    mapped: RemoteAddr,
-    offloaded: RemoteAddr,
-}
-
-const MAPPED: u32 = 1;
-const OFFLOADED: u32 = 2;
-const DECLINED: u32 = 4;
-const ABSOLUTE: u32 = 8;
-
-/// A window that waits for its members' cards.
-#[must_use]
-pub struct Offer {
-    card: Card,
-    /// That of its state, which tells it from the offers of other [`Windows`].
-    view: Arc<View>,
-    bytes: NonNull<[u8]>,
-    /// In a shared window, where each part begins, and then where the last one ends.
-    offsets: Option<Vec<usize>>,
-    /// In a shared window, what the first part's address is a multiple of.
-    align: usize,
-    error: Option<Error>,
-}
-
-impl Offer {
-    /// This process's card, to be sent to every member.
-    pub fn card(&self) -> Card {
-        self.card
-    }
-}
-
-/// The memory of a window in the making.
-struct Holdings<'a> {
-    routes: &'a mut dyn Routes,
-    /// A member who can map what is allocated.
-    near: Option<Peer>,
-    /// Whether nothing but such memory will do.
-    is_shared: bool,
-    exposures: Vec<Exposure>,
-    memories: Vec<Memory>,
-    error: Option<Error>,
-}
-
-impl Holdings<'_> {
-    fn allocate(&mut self, len: usize, align: usize) -> Option<NonNull<[u8]>> {
-        let source = self.routes.to(self.near);
-        let block = match self.is_shared {
-            true => Block::new(source, len, align),
-            false => Block::preferring(source, len, align),
-        };
-        let block = block.map_err(|cause| self.error = Some(cause)).ok()?;
-        self.memories.push(block.memory);
-        Some(block.bytes)
-    }
-
-    /// # Safety
-    /// `bytes` must outlive the exposures.
-    unsafe fn expose(&mut self, to: Option<Peer>, bytes: NonNull<[u8]>) -> Option<RemoteAddr> {
-        if bytes.is_empty() {
-            return to.map(|_| RemoteAddr::default());
-        }
-        // SAFETY: the caller keeps the bytes for that long.
-        self.exposures
-            .push(unsafe { self.routes.expose(to, bytes) }?);
-        self.exposures.last().map(Exposure::addr)
-    }
-}
-
-fn offsets(lens: &[usize], align: usize) -> Vec<usize> {
-    // A sum that saturates cannot be allocated.
-    let ends = lens.iter().scan(0usize, |end, &len| {
-        let next = end.saturating_add(len).checked_next_multiple_of(align);
-        *end = next.unwrap_or(usize::MAX);
-        Some(*end)
-    });
-    [0].into_iter().chain(ends).collect()
-}
+use crate::{Descriptor, Error, Offer, Part, Result, Window, Windows};
 
 impl Windows {
-    /// Begins a window among `group`, whose members are peers and include this one. Displacements
-    /// in this process's part count in `unit` bytes. Every member then gives the cards of all to
-    /// [`open`](Self::open), which also reports what failed here.
-    ///
-    /// `transport` is the engine's.
+    /// Makes the window, from the descriptor of each rank.
     ///
     /// # Safety
-    /// Memory that is given must stay valid, for other threads and processes to read and write,
-    /// until the window is closed after [`settle`](Self::settle) and a barrier have succeeded, or
-    /// else until the engine is dropped.
-    pub unsafe fn offer(
-        &mut self,
-        transport: &mut impl Transport,
-        group: &Group,
-        backing: Backing<'_>,
-        unit: usize,
-    ) -> Offer {
-        // SAFETY: the caller keeps what it gives for as long as that asks.
-        unsafe { self.offer_aligned(transport, group, backing, unit, 1) }
-    }
-
-    /// As [`offer`](Self::offer), and a shared window's first part lies at a multiple of `first`.
-    ///
-    /// # Safety
-    /// Memory that is given must stay valid for as long as `offer` says.
-    pub(crate) unsafe fn offer_aligned(
-        &mut self,
-        transport: &mut impl Transport,
-        group: &Group,
-        backing: Backing<'_>,
-        unit: usize,
-        mut first: usize,
-    ) -> Offer {
-        let me = self.shared.me;
-        let rank = group.rank_of(me.0).expect("this process is a member");
-        let others = || group.iter().map(Peer).filter(move |&peer| peer != me);
-        let is_dynamic = matches!(backing, Backing::Dynamic);
-        let is_shared = matches!(backing, Backing::Shared { .. });
-        let is_absolute = is_dynamic
-            || matches!(backing, Backing::Given(bytes) if bytes.is_null() && !bytes.is_empty());
-
-        let may_map = is_shared || !is_absolute && self.host_memory.is_none();
-        let mapper: &mut dyn Routes = match &mut self.host_memory {
-            Some(host_memory) => &mut **host_memory,
-            None => transport,
-        };
-        let updating = self.locks.place(mapper, others(), !self.states.is_empty());
-        let near = mapper.neighbour(others()).filter(|_| may_map);
-        // Whoever maps a part must also map its locks.
-        let accumulate_lock = self.locks.expose(mapper, near);
-        let near = near.filter(|_| is_shared || accumulate_lock.is_some());
-        let routes = if may_map { mapper } else { transport };
-        let may_offload = self.shared.offloads && !is_absolute && !is_shared;
-        let far = others().find(|&peer| may_offload && routes.reaches(peer, Reach::Offloaded));
-        let mut holdings = Holdings {
-            routes,
-            near,
-            is_shared,
-            exposures: Vec::new(),
-            memories: Vec::new(),
-            error: None,
-        };
-
-        let mut starts = None;
-        let (bytes, len) = match backing {
-            Backing::Given(bytes) => (NonNull::new(bytes), bytes.len()),
-            Backing::Allocated { len: 0, .. } | Backing::Dynamic => (None, 0),
-            Backing::Allocated { len, align } => (holdings.allocate(len, align), len),
-            Backing::Shared { lens, align } => {
-                let total = starts.insert(offsets(lens, align))[lens.len()];
-                first = if total > 0 { first.max(align) } else { 1 };
-                let whole = (rank == 0 && total > 0).then(|| holdings.allocate(total, first));
-                (whole.flatten(), lens[rank as usize])
-            }
-        };
-        let bytes = bytes.unwrap_or(NOTHING);
-        // SAFETY: the state drops the exposures first, and the caller vouches for what it gave.
-        let [mapped, offloaded] = [near, far].map(|to| unsafe { holdings.expose(to, bytes) });
-
-        holdings.near = near.filter(|_| mapped.is_some());
-        let words = holdings
-            .allocate(Control::len(group.size()), LINE)
-            .or_else(|| {
-                holdings.near = None;
-                holdings.allocate(Control::len(group.size()), LINE)
-            });
-        let words = words.expect("memory for a few words");
-        // SAFETY: the state keeps the words, and drops the exposures first.
-        let control = unsafe { holdings.expose(holdings.near, words) };
-        let Holdings {
-            exposures,
-            memories,
-            error,
-            ..
-        } = holdings;
-
-        let flag = |flag, is_set| if is_set { flag } else { 0 };
-        let card = Card {
-            slot: self.states.vacant_key() as u32,
-            flags: flag(MAPPED, control.and(accumulate_lock).is_some())
-                | flag(OFFLOADED, offloaded.is_some())
-                | flag(DECLINED, error.is_some())
-                | flag(ABSOLUTE, is_absolute),
-            len: len as u64,
-            unit: unit as u64,
-            control: control.unwrap_or_default(),
-            accumulate_lock: accumulate_lock.unwrap_or_default(),
-            mapped: mapped.unwrap_or_default(),
-            offloaded: offloaded.unwrap_or_default(),
-        };
-        let view = View::new(
-            group.clone(),
-            rank,
-            Box::new([]),
-            self.shared.threads,
-            is_dynamic,
-        );
-        // Others may have all the cards, and ask things of this state, before we do.
-        self.states.insert(State {
-            slot: card.slot,
-            view: Arc::clone(&view),
-            members: Box::new([]),
-            epochs: Epochs::default(),
-            links: group.iter().map(|_| None).collect(),
-            streams: group.iter().map(|_| None).collect(),
-            linked: Vec::new(),
-            regions: match backing {
-                Backing::Dynamic => Regions::Attached(Default::default()),
-                _ if is_absolute => Regions::Below { end: len },
-                // Every member maps it, so no message may reach it.
-                Backing::Shared { .. } => Regions::Fixed { base: 0, len: 0 },
-                _ => Regions::Fixed {
-                    base: bytes.as_ptr().expose_provenance(),
-                    len: bytes.len(),
-                },
-            },
-            // SAFETY: the words are new, and the state keeps them. The lock outlives every state.
-            control: unsafe { Control::new(words, updating) },
-            _exposures: exposures,
-            memories,
-        });
-        Offer {
-            card,
-            view,
-            bytes,
-            offsets: starts,
-            align: first,
-            error,
-        }
-    }
-
-    /// Gives an offer up, when the cards could not be exchanged. Other members may have had them
-    /// all, so its memory stays until the windows are dropped.
-    pub fn withdraw(&mut self, offer: Offer) {
-        let state = self.states.get(offer.card.slot as usize);
-        let is_ours = state.is_some_and(|state| Arc::ptr_eq(&state.view, &offer.view));
-        assert!(is_ours, "the offer is one of these");
-    }
-
-    /// Makes the window, from the card of each rank.
-    ///
-    /// # Safety
-    /// The cards must be those of the members' offers for this window, and `self` and `transport`
+    /// The descriptors must be those of the members' offers for this window, and `self` and `transport`
     /// those that made `offer`.
     pub unsafe fn open(
         &mut self,
         transport: &mut impl Transport,
-        mut offer: Offer,
-        cards: &[Card],
+        offer: Offer,
+        descriptors: &[Descriptor],
     ) -> Result<Window> {
-        let slot = offer.card.slot;
+        // SAFETY: the caller vouches for the descriptors and the transport.
+        unsafe { self.open_by(transport, offer, descriptors) }
+    }
+
+    /// # Safety
+    /// The descriptors and the transport must be as [`open`](Self::open) says.
+    pub(crate) unsafe fn open_by(
+        &mut self,
+        transport: &mut dyn Routes,
+        mut offer: Offer,
+        descriptors: &[Descriptor],
+    ) -> Result<Window> {
+        let slot = offer.descriptor.slot;
         let state = &mut self.states[slot as usize];
-        let declined = cards.iter().position(|card| card.flags & DECLINED != 0);
+        let declined = descriptors
+            .iter()
+            .position(|descriptor| descriptor.flags & DECLINED != 0);
         let targets = match (offer.error.take(), declined) {
             (Some(error), _) => Err(error),
             (None, Some(rank)) => Err(Error::Declined(rank as u32)),
@@ -313,25 +52,25 @@ impl Windows {
                     Some(host_memory) if offer.offsets.is_some() => &mut **host_memory,
                     _ => transport,
                 };
-                state.map_targets(routes, &mut self.locks, &offer, cards)
+                state.map_targets(routes, &mut self.locks, &offer, descriptors)
             }
         };
         let targets = targets.inspect_err(|_| self.remove(slot))?;
 
-        let (state, routes): (_, &mut dyn Routes) = (&mut self.states[slot as usize], transport);
-        let member = |(peer, card): (u32, &Card)| Member {
-            slot: card.slot,
-            is_absolute: card.flags & ABSOLUTE != 0,
+        let (state, routes) = (&mut self.states[slot as usize], transport);
+        let member = |(peer, descriptor): (u32, &Descriptor)| Member {
+            slot: descriptor.slot,
+            is_absolute: descriptor.flags & ABSOLUTE != 0,
             is_near: routes.reaches(Peer(peer), Reach::Mapped),
-            exposed: (card.flags & OFFLOADED != 0
+            exposed: (descriptor.flags & OFFLOADED != 0
                 && self.shared.offloads
                 && Peer(peer) != self.shared.me
                 && routes.reaches(Peer(peer), Reach::Offloaded))
-            .then_some(card.offloaded),
+            .then_some(descriptor.offloaded),
         };
         let View { group, rank, .. } = &*state.view;
-        state.members = group.iter().zip(cards).map(member).collect();
-        state.epochs.holds = vec![Hold::None; cards.len()].into();
+        state.members = group.iter().zip(descriptors).map(member).collect();
+        state.epochs.holds = vec![Hold::None; descriptors.len()].into();
         state.view = View::new(
             group.clone(),
             *rank,
@@ -340,6 +79,12 @@ impl Windows {
             state.view.is_dynamic,
         );
         let view = Arc::clone(&state.view);
+        tracing::debug!(
+            window = slot,
+            members = descriptors.len(),
+            view.all_mapped,
+            "window opened"
+        );
         Ok(Window { slot, view })
     }
 
@@ -364,6 +109,7 @@ impl Windows {
             (self.shared.filling_links).retain(|&(filling, _)| filling != slot);
             self.shared.asked.retain(|asked| asked.slot != slot);
             self.states.remove(slot as usize);
+            tracing::debug!(window = slot, "window closed");
         }
     }
 }
@@ -374,12 +120,14 @@ impl State {
         routes: &mut dyn Routes,
         locks: &mut AccumulateLocks,
         offer: &Offer,
-        cards: &[Card],
+        descriptors: &[Descriptor],
     ) -> Result<Box<[Target]>> {
         let (view, is_dynamic) = (&self.view, self.view.is_dynamic);
         let mut map = |routes: &mut dyn Routes, rank: u32, at, len| {
             let peer = view.peer(rank);
-            if cards[rank as usize].flags & MAPPED == 0 || !routes.reaches(peer, Reach::Mapped) {
+            if descriptors[rank as usize].flags & MAPPED == 0
+                || !routes.reaches(peer, Reach::Mapped)
+            {
                 return None;
             } else if len == 0 {
                 return Some(NOTHING);
@@ -389,24 +137,30 @@ impl State {
         };
         let whole = match &offer.offsets {
             Some(_) if view.rank == 0 => Some(offer.bytes),
-            Some(offsets) => map(routes, 0, cards[0].mapped, offsets[cards.len()]),
+            Some(offsets) => map(routes, 0, descriptors[0].mapped, offsets[descriptors.len()]),
             None => None,
         };
         let whole = whole.filter(|whole| whole.addr().get().is_multiple_of(offer.align));
-        let target = |(rank, card): (u32, &Card)| {
-            let (len, is_me) = (card.len as usize, rank == view.rank);
+        let target = |(rank, descriptor): (u32, &Descriptor)| {
+            let (len, is_me) = (descriptor.len as usize, rank == view.rank);
             let base = match &offer.offsets {
                 // SAFETY: the offsets are inside the whole.
                 Some(at) => whole.map(|whole| unsafe { whole.cast::<u8>().add(at[rank as usize]) }),
                 None if is_dynamic || is_me && offer.bytes.len() != len => None,
                 None if is_me => Some(offer.bytes.cast()),
-                None => map(routes, rank, card.mapped, len).map(NonNull::cast),
+                None => map(routes, rank, descriptor.mapped, len).map(NonNull::cast),
             };
             let control = match is_me {
                 true => Some(self.control),
                 false => base.and_then(|_| {
-                    let words = map(routes, rank, card.control, Control::len(view.group.size()))?;
-                    let updating = locks.map(routes, view.peer(rank), card.accumulate_lock)?;
+                    let words = map(
+                        routes,
+                        rank,
+                        descriptor.control,
+                        Control::len(view.group.size()),
+                    )?;
+                    let updating =
+                        locks.map(routes, view.peer(rank), descriptor.accumulate_lock)?;
                     // SAFETY: they are that member's locks, which stay mapped while the state lasts.
                     Some(unsafe { Control::new(words, updating) })
                 }),
@@ -415,7 +169,7 @@ impl State {
             if base.is_none() && offer.offsets.is_some() {
                 return Err(Error::NotShared(rank));
             }
-            let unit = card.unit as usize;
+            let unit = descriptor.unit as usize;
             Ok(Target {
                 part: Part { base, len, unit },
                 control,
@@ -423,6 +177,6 @@ impl State {
                 locked: false.into(),
             })
         };
-        (0..).zip(cards).map(target).collect()
+        (0..).zip(descriptors).map(target).collect()
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::ptr::{self, NonNull};
 
-use crate::action::Place;
 use crate::copy::copy;
 use crate::pages::{PAGE, are_accessible};
+use crate::place::Place;
 use crate::wire::Run;
 use crate::{Error, Result};
 
@@ -109,7 +109,7 @@ impl Regions {
         (self.covers(at, len as u64, writes)).then(|| pointer(self.base(), at))
     }
 
-    #[inline(always)]
+    #[inline]
     fn base(&self) -> usize {
         match *self {
             Self::Fixed { base, .. } => base,
@@ -118,14 +118,14 @@ impl Regions {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn pointer(base: usize, at: u64) -> *mut u8 {
     ptr::with_exposed_provenance_mut(base + at as usize)
 }
 
 impl Runs<'_> {
     /// Calls `visit` with each block, its length, and how many bytes come before it.
-    #[inline(always)]
+    #[inline]
     fn each(&self, mut visit: impl FnMut(*mut u8, usize, usize)) {
         let mut before = 0;
         for run in self.runs {
@@ -155,7 +155,7 @@ impl Place for Runs<'_> {
     }
 
     unsafe fn scatter(&self, from: &[u8]) {
-        // SAFETY: as in `gather`.
+        // SAFETY: the blocks are in the window, and `from` is as long as all of them.
         self.each(|block, len, before| unsafe { copy(from.as_ptr().add(before), block, len) });
     }
 }

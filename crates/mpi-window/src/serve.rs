@@ -6,15 +6,17 @@ use std::ptr::NonNull;
 
 use eager_rndv::{Message, Pattern, Peer, RecvId};
 
-use crate::action::Place;
+use crate::apply::Sides;
 use crate::control::{Control, Ticket};
-use crate::direct::Direct;
 use crate::epoch::Epochs;
 use crate::network::{NOTHING, Transfer};
+use crate::place::Place;
 use crate::regions::Regions;
 use crate::window::View;
 use crate::windows::{Shared, State, room};
-use crate::wire::{Address, BATCH, BRIEF, Draft, LONGEST, Lane, Notice, REFUSED, Record, Request};
+use crate::wire::{
+    ActiveMessage, Address, BATCH, BRIEF, Draft, LONGEST, Lane, REFUSED, Record, Request,
+};
 use crate::{Action, Network, Windows};
 
 /// What one origin has asked of one window.
@@ -36,7 +38,7 @@ pub(crate) struct Stream {
 #[derive(Clone, Copy)]
 pub(crate) struct Return {
     pub(crate) address: Address,
-    /// If the batch came as a notice, the rank that it gave us.
+    /// If the batch came as an active message, the rank that it gave us.
     pub(crate) rank: Option<u32>,
 }
 
@@ -66,7 +68,7 @@ struct Server<'a> {
 }
 
 impl Windows {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn serve(&mut self, network: &mut dyn Network) {
         let arrived = network.unexpected();
         if mem::replace(&mut self.searched, arrived) != arrived || !self.busy_streams.is_empty() {
@@ -124,9 +126,9 @@ impl Windows {
         }
     }
 
-    /// Carries out a batch that came as a notice, at once if nothing is ahead of it.
+    /// Carries out a batch that came as an active message, at once if nothing is ahead of it.
     #[inline(always)]
-    pub(crate) fn serve_notice(
+    pub(crate) fn serve_active(
         &mut self,
         network: &mut dyn Network,
         origin: Peer,
@@ -173,7 +175,7 @@ impl Windows {
 
 impl State {
     /// The stream of `origin`, if that is a member, and what it works on.
-    #[inline(always)]
+    #[inline]
     fn server<'a>(
         &'a mut self,
         network: &'a mut dyn Network,
@@ -195,7 +197,7 @@ impl State {
 }
 
 impl Server<'_> {
-    /// Carries out a notice that is one plain access, straight into its reply. `None` means that it
+    /// Carries out an active message that is one plain access, straight into its reply. `None` means that it
     /// has done nothing.
     #[inline(always)]
     fn answer_lone(&mut self, Return { address, rank }: Return, batch: &[u8]) -> Option<()> {
@@ -206,16 +208,19 @@ impl Server<'_> {
             return None;
         };
         let rank = rank.filter(|_| address.wants_reply && len <= BRIEF)?;
-        let (control, at) = (
-            self.control,
-            self.regions.locate(record.start()?, len, action.writes())?,
-        );
+        let target = self.regions.locate(record.start()?, len, action.writes())?;
         let mut reply = Draft::new(address);
-        let (data, result) = (record.operands.as_ptr(), NonNull::from(reply.body()).cast());
+        let (data, result) = (record.operands.as_ptr(), reply.body().as_mut_ptr());
+        let sides = Sides {
+            target,
+            len,
+            data,
+            result,
+        };
         // SAFETY: the bytes are in the window, decoding checked the operands, and the reply has room.
-        unsafe { Direct { control, at, len }.perform(action, data, result) }.then_some(())?;
+        unsafe { action.try_apply(sides, &self.control) }.then_some(())?;
         let len = if action.reads() { len } else { 0 };
-        reply.send(self.network, Notice::Reply, self.origin, rank, len);
+        reply.send(self.network, ActiveMessage::Reply, self.origin, rank, len);
         self.shared.counters.messages += 1;
         Some(())
     }
@@ -229,7 +234,7 @@ impl Reply {
     }
 
     /// Sends it, if that is wanted, and leaves it empty.
-    #[inline(always)]
+    #[inline]
     fn send(
         &mut self,
         network: &mut dyn Network,
@@ -242,13 +247,13 @@ impl Reply {
         match rank {
             _ if !address.wants_reply => {}
             Some(rank) if self.bytes.len() > BRIEF => {
-                Notice::Refusal.send(network, origin, rank, address, &[])
+                ActiveMessage::Refusal.send(network, origin, rank, address, &[])
             }
             Some(rank) => {
                 let kind = if refused {
-                    Notice::Refusal
+                    ActiveMessage::Refusal
                 } else {
-                    Notice::Reply
+                    ActiveMessage::Reply
                 };
                 kind.send(network, origin, rank, address, &self.bytes)
             }
@@ -330,7 +335,7 @@ impl Stream {
     }
 
     /// Returns `false` if the record must wait.
-    #[inline(always)]
+    #[inline]
     fn carry_out(
         &mut self,
         server: &mut Server<'_>,
@@ -350,6 +355,12 @@ impl Stream {
                     self.reply.refused |= self.is_stranded;
                     return self.is_stranded;
                 }
+                tracing::trace!(
+                    window = address.to,
+                    origin = server.origin.0,
+                    ?lock,
+                    "lock granted"
+                );
             }
             Request::Post => server.epochs.posts.add(server.origin),
             Request::Unlock | Request::Complete
@@ -359,6 +370,11 @@ impl Stream {
             }
             Request::Unlock => match self.lock.take() {
                 Some(ticket) => {
+                    tracing::trace!(
+                        window = address.to,
+                        origin = server.origin.0,
+                        "lock released"
+                    );
                     (server.shared).release(server.network, server.view, server.control, ticket);
                 }
                 None => self.reply.refused = true,
@@ -368,12 +384,12 @@ impl Stream {
         true
     }
 
-    #[inline(always)]
+    #[inline]
     fn access(&mut self, server: &mut Server<'_>, action: Action, record: &Record<'_>) -> bool {
         let reply = &mut self.reply;
         let before = reply.bytes.len();
         let after = before + if action.reads() { record.len } else { 0 };
-        let is_possible = !action.is_foreign() || server.shared.workshop.foreign.is_some();
+        let is_possible = !action.is_foreign() || server.shared.foreign.is_some();
         let place = server.regions.find(record.runs(), action.writes());
         let Some(place) = place.filter(|_| is_possible && after <= LONGEST) else {
             // Zeros stand in for it, so that the batch's other reads find their places.
@@ -393,9 +409,14 @@ impl Stream {
             reply.bytes = server.shared.buffer();
         }
         reply.bytes.resize(after, 0);
-        let (old, workshop) = (&mut reply.bytes[before..], &mut server.shared.workshop);
+        let (
+            old,
+            Shared {
+                foreign, scratch, ..
+            },
+        ) = (&mut reply.bytes[before..], &mut *server.shared);
         // SAFETY: the place is in the window, decoding checked the sizes, and we may update.
-        unsafe { action.perform(&place, record.operands, old, workshop) };
+        unsafe { action.apply_to(&place, record.operands, old, *foreign, scratch) };
         true
     }
 

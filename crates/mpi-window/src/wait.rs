@@ -45,7 +45,7 @@ enum Stage {
     New,
     /// A message could overtake a device's work, so those that end an epoch come after it.
     Draining(u64),
-    Landing(u64),
+    Completing(u64),
 }
 
 impl Wait {
@@ -75,7 +75,7 @@ impl Windows {
             Goal::Posts(awaited) => {
                 state.epochs.posts.take(awaited);
                 let result = ready!(until_gone(network, awaited));
-                let ranks = state.epochs.take_started();
+                let ranks = state.take_started();
                 if result.is_ok() {
                     ranks.iter().for_each(|&rank| state.hold(rank, Hold::Given));
                     state.enter(Epoch::Started(ranks));
@@ -87,6 +87,7 @@ impl Windows {
                 state.epochs.completions.take(awaited);
                 let result = ready!(until_gone(network, awaited));
                 state.epochs.exposure = None;
+                tracing::trace!(window = state.slot, "exposure ended");
                 fence(Acquire);
                 Poll::Ready(result)
             }
@@ -136,11 +137,11 @@ fn until_gone(network: &dyn Network, awaited: &[Peer]) -> Poll<Result> {
 }
 
 impl End {
-    /// Whether this flushes one rank, and nothing is left to land or report. Most round trips end so.
-    #[inline(always)]
+    /// Whether this flushes one rank, and nothing is left to complete or report. Most round trips end so.
+    #[inline]
     fn has_flushed(&self, state: &mut State) -> bool {
         match (self.rank, self.ending, self.stage) {
-            (Some(rank), Ending::Flush, Stage::Landing(_)) => {
+            (Some(rank), Ending::Flush, Stage::Completing(_)) => {
                 state.linked(rank).is_some_and(|link| link.is_quiet())
             }
             _ => false,
@@ -164,7 +165,7 @@ impl End {
                 }
             });
             self.stage = match ending {
-                Ending::FlushLocal => Stage::Landing(shared.sequence),
+                Ending::FlushLocal => Stage::Completing(shared.sequence),
                 _ => Stage::Draining(shared.sequence),
             };
             if ending != Ending::FlushLocal {
@@ -172,7 +173,7 @@ impl End {
             }
         }
         if let Stage::Draining(number) = self.stage {
-            ready!(landed(
+            ready!(ended(
                 network,
                 shared,
                 state,
@@ -181,14 +182,14 @@ impl End {
                 number
             ));
             self.send_ends(network, shared, state, number);
-            self.stage = Stage::Landing(shared.sequence);
+            self.stage = Stage::Completing(shared.sequence);
         }
-        if let Stage::Landing(number) = self.stage {
+        if let Stage::Completing(number) = self.stage {
             let which = match ending {
                 Ending::FlushLocal => Flights::Borrowing,
                 _ => Flights::All,
             };
-            ready!(landed(network, shared, state, rank, which, number));
+            ready!(ended(network, shared, state, rank, which, number));
         }
         if ending == Ending::Unlock {
             state.release(network, shared, rank);
@@ -208,7 +209,7 @@ impl End {
         number: u64,
     ) {
         if self.ending == Ending::Complete {
-            for rank in state.epochs.take_started() {
+            for rank in state.take_started() {
                 state.hold(rank, Hold::None);
                 let link = state.link(rank);
                 link.push(shared, Request::Complete, &[]);
@@ -231,8 +232,8 @@ impl End {
 }
 
 /// Ready once the links to `rank` have none of `which` up to `number` in flight.
-#[inline(always)]
-fn landed(
+#[inline]
+fn ended(
     network: &mut dyn Network,
     shared: &mut Shared,
     state: &mut State,
@@ -244,7 +245,7 @@ fn landed(
     state.visit_links(rank, |link| {
         // A request to a lost peer ends at once, with no progress to announce it.
         if !pending && link.has(which, number) {
-            link.land(network, shared);
+            link.reap(network, shared);
             pending = link.has(which, number);
         }
     });

@@ -61,7 +61,7 @@ pub(crate) struct Target {
 
 // SAFETY: its pointers are to memory that other processes change too, and only unsafe calls use them.
 unsafe impl Send for View {}
-// SAFETY: as above.
+// SAFETY: all that a shared reference can change is atomic.
 unsafe impl Sync for View {}
 
 /// How many direct calls may pass between polls, if this window needs no messages and if it does.
@@ -89,7 +89,7 @@ impl View {
         })
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn target(&self, rank: u32) -> Result<&Target> {
         match self.targets.get(rank as usize) {
             Some(target) => Ok(target),
@@ -101,7 +101,7 @@ impl View {
     }
 
     /// Completes the loads and stores of this thread.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn complete(&self) {
         if self.stored.load(Relaxed) | self.threads {
             fence(SeqCst);
@@ -129,7 +129,7 @@ impl Window {
     }
 
     /// Whether `rank` is one of its ranks.
-    #[inline(always)]
+    #[inline]
     pub fn has_rank(&self, rank: u32) -> bool {
         (rank as usize) < self.view.targets.len()
     }
@@ -152,7 +152,7 @@ impl Window {
 
     /// Whether [`flush_directly`](Self::flush_directly) would succeed. If so, a local flush has
     /// nothing to do.
-    #[inline(always)]
+    #[inline]
     pub fn can_flush_directly(&self, rank: Option<u32>) -> bool {
         match rank {
             None => self.view.flushes_directly.load(Relaxed),

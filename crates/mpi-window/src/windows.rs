@@ -9,7 +9,6 @@ use eager_rndv::{
 
 use slab::Slab;
 
-use crate::action::Workshop;
 use crate::control::{Control, Ticket};
 use crate::epoch::Epochs;
 use crate::host::{AccumulateLocks, Routes};
@@ -18,7 +17,7 @@ use crate::locks::Asked;
 use crate::regions::{Attached, Regions};
 use crate::serve::{Return, Stream};
 use crate::window::View;
-use crate::wire::Notice;
+use crate::wire::ActiveMessage;
 use crate::{Error, Foreign, Network, Result, Window};
 
 /// The settings of a process's windows.
@@ -81,7 +80,9 @@ pub(crate) struct Shared {
     pub(crate) context: Context,
     pub(crate) threads: bool,
     pub(crate) offloads: bool,
-    pub(crate) workshop: Workshop,
+    pub(crate) foreign: Option<Foreign>,
+    /// Where an accumulate packs a scattered target.
+    pub(crate) scratch: Vec<u8>,
     pub(crate) counters: Counters,
     /// The number of the latest flight of any link.
     pub(crate) sequence: u64,
@@ -179,7 +180,7 @@ impl Shared {
         bytes: NonNull<[u8]>,
     ) -> Option<SendId> {
         self.counters.messages += 1;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the bytes until the send has ended.
         unsafe { network.send(self.envelope(peer, tag, word), bytes) }
     }
 
@@ -201,7 +202,7 @@ impl Shared {
     ) {
         control.release(ticket, view.group.size(), |rank| {
             self.counters.wakes += 1;
-            Notice::wake(network, view.peer(rank));
+            ActiveMessage::wake(network, view.peer(rank));
         });
     }
 
@@ -209,7 +210,7 @@ impl Shared {
     pub(crate) fn stall(&mut self, network: &mut dyn Network) -> Result {
         self.counters.stalls += 1;
         network.check(None)?;
-        Notice::wake(network, self.me);
+        ActiveMessage::wake(network, self.me);
         Ok(())
     }
 }
@@ -227,10 +228,8 @@ impl Windows {
             context: config.context,
             threads: config.threads,
             offloads: config.offloads,
-            workshop: Workshop {
-                foreign: None,
-                scratch: Vec::new(),
-            },
+            foreign: None,
+            scratch: Vec::new(),
             counters: Counters::default(),
             sequence: 0,
             flights: 0,
@@ -254,17 +253,17 @@ impl Windows {
     /// Sets the function that carries out [`Op::Foreign`](crate::Op::Foreign). Every peer needs the
     /// same, and until it has one such an access fails.
     pub fn define_foreign(&mut self, function: Foreign) {
-        self.shared.workshop.foreign = Some(function);
+        self.shared.foreign = Some(function);
     }
 
     /// Whether there is no window, and so no need for [`progress`](Self::progress).
-    #[inline(always)]
+    #[inline]
     pub fn is_idle(&self) -> bool {
         self.states.is_empty()
     }
 
     /// What the windows have done so far.
-    #[inline(always)]
+    #[inline]
     pub fn counters(&self) -> Counters {
         self.shared.counters
     }
@@ -272,7 +271,8 @@ impl Windows {
     /// Serves the requests that the engine has received, and takes in its results.
     #[inline]
     pub fn progress(&mut self, network: &mut dyn Network) {
-        // A notice may be older than a message, and is never younger than one that is unanswered.
+        // Active messages come first. An origin sends none while a batch that it sent as a message
+        // is unanswered, so any that has arrived is older than every such batch.
         while let Some(event) = network.poll_event() {
             match event {
                 Event::Completed { token, result } => {
@@ -282,28 +282,28 @@ impl Windows {
                     from,
                     layer,
                     ref bytes,
-                } => match Notice::decode(layer, bytes) {
-                    None | Some((Notice::Wake, ..)) => {}
-                    Some((Notice::Batch, rank, address, batch)) => {
+                } => match ActiveMessage::decode(layer, bytes) {
+                    None | Some((ActiveMessage::Wake, ..)) => {}
+                    Some((ActiveMessage::Batch, rank, address, batch)) => {
                         let rank = Some(rank);
-                        self.serve_notice(network, from, Return { address, rank }, batch);
+                        self.serve_active(network, from, Return { address, rank }, batch);
                     }
                     Some((kind, rank, address, reply)) => {
                         let state = self.states.get_mut(address.from as usize);
                         if let Some(link) = state.and_then(|state| state.linked(rank)) {
-                            let refused = kind == Notice::Refusal;
-                            link.take_notice(network, &mut self.shared, from, reply, refused);
+                            let refused = kind == ActiveMessage::Refusal;
+                            link.take_answer(network, &mut self.shared, from, reply, refused);
                         }
                     }
                 },
             }
         }
         self.serve(network);
-        self.land(network);
+        self.reap(network);
         self.shared.collect_sends(network);
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn state(&mut self, window: &Window) -> (&mut State, &mut Shared) {
         let state = (self.states.get_mut(window.slot as usize))
             .filter(|state| Arc::ptr_eq(&state.view, &window.view))
@@ -321,8 +321,8 @@ impl Windows {
     /// Adds memory to a dynamic window, where its addresses are its displacements.
     ///
     /// # Safety
-    /// As for [`Backing::Given`](crate::Backing::Given), until it is detached with no access to
-    /// it under way.
+    /// `bytes` must stay valid, for other threads and processes to read and write, until they are
+    /// detached with no access to them under way.
     pub unsafe fn attach(&mut self, window: &Window, bytes: *mut [u8]) -> Result {
         (self.attached(window)?).insert(bytes.expose_provenance(), bytes.len())
     }

@@ -6,7 +6,7 @@
 //! record, straight between the two memories.
 //!
 //! A record is a [`Head`], its [`Run`]s, and the operands of its action. A batch that is short and
-//! has a short reply goes as a [`Notice`], past the engine's matching, and so does its reply.
+//! has a short reply goes as an [`ActiveMessage`], past the engine's matching, and so does its reply.
 
 use bytemuck::{Pod, Zeroable};
 use collectives::{Element, Operation};
@@ -23,12 +23,12 @@ pub(crate) const LONGEST: usize = 1 << 20;
 /// The word of a reply to a batch of which some access was out of bounds.
 pub(crate) const REFUSED: u64 = 1;
 
-/// The most bytes of a batch or reply that fit in a notice, after its address.
+/// The most bytes of a batch or reply that fit in an active message, after its address.
 pub(crate) const BRIEF: usize = GRAIN - size_of::<u64>();
 
-/// What a notice is. Its layer also has the target's rank.
+/// What an active message is. Its layer also has the target's rank.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Notice {
+pub(crate) enum ActiveMessage {
     /// Only makes the receiver's engine report progress, which ends its sleep.
     Wake,
     Batch,
@@ -36,11 +36,11 @@ pub(crate) enum Notice {
     Refusal,
 }
 
-/// A notice that is written in place.
+/// An active message that is written in place.
 pub(crate) struct Draft([u8; GRAIN]);
 
 impl Draft {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(address: Address) -> Self {
         let mut bytes = [0; GRAIN];
         bytes[..GRAIN - BRIEF].copy_from_slice(&address.encode().to_ne_bytes());
@@ -48,17 +48,17 @@ impl Draft {
     }
 
     /// The room for a batch or reply.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn body(&mut self) -> &mut [u8] {
         &mut self.0[GRAIN - BRIEF..]
     }
 
     /// Sends it with `len` bytes of its body.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn send(
         &self,
         network: &mut dyn Network,
-        kind: Notice,
+        kind: ActiveMessage,
         to: Peer,
         rank: u32,
         len: usize,
@@ -71,7 +71,7 @@ impl Draft {
     }
 }
 
-impl Notice {
+impl ActiveMessage {
     #[inline]
     pub(crate) fn send(
         self,
@@ -218,7 +218,7 @@ pub(crate) struct Record<'a> {
     pub(crate) operands: &'a [u8],
 }
 
-#[inline(always)]
+#[inline]
 fn encode_op(op: Op) -> [u8; 3] {
     match op {
         Op::Keep => [0; 3],
@@ -228,7 +228,7 @@ fn encode_op(op: Op) -> [u8; 3] {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn decode_op(bytes: [u8; 3]) -> Option<Op> {
     Some(match bytes {
         [0, ..] => Op::Keep,
@@ -264,7 +264,7 @@ impl Request {
     }
 
     /// All of a record on one block but its operands.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn single(self, at: u64, len: u32) -> [u8; 16] {
         let mut head = self.head(len);
         head.request |= SINGLE;
@@ -272,7 +272,7 @@ impl Request {
     }
 
     /// Appends all of a record but its operands.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn encode(self, runs: &[Run], batch: &mut Vec<u8>) {
         if let &[run @ Run { count: 1, .. }] = runs
             && let Ok(len) = run.len.try_into()
@@ -285,13 +285,13 @@ impl Request {
 }
 
 impl<'a> Record<'a> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn runs(&self) -> &[Run] {
         self.many.unwrap_or(&self.single)
     }
 
     /// Where its one block starts, if that was written briefly.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn start(&self) -> Option<u64> {
         self.many.is_none().then_some(self.single[0].at)
     }

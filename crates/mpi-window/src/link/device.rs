@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 
 use eager_rndv::{Refused, RemoteMemory, Token};
 
-use super::{Cargo, Link};
+use super::{Awaited, Link};
 use crate::windows::Shared;
 use crate::{Action, Network};
 
@@ -18,7 +18,7 @@ impl Link {
     /// As [`transfer`](Self::transfer), by a device. Returns whether one took it.
     ///
     /// # Safety
-    /// As for `transfer`, and the bytes at `at` must be in the target's part.
+    /// `bytes` must stay valid until the flight has ended, and the bytes at `at` must be in the target's part.
     pub(crate) unsafe fn offload(
         &mut self,
         network: &mut dyn Network,
@@ -30,7 +30,8 @@ impl Link {
         let (peer, Some(part), false) = (self.peer, self.member.exposed, self.awaits_lock) else {
             return false;
         };
-        // SAFETY: the caller's promise, and the target exposes its part until all have freed the window.
+        // SAFETY: the caller keeps its bytes, and the target exposes its part until all have freed
+        // the window.
         let started = self.start(network, shared, |memory, token| unsafe {
             match action {
                 Action::Put => memory.write(peer, bytes, part.offset(at), token),
@@ -55,8 +56,8 @@ impl Link {
         let started = memory.is_some_and(|memory| operation(memory, token).is_ok());
         if started {
             shared.counters.offloaded += 1;
-            let cargo = Cargo::Offloaded(shared.offloaded.insert(None));
-            self.launch(shared, cargo);
+            let awaited = Awaited::Offloaded(shared.offloaded.insert(None));
+            self.launch(shared, awaited);
         }
         started
     }

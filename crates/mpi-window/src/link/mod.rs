@@ -1,7 +1,7 @@
 //! The origin's side: what is on its way from one window to one target.
 
+mod completion;
 mod device;
-mod landing;
 
 use std::collections::VecDeque;
 use std::mem;
@@ -12,11 +12,12 @@ use eager_rndv::{Peer, RecvId, SendId};
 use mpi_datatype::Region;
 use smallvec::SmallVec;
 
-pub use self::landing::Mark;
+pub use self::completion::Mark;
 use crate::copy::copy;
 use crate::network::Transfer;
+use crate::place::Piece;
 use crate::windows::{Member, Shared, State, room};
-use crate::wire::{Address, BATCH, BRIEF, Draft, Lane, Notice, Request, Run};
+use crate::wire::{ActiveMessage, Address, BATCH, BRIEF, Draft, Lane, Request, Run};
 use crate::{Action, Error, Lock, Network, Plain};
 
 /// A batch goes once it and its reply have this many bytes.
@@ -41,8 +42,8 @@ pub(crate) struct Link {
     awaits_lock: bool,
     /// The number of the latest write that a device has not been told to flush.
     unflushed: Option<u64>,
-    /// The number of the flight whose landing shows that the target has carried out every batch
-    /// that went as a message. Until then a notice could overtake one.
+    /// The number of the flight whose end shows that the target has carried out every batch
+    /// that went as a message. Until then an active message could overtake one.
     last_message: Option<u64>,
     error: Option<Box<Error>>,
     /// Whether it is among the busy links, and among the filling ones.
@@ -54,19 +55,19 @@ pub(crate) struct Link {
 struct Expectation {
     len: usize,
     /// Where each read goes: so many bytes of a region, from an offset.
-    landings: SmallVec<[(Region, usize, usize); 1]>,
+    destinations: SmallVec<[(Region, usize, usize); 1]>,
     grants_lock: bool,
 }
 
 struct Flight {
     number: u64,
-    cargo: Cargo,
+    awaited: Awaited,
 }
 
-enum Cargo {
+enum Awaited {
     Reply(RecvId, Vec<u8>, Expectation),
-    /// The reply to a notice, until it has come.
-    Notice(Option<Expectation>),
+    /// The reply to an active message, until it has come.
+    Active(Option<Expectation>),
     /// Where the reply to a lone access goes. It is only ever the first flight.
     Lone(NonNull<[u8]>),
     /// A batch that wants no reply.
@@ -86,7 +87,7 @@ pub(crate) enum Flights {
 
 impl State {
     /// The link to `rank`, which is made if there is none.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn link(&mut self, rank: u32) -> &mut Link {
         if self.links[rank as usize].is_none() {
             self.add_link(rank);
@@ -114,13 +115,13 @@ impl State {
         }));
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn linked(&mut self, rank: u32) -> Option<&mut Link> {
         self.links.get_mut(rank as usize)?.as_deref_mut()
     }
 
     /// Calls `visit` with the link to `rank`, if there is one; for `None`, with every link.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn visit_links(&mut self, rank: Option<u32>, mut visit: impl FnMut(&mut Link)) {
         for &rank in rank.as_ref().map_or(&self.linked[..], std::slice::from_ref) {
             if let Some(link) = &mut self.links[rank as usize] {
@@ -141,17 +142,17 @@ impl Link {
     }
 
     /// Whether nothing is in flight, and no error waits to be taken.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn is_quiet(&self) -> bool {
         self.flights.is_empty() && self.error.is_none()
     }
 
-    #[inline(always)]
-    fn launch(&mut self, shared: &mut Shared, cargo: Cargo) {
+    #[inline]
+    fn launch(&mut self, shared: &mut Shared, awaited: Awaited) {
         shared.sequence += 1;
         shared.flights += 1;
         let number = shared.sequence;
-        self.flights.push_back(Flight { number, cargo });
+        self.flights.push_back(Flight { number, awaited });
         if !mem::replace(&mut self.is_busy, true) {
             shared.busy_links.push((self.slot, self.rank));
         }
@@ -163,20 +164,20 @@ impl Link {
     }
 
     /// Whether any of `which` up to `number` is still in flight.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn has(&self, which: Flights, number: u64) -> bool {
         !self.flights.is_empty() && self.search(which, number)
     }
 
     fn search(&self, which: Flights, number: u64) -> bool {
         let mut due = (self.flights.iter()).take_while(|flight| flight.number <= number);
-        due.any(|flight| match (which, &flight.cargo) {
-            (Flights::All, _) | (_, Cargo::Offloaded(_)) => true,
-            (Flights::Borrowing, Cargo::Payload(_)) => true,
-            (Flights::Borrowing, Cargo::Lone(result)) => !result.is_empty(),
+        due.any(|flight| match (which, &flight.awaited) {
+            (Flights::All, _) | (_, Awaited::Offloaded(_)) => true,
+            (Flights::Borrowing, Awaited::Payload(_)) => true,
+            (Flights::Borrowing, Awaited::Lone(result)) => !result.is_empty(),
             (
                 Flights::Borrowing,
-                Cargo::Reply(_, _, expectation) | Cargo::Notice(Some(expectation)),
+                Awaited::Reply(_, _, expectation) | Awaited::Active(Some(expectation)),
             ) => expectation.len > 0,
             _ => false,
         })
@@ -188,7 +189,7 @@ impl Link {
     }
 
     /// Adds a record to the batch, and returns the batch for its operands.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn push(
         &mut self,
         shared: &mut Shared,
@@ -215,21 +216,36 @@ impl Link {
         if self.expectation.grants_lock {
             self.send(network, shared);
         }
-        self.land(network, shared);
+        self.reap(network, shared);
         match self.awaits_lock && !self.flights.is_empty() {
             true => Poll::Pending,
             false => Poll::Ready(()),
         }
     }
 
-    /// Has the next `len` bytes of the reply go to `region`, from `offset` on.
-    pub(crate) fn expect(&mut self, region: Region, offset: usize, len: usize) {
-        self.expectation.len += len;
-        self.expectation.landings.push((region, offset, len));
-    }
-
+    /// Adds an access of `len` bytes on `runs` to the batch, and sends that if it is time to.
+    ///
+    /// # Safety
+    /// `data` must have the action's operands. If the action reads, `result` must have room, and
+    /// stay valid until the access is complete.
     #[inline]
-    pub(crate) fn send_if_full(&mut self, network: &mut dyn Network, shared: &mut Shared) {
+    pub(crate) unsafe fn add(
+        &mut self,
+        network: &mut dyn Network,
+        shared: &mut Shared,
+        action: Action,
+        (runs, len): (&[Run], usize),
+        [data, Piece(result, offset)]: [Piece<'_>; 2],
+    ) {
+        let batch = self.push(shared, Request::Access(action), runs);
+        // SAFETY: the caller says that the data has that many bytes.
+        unsafe { data.append(action.operands() * len, batch) };
+        if action.reads() {
+            self.expectation.len += len;
+            self.expectation
+                .destinations
+                .push((result.clone(), offset, len));
+        }
         let is_free = self.member.is_near && self.flights.is_empty();
         if is_free || self.batch.len() + self.expectation.len >= FULL {
             self.send(network, shared);
@@ -243,7 +259,7 @@ impl Link {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn address(&self, wants_reply: bool) -> Address {
         Address {
             to: self.member.slot,
@@ -257,10 +273,10 @@ impl Link {
     }
 
     /// Sends a short access at `at` straight to an idle neighbour, and returns whether it did. Its
-    /// caller is likely to wait for it, so all that can comes after the notice has gone.
+    /// caller is likely to wait for it, so all that can comes after the active message has gone.
     ///
     /// # Safety
-    /// The access's buffers must stay valid until the flight has landed.
+    /// The access's buffers must stay valid until the flight has ended.
     #[inline(always)]
     pub(crate) unsafe fn try_alone(
         &mut self,
@@ -285,22 +301,22 @@ impl Link {
         let mut draft = Draft::new(self.address(true));
         let (head, operands) = draft.body()[..sent].split_at_mut(record.len());
         head.copy_from_slice(&record);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller vouches for the operands, and the draft has room for them.
         unsafe { copy(data.as_ptr(), operands.as_mut_ptr(), operands.len()) };
-        draft.send(network, Notice::Batch, self.peer, self.rank, sent);
+        draft.send(network, ActiveMessage::Batch, self.peer, self.rank, sent);
         shared.counters.messages += 1;
         let result = NonNull::slice_from_raw_parts(result, if action.reads() { len } else { 0 });
-        self.launch(shared, Cargo::Lone(result));
+        self.launch(shared, Awaited::Lone(result));
         true
     }
 
-    /// Sends the batch as a notice, if it may go as one.
-    #[inline(always)]
-    fn try_notice(&mut self, network: &mut dyn Network, shared: &mut Shared) -> bool {
+    /// Sends the batch as an active message, if it may go as one.
+    #[inline]
+    fn try_active(&mut self, network: &mut dyn Network, shared: &mut Shared) -> bool {
         let fits =
             self.batch.len().max(self.expectation.len) <= BRIEF && self.last_message.is_none();
         if fits {
-            Notice::Batch.send(
+            ActiveMessage::Batch.send(
                 network,
                 self.peer,
                 self.rank,
@@ -310,13 +326,13 @@ impl Link {
             shared.counters.messages += 1;
             self.batch.clear();
             let expectation = mem::take(&mut self.expectation);
-            self.launch(shared, Cargo::Notice(Some(expectation)));
+            self.launch(shared, Awaited::Active(Some(expectation)));
         }
         fits
     }
 
     pub(crate) fn send(&mut self, network: &mut dyn Network, shared: &mut Shared) {
-        if self.try_notice(network, shared) {
+        if self.try_active(network, shared) {
             return;
         }
         let batch = mem::take(&mut self.batch);
@@ -329,7 +345,7 @@ impl Link {
         let pattern = shared.pattern(self.peer, Lane::Reply.tag(self.slot));
         // SAFETY: the flight keeps the vector until the receive has ended.
         let id = unsafe { network.recv(pattern, room(&mut bytes, expectation.len)) };
-        self.launch(shared, Cargo::Reply(id, bytes, expectation));
+        self.launch(shared, Awaited::Reply(id, bytes, expectation));
         self.last_message = Some(shared.sequence);
     }
 
@@ -343,7 +359,7 @@ impl Link {
         let batch = mem::take(&mut self.batch);
         // SAFETY: the flight keeps the vector until the send has ended.
         match unsafe { shared.lend(network, self.envelope(false), batch[..].into()) } {
-            Some(id) => self.launch(shared, Cargo::Batch(id, batch)),
+            Some(id) => self.launch(shared, Awaited::Batch(id, batch)),
             None => shared.recycle(batch),
         }
     }
@@ -351,7 +367,7 @@ impl Link {
     /// Puts or gets `bytes` at `at` with no copy into a batch.
     ///
     /// # Safety
-    /// `bytes` must stay valid until the flight has landed.
+    /// `bytes` must stay valid until the flight has ended.
     pub(crate) unsafe fn transfer(
         &mut self,
         network: &mut dyn Network,
@@ -365,17 +381,17 @@ impl Link {
             self.push(shared, Request::LongPut, &run);
             self.send(network, shared);
             let to = (self.peer, Lane::Put.tag(self.slot), 0);
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller keeps the bytes until the flight has ended.
             unsafe { shared.lend(network, to, bytes) }.map(Transfer::Send)
         } else {
             self.push(shared, Request::LongGet, &run);
             self.send(network, shared);
             let pattern = shared.pattern(self.peer, Lane::Get.tag(self.slot));
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller keeps the bytes until the flight has ended.
             Some(Transfer::Recv(unsafe { network.recv(pattern, bytes) }))
         };
         if let Some(transfer) = transfer {
-            self.launch(shared, Cargo::Payload(transfer));
+            self.launch(shared, Awaited::Payload(transfer));
         }
     }
 }

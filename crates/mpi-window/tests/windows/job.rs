@@ -12,7 +12,7 @@ use eager_rndv::sim::{self, End};
 use eager_rndv::{Peer, Reach, Rendezvous, Tuning};
 use mpi_group::Group;
 use mpi_window::{
-    Access, Action, Backing, Card, Config, Plain, Result, Shape, Wait, Window, Windows,
+    Access, Action, Backing, Config, Descriptor, Plain, Result, Shape, Wait, Window, Windows,
 };
 
 pub(crate) type Engine = eager_rndv::Engine<End, &'static [u8], &'static mut [u8]>;
@@ -34,7 +34,7 @@ pub(crate) struct Rank {
 struct Board {
     arrivals: Vec<u32>,
     /// By the barrier that they go with, and rank.
-    cards: BTreeMap<(usize, u32), Card>,
+    descriptors: BTreeMap<(usize, u32), Descriptor>,
 }
 
 /// Runs `program` on each of `size` ranks. `reach` gives the path between two, if the seed is not to.
@@ -149,13 +149,15 @@ impl Rank {
             windows.offer(engine.transport_mut(), &group, backing, 1)
         });
         let round = *self.barriers.borrow();
-        (self.board.borrow_mut().cards).insert((round, self.me), offer.card());
+        (self.board.borrow_mut().descriptors).insert((round, self.me), offer.descriptor());
         self.barrier().await;
-        let card = |rank| self.board.borrow().cards[&(round, rank)];
-        let cards: Vec<_> = (0..self.size).map(card).collect();
-        // SAFETY: they are the members' cards.
-        self.with(|windows, engine| unsafe { windows.open(engine.transport_mut(), offer, &cards) })
-            .unwrap()
+        let descriptor = |rank| self.board.borrow().descriptors[&(round, rank)];
+        let descriptors: Vec<_> = (0..self.size).map(descriptor).collect();
+        // SAFETY: they are the members' descriptors.
+        self.with(|windows, engine| unsafe {
+            windows.open(engine.transport_mut(), offer, &descriptors)
+        })
+        .unwrap()
     }
 
     pub(crate) async fn allocate(&self, len: usize) -> Window {

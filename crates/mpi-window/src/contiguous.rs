@@ -1,12 +1,16 @@
-//! The short paths of an access that is contiguous on every side.
+//! The front for the usual access, which is contiguous on every side. It only finds out that there
+//! is nothing to check, cut or wait for, and then calls what [`Windows::access`] would.
 
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use mpi_datatype::Region;
+
 use crate::access::LONG;
-use crate::direct::Direct;
+use crate::apply::Sides;
+use crate::place::Piece;
 use crate::window::Target;
-use crate::wire::{Request, Run};
+use crate::wire::Run;
 use crate::{Access, Action, Error, Network, Op, Shape, Window, Windows};
 
 /// An access whose bytes lie in a row on every side.
@@ -26,20 +30,23 @@ pub struct Plain {
     pub result: NonNull<u8>,
 }
 
+impl Plain {
+    /// Its data and its result, of which one that the action does not use is empty.
+    #[inline]
+    fn regions(self) -> [Region; 2] {
+        let lens = [self.action.operands(), self.action.reads().into()].map(|n| n * self.len);
+        [(self.data, lens[0]), (self.result, lens[1])]
+            .map(|(start, len)| NonNull::slice_from_raw_parts(start, len).into())
+    }
+}
+
 impl TryFrom<Plain> for Access<'_> {
     type Error = Error;
 
     fn try_from(plain: Plain) -> Result<Self, Error> {
-        let Plain { action, len, .. } = plain;
-        let region = |start, len| NonNull::slice_from_raw_parts(start, len).into();
-        let data = Some(region(plain.data, action.operands() * len));
-        let result = action.reads().then(|| region(plain.result, len));
-        Self::new(
-            action,
-            (plain.rank, plain.displacement, Shape::Bytes(len)),
-            data,
-            result,
-        )
+        let [data, result] = plain.regions();
+        let target = (plain.rank, plain.displacement, Shape::Bytes(plain.len));
+        Self::new(plain.action, target, Some(data), Some(result))
     }
 }
 
@@ -49,11 +56,12 @@ impl Window {
     /// any error.
     ///
     /// # Safety
-    /// As for that, and the window's [`Windows`] must be alive.
+    /// The buffers that the action uses must be valid, accesses that conflict at the target must be
+    /// atomic or synchronised, and the window's [`Windows`] must be alive.
     #[inline(always)]
     #[must_use]
     pub unsafe fn perform(&self, plain: Plain) -> bool {
-        let Some(bytes) = self.direct(plain.rank, plain.displacement, plain.len) else {
+        let Some((target, start)) = self.find_open(plain) else {
             return false;
         };
         let accessed = match plain.action {
@@ -61,27 +69,27 @@ impl Window {
             _ => &self.view.stored,
         };
         accessed.store(true, Relaxed);
-        // SAFETY: the caller's promise, and the bytes are in a part that its windows keep mapped.
-        unsafe { bytes.perform(plain.action, plain.data.as_ptr(), plain.result) }
+        // SAFETY: a part is open only while it is mapped, with its control, and the bytes are in it.
+        // The caller vouches for its own.
+        unsafe {
+            let sides = Sides {
+                target: target.part.base.unwrap_unchecked().as_ptr().add(start),
+                len: plain.len,
+                data: plain.data.as_ptr(),
+                result: plain.result.as_ptr(),
+            };
+            (plain.action).try_apply(sides, target.control.as_ref().unwrap_unchecked())
+        }
     }
 
-    /// The `len` bytes at a displacement in `rank`'s part, if there are any, they are mapped here,
+    /// The target and the offset in its part, if the access has any bytes, they are mapped here,
     /// and an epoch gives access to them.
-    #[inline(always)]
-    fn direct(&self, rank: u32, displacement: isize, len: usize) -> Option<Direct> {
-        let target = self.view.targets.get(rank as usize)?;
-        let start = (displacement as usize).checked_mul(target.part.unit)?;
+    #[inline]
+    fn find_open(&self, plain: Plain) -> Option<(&Target, usize)> {
+        let target = self.view.targets.get(plain.rank as usize)?;
+        let start = (plain.displacement as usize).checked_mul(target.part.unit)?;
         let room = target.open.load(Acquire).checked_sub(start)?;
-        (len.wrapping_sub(1) < room).then(|| Direct {
-            // SAFETY: a part is open only if it is mapped, and mapped only with its control.
-            control: unsafe { target.control.unwrap_unchecked() },
-            at: (target
-                .part
-                .base
-                .map_or(std::ptr::null_mut(), NonNull::as_ptr))
-            .wrapping_add(start),
-            len,
-        })
+        (plain.len.wrapping_sub(1) < room).then_some((target, start))
     }
 }
 
@@ -90,7 +98,8 @@ impl Windows {
     /// done nothing, where it takes [`access`](Self::access), which also names any error.
     ///
     /// # Safety
-    /// As for `access`.
+    /// The buffers that the action uses must stay valid until the access is complete here, and
+    /// accesses that conflict at the target must be atomic or synchronised.
     #[inline(always)]
     #[must_use]
     pub unsafe fn try_batch(
@@ -114,29 +123,17 @@ impl Windows {
         }
         let link = state.link(rank);
         window.view.used.store(true, Relaxed);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the buffers until the access is complete.
         if unsafe { link.try_alone(network, shared, plain, at as u64) } {
             return true;
         }
         if !link.has_room(shared) || link.has_device() && !action.is_atomic() {
             return false;
         }
-        let batch = link.push(
-            shared,
-            Request::Access(action),
-            &[Run::single(at as u64, len)],
-        );
-        let data = NonNull::slice_from_raw_parts(plain.data, action.operands() * len);
-        // SAFETY: the caller's promise.
-        batch.extend_from_slice(unsafe { data.as_ref() });
-        if action.reads() {
-            link.expect(
-                NonNull::slice_from_raw_parts(plain.result, len).into(),
-                0,
-                len,
-            );
-        }
-        link.send_if_full(network, shared);
+        let (regions, run) = (plain.regions(), [Run::single(at as u64, len)]);
+        let sides = regions.each_ref().map(|region| Piece(region, 0));
+        // SAFETY: the caller keeps the buffers until the access is complete.
+        unsafe { link.add(network, shared, action, (&run, len), sides) };
         true
     }
 }

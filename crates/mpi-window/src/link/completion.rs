@@ -4,7 +4,7 @@ use std::mem;
 
 use eager_rndv::{Peer, Status};
 
-use super::{Cargo, Expectation, Flight, Flights, Link};
+use super::{Awaited, Expectation, Flight, Flights, Link};
 use crate::copy::copy;
 use crate::windows::Shared;
 use crate::wire::REFUSED;
@@ -19,10 +19,10 @@ pub struct Mark {
 }
 
 impl Link {
-    /// Takes the answer to the oldest notice that has none: its reply, and whether any of the
+    /// Takes the answer to the oldest active message that has none: its reply, and whether any of the
     /// batch was `refused`.
-    #[inline(always)]
-    pub(crate) fn take_notice(
+    #[inline]
+    pub(crate) fn take_answer(
         &mut self,
         network: &dyn Network,
         shared: &mut Shared,
@@ -34,7 +34,7 @@ impl Link {
             return;
         }
         if let Some(&Flight {
-            cargo: Cargo::Lone(result),
+            awaited: Awaited::Lone(result),
             ..
         }) = self.flights.front()
         {
@@ -49,8 +49,8 @@ impl Link {
         let oldest = self
             .flights
             .iter_mut()
-            .find_map(|flight| match &mut flight.cargo {
-                Cargo::Notice(expectation) => expectation.take(),
+            .find_map(|flight| match &mut flight.awaited {
+                Awaited::Active(expectation) => expectation.take(),
                 _ => None,
             });
         if let Some(expectation) = oldest {
@@ -58,7 +58,7 @@ impl Link {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn deliver(
         &mut self,
         network: &dyn Network,
@@ -73,7 +73,7 @@ impl Link {
             true => self.take_refusal(network),
             false => self.awaits_lock &= !expectation.grants_lock,
         }
-        for &(ref region, offset, len) in &expectation.landings {
+        for &(ref region, offset, len) in &expectation.destinations {
             let read;
             (read, reply) = reply.split_at(len);
             // SAFETY: an access's buffers are valid until it is complete, which this makes it.
@@ -94,13 +94,13 @@ impl Link {
     }
 
     /// Takes in the flights that have ended, in order.
-    pub(crate) fn land(&mut self, network: &mut dyn Network, shared: &mut Shared) {
+    pub(crate) fn reap(&mut self, network: &mut dyn Network, shared: &mut Shared) {
         while let Some(result) = self.poll_first(network, shared) {
             shared.flights -= 1;
-            let Flight { number, cargo } = self.flights.pop_front().expect("it has ended");
-            match (result, cargo) {
+            let Flight { number, awaited } = self.flights.pop_front().expect("it has ended");
+            match (result, awaited) {
                 (Err(error), _) => self.fail(error.into()),
-                (Ok(Some(reply)), Cargo::Reply(_, mut bytes, expectation)) => {
+                (Ok(Some(reply)), Awaited::Reply(_, mut bytes, expectation)) => {
                     // SAFETY: the receive has filled that many bytes.
                     unsafe { bytes.set_len(reply.len) };
                     let refused = reply.envelope.word == REFUSED;
@@ -108,26 +108,28 @@ impl Link {
                     self.last_message.take_if(|last| *last == number);
                     shared.recycle(bytes);
                 }
-                (_, Cargo::Batch(_, bytes)) => shared.recycle(bytes),
+                (_, Awaited::Batch(_, bytes)) => shared.recycle(bytes),
                 _ => {}
             }
         }
     }
 
     /// The result of the first flight, with the status of its reply, once it has ended.
-    #[inline(always)]
+    #[inline]
     fn poll_first(
         &mut self,
         network: &mut dyn Network,
         shared: &mut Shared,
     ) -> Option<Result<Option<Status>, eager_rndv::Error>> {
-        let result = match self.flights.front()?.cargo {
-            Cargo::Notice(None) => Ok(()),
-            Cargo::Notice(Some(_)) | Cargo::Lone(_) => Err(network.check(Some(self.peer)).err()?),
-            Cargo::Reply(id, ..) => return Some(network.poll_recv(id)?.map(Some)),
-            Cargo::Batch(id, _) => network.poll_send(id)?,
-            Cargo::Payload(transfer) => transfer.poll(network)?,
-            Cargo::Offloaded(token) => {
+        let result = match self.flights.front()?.awaited {
+            Awaited::Active(None) => Ok(()),
+            Awaited::Active(Some(_)) | Awaited::Lone(_) => {
+                Err(network.check(Some(self.peer)).err()?)
+            }
+            Awaited::Reply(id, ..) => return Some(network.poll_recv(id)?.map(Some)),
+            Awaited::Batch(id, _) => network.poll_send(id)?,
+            Awaited::Payload(transfer) => transfer.poll(network)?,
+            Awaited::Offloaded(token) => {
                 let (peer, result) = (self.peer, shared.offloaded[token].take()?);
                 shared.offloaded.remove(token);
                 (result.map(drop))
@@ -139,8 +141,8 @@ impl Link {
 }
 
 impl Windows {
-    #[inline(always)]
-    pub(crate) fn land(&mut self, network: &mut dyn Network) {
+    #[inline]
+    pub(crate) fn reap(&mut self, network: &mut dyn Network) {
         if self.shared.busy_links.is_empty() {
             return;
         }
@@ -149,7 +151,7 @@ impl Windows {
             let link = self.states[*slot as usize].linked(*rank);
             let link = link.expect("links are kept");
             if !link.flights.is_empty() {
-                link.land(network, &mut self.shared);
+                link.reap(network, &mut self.shared);
             }
             link.is_busy = !link.flights.is_empty();
             link.is_busy
@@ -183,7 +185,7 @@ impl Windows {
         let link = state.linked(rank)?;
         if link.expectation.len > 0 {
             link.send(network, shared);
-            link.land(network, shared);
+            link.reap(network, shared);
         }
         let (slot, number) = (window.slot, shared.sequence);
         (link.has(Flights::Borrowing, number) || link.error.is_some()).then_some(Mark {
