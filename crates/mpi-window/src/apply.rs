@@ -79,6 +79,7 @@ impl Action {
                 },
                 Self::CompareSwap => match len {
                     8 => sides.compare_swap(8),
+                    4 => sides.compare_swap(4),
                     _ => sides.compare_swap(len),
                 },
             }

@@ -128,7 +128,7 @@ pub trait Driver {
         match flushed {
             // An access that its target refused concerns only its origin.
             Ok(()) | Err(Error::Refused(_)) => barrier(members)?,
-            Err(_) => members.refuse(),
+            Err(_) => {}
         }
         flushed.map_err(|error| self.error(error))
     }
@@ -140,8 +140,7 @@ pub trait Driver {
         members: &mut impl Blocking<Error = Self::Error>,
         window: &Window,
     ) -> Result<(), Self::Error> {
-        (self.synchronise(window, |windows| windows.settle(window)))
-            .inspect_err(|_| members.refuse())?;
+        self.synchronise(window, |windows| windows.settle(window))?;
         barrier(members)
     }
 

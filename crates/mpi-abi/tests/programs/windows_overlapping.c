@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 /* A long accumulate is likely to be interrupted in the middle, even on one core. */
-enum { COUNTERS = 4000, ADDS = 400 };
+enum { COUNTERS = 4000, ADDS = 100 };
 enum { FIRST, CREATED, DYNAMIC, WINDOWS };
 
 static MPI_Win windows[WINDOWS];

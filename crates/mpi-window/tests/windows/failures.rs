@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use eager_rndv::{Envelope, Mode, Pattern, Peer, Reach, Tag};
 use mpi_group::Group;
 use mpi_window::{
-    Action, Backing, Config, Error, Lock, Misuse, Plain, Result, Shape, Window, Windows,
+    Action, Backing, Config, Error, Lock, Misuse, Op, Plain, Result, Shape, Window, Windows,
 };
 
 use crate::job::{Rank, own, run};
@@ -320,4 +320,26 @@ fn a_batch_of_noise_is_answered_and_stays_inside_the_window() {
         assert!(own::<u8>(&window).iter().any(|&byte| byte != 0));
     });
     assert_eq!([&memory[..64], &memory[128..]], [[0; 64]; 2]);
+}
+
+#[test]
+fn a_foreign_operation_needs_its_function_on_both_sides() {
+    run(0, 2, Some(Reach::Emulated), async |rank| {
+        let window = rank.allocate(8).await;
+        if rank.me == 0 {
+            let foreign = Action::Accumulate(Op::Foreign(0));
+            let accumulate = || rank.access(&window, foreign, words(1, 0, 1), &[1u64], &mut []);
+            rank.call(&window, |all, window| all.lock_all(window, true))
+                .await
+                .unwrap();
+            assert!(matches!(accumulate().await, Err(Error::Operand(8))));
+            rank.with(|all, _| all.define_foreign(|_, from, to| to.copy_from_slice(from)));
+            accumulate().await.unwrap();
+            let unlocked = rank
+                .call(&window, |all, window| all.unlock(window, None))
+                .await;
+            assert!(matches!(unlocked, Err(Error::Refused(1))));
+        }
+        rank.free(window).await;
+    });
 }

@@ -82,13 +82,13 @@ pub(crate) fn unlock_all(win: Win) -> Result {
     Ok(runtime()?.unlock(win.get()?, None)?)
 }
 
-#[inline(always)]
+#[inline]
 pub(crate) fn flush(rank: Int, win: Win) -> Result {
     let window = win.get()?;
     member(window, rank)?.map_or(Ok(()), |rank| Ok(runtime()?.flush(window, Some(rank))?))
 }
 
-#[inline(always)]
+#[inline]
 pub(crate) fn flush_local(rank: Int, win: Win) -> Result {
     let window = win.get()?;
     member(window, rank)?.map_or(Ok(()), |rank| {
@@ -96,17 +96,17 @@ pub(crate) fn flush_local(rank: Int, win: Win) -> Result {
     })
 }
 
-#[inline(always)]
+#[inline]
 pub(crate) fn flush_all(win: Win) -> Result {
     Ok(runtime()?.flush(win.get()?, None)?)
 }
 
-#[inline(always)]
+#[inline]
 pub(crate) fn flush_local_all(win: Win) -> Result {
     Ok(runtime()?.flush_local(win.get()?, None)?)
 }
 
-#[inline(always)]
+#[inline]
 pub(crate) fn sync(win: Win) -> Result {
     runtime()?.sync(win.get()?);
     Ok(())

@@ -1,9 +1,10 @@
-//! The usual case of an access or flush: equally many of one plain datatype on every side, and
-//! nothing wrong with any argument. It works as [`chapters::express`](crate::chapters::express)
-//! does, but with threads too, since loads and stores need no lock.
+//! The fronts of accesses and flushes. Each recognises the usual case, with no side effect: equally
+//! many of one predefined datatype on every side, and nothing wrong with any argument. It returns
+//! the call to make, or `None` for the general path, which also words the errors.
 //!
 //! # Safety
-//! The functions take the arguments of a C call, with the promises that the standard asks.
+//! The functions take the arguments of a C call. As the standard asks, each buffer has its items
+//! and is left alone until the access is complete, and no other access conflicts.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::NonNull;
@@ -44,47 +45,28 @@ impl Site {
         (site.window.has_rank(site.rank) && displacement >= 0 && site.len > 0).then_some(site)
     }
 
+    /// # Safety
+    /// The buffers that `action` uses must have `len` bytes for each operand, until it is complete.
     #[inline(always)]
     unsafe fn access(self, action: Action, data: NonNull<u8>, result: NonNull<u8>) -> Result {
-        /// Its arguments come one by one, so that only this branch puts any in memory.
-        #[inline(never)]
-        unsafe fn issue(
-            window: &Window,
-            action: Action,
-            rank: u32,
-            displacement: isize,
-            len: usize,
-            data: NonNull<u8>,
-            result: NonNull<u8>,
-        ) -> Result {
-            let plain = Plain {
-                action,
-                rank,
-                displacement,
-                len,
-                data,
-                result,
-            };
-            // SAFETY: the caller's promise.
-            Ok(unsafe { runtime()?.issue_plain(window, plain) }?)
-        }
         let Self {
             window,
             rank,
             displacement,
             len,
         } = self;
-        // SAFETY: the standard asks for buffers of that size, and for no conflicts.
+        let plain = || Plain {
+            action,
+            rank,
+            displacement,
+            len,
+            data,
+            result,
+        };
+        // SAFETY: the caller vouches for the buffers, and the program for there being no conflict.
         unsafe {
-            if !window.perform(Plain {
-                action,
-                rank,
-                displacement,
-                len,
-                data,
-                result,
-            }) {
-                return issue(window, action, rank, displacement, len, data, result);
+            if !window.perform(plain()) {
+                return issue(window, plain());
             }
         }
         match action {
@@ -92,10 +74,36 @@ impl Site {
             _ => Ok(()),
         }
     }
+
+    /// Puts [`access`](Self::access) off until the result is called.
+    ///
+    /// # Safety
+    /// The buffers must be as that asks by then.
+    #[inline]
+    unsafe fn call(
+        self,
+        action: Action,
+        data: NonNull<u8>,
+        result: NonNull<u8>,
+    ) -> impl FnOnce() -> Result {
+        // SAFETY: the caller vouches for the buffers.
+        #[inline(always)]
+        move || unsafe { self.access(action, data, result) }
+    }
+}
+
+/// Issues an access to a part that is not mapped.
+///
+/// # Safety
+/// Its buffers must stay valid until it is complete.
+#[inline(never)]
+unsafe fn issue(window: &Window, plain: Plain) -> Result {
+    // SAFETY: the caller vouches for the buffers, and the program for there being no conflict.
+    Ok(unsafe { runtime()?.issue_plain(window, plain) }?)
 }
 
 /// Ends a call that a program may spin on.
-#[inline(always)]
+#[inline]
 fn tick(window: &Window) -> Result {
     #[cold]
     fn poll() -> Result {
@@ -105,7 +113,7 @@ fn tick(window: &Window) -> Result {
 }
 
 /// The count and datatype, if they are the same on two sides.
-#[inline(always)]
+#[inline]
 fn both<N: TryInto<u32> + Eq>(
     ours: (N, MPI_Datatype),
     theirs: (N, MPI_Datatype),
@@ -113,7 +121,7 @@ fn both<N: TryInto<u32> + Eq>(
     (ours == theirs).then_some((ours.0.try_into().ok()?, ours.1))
 }
 
-#[inline(always)]
+#[inline]
 fn combination(op: MPI_Op, datatype: MPI_Datatype) -> Option<Op> {
     operation::native(op, Arg::new("", datatype).predefined()?)
 }
@@ -136,11 +144,8 @@ pub(crate) unsafe fn put<N: TryInto<u32> + Eq>(
         Site::new(rank, displacement, items, win)?,
         data_address(buffer)?,
     );
-    // SAFETY: the C caller's promise.
-    Some(
-        #[inline(always)]
-        move || unsafe { site.access(Action::Put, data, UNUSED) },
-    )
+    // SAFETY: the arguments are those of a correct call.
+    Some(unsafe { site.call(Action::Put, data, UNUSED) })
 }
 
 #[inline(always)]
@@ -159,11 +164,8 @@ pub(crate) unsafe fn get<N: TryInto<u32> + Eq>(
         Site::new(rank, displacement, items, win)?,
         data_address(buffer)?,
     );
-    // SAFETY: the C caller's promise.
-    Some(
-        #[inline(always)]
-        move || unsafe { site.access(Action::Get, UNUSED, result) },
-    )
+    // SAFETY: the arguments are those of a correct call.
+    Some(unsafe { site.call(Action::Get, UNUSED, result) })
 }
 
 #[inline(always)]
@@ -184,11 +186,8 @@ pub(crate) unsafe fn accumulate<N: TryInto<u32> + Eq>(
         data_address(buffer)?,
     );
     let op = combination(op, datatype).filter(|&op| op != Op::Keep)?;
-    // SAFETY: the C caller's promise.
-    Some(
-        #[inline(always)]
-        move || unsafe { site.access(Action::Accumulate(op), data, UNUSED) },
-    )
+    // SAFETY: the arguments are those of a correct call.
+    Some(unsafe { site.call(Action::Accumulate(op), data, UNUSED) })
 }
 
 #[inline(always)]
@@ -216,11 +215,8 @@ pub(crate) unsafe fn get_accumulate<N: TryInto<u32> + Eq + Copy>(
         Op::Keep => UNUSED,
         _ => both((count, datatype), (target_count, target_type)).and(data_address(buffer))?,
     };
-    // SAFETY: the C caller's promise.
-    Some(
-        #[inline(always)]
-        move || unsafe { site.access(Action::Fetch(op), data, result) },
-    )
+    // SAFETY: the arguments are those of a correct call.
+    Some(unsafe { site.call(Action::Fetch(op), data, result) })
 }
 
 #[inline(always)]
@@ -233,9 +229,8 @@ pub(crate) unsafe fn fetch_and_op(
     op: MPI_Op,
     win: MPI_Win,
 ) -> Option<impl FnOnce() -> Result> {
-    // A count of a type of its own gives this call its own copy of the work, which is then inlined.
-    let one = 1u8;
-    // SAFETY: the C caller's promise.
+    let one = 1;
+    // SAFETY: it is the same call with counts of one.
     unsafe {
         get_accumulate(
             buffer,
@@ -264,37 +259,31 @@ pub(crate) unsafe fn compare_and_swap(
     displacement: MPI_Aint,
     win: MPI_Win,
 ) -> Option<impl FnOnce() -> Result> {
-    #[inline(always)]
-    unsafe fn swap<T>(site: Site, operands: [NonNull<u8>; 2], result: NonNull<u8>) -> Result {
-        // SAFETY: the C caller's promise, and the operands are copied before the access returns.
-        unsafe {
-            let operands = operands.map(|operand| operand.cast::<T>().read_unaligned());
-            site.access(Action::CompareSwap, NonNull::from(&operands).cast(), result)
-        }
-    }
-    let site = Site::new(rank, displacement, (1, datatype), win)
-        .filter(|site| matches!(site.len, 4 | 8))?;
-    let (operands, result) = (
+    let site = Site::new(rank, displacement, (1, datatype), win)?;
+    let (sides, result) = (
         [data_address(new)?, data_address(expected)?],
         data_address(result)?,
     );
-    // SAFETY: the C caller's promise.
-    Some(
-        #[inline(always)]
-        move || unsafe {
-            match site.len {
-                8 => swap::<u64>(site, operands, result),
-                _ => swap::<u32>(site, operands, result),
+    let mut operands = [0u64; 2];
+    // SAFETY: each side has one element of that size, and the operands have room for both.
+    unsafe {
+        match site.len {
+            8 => operands = sides.map(|side| side.cast().read_unaligned()),
+            4 => {
+                *operands.as_mut_ptr().cast() =
+                    sides.map(|side| side.cast::<u32>().read_unaligned())
             }
-        },
-    )
+            _ => return None,
+        }
+    }
+    // SAFETY: the result has room, and operands are copied before an access returns.
+    Some(move || unsafe {
+        site.access(Action::CompareSwap, NonNull::from(&operands).cast(), result)
+    })
 }
 
 #[inline(always)]
 pub(crate) unsafe fn flush(rank: c_int, win: MPI_Win) -> Option<impl FnOnce() -> Result> {
     let window = &Shortcut::find(win)?.raw;
-    (window.flush_directly(Some(rank as u32))).then_some(
-        #[inline(always)]
-        move || tick(window),
-    )
+    (window.flush_directly(Some(rank as u32))).then_some(move || tick(window))
 }

@@ -60,12 +60,12 @@ struct Shortcut {
 }
 
 impl Shortcut {
-    #[inline(always)]
+    #[inline]
     fn of(win: MPI_Win) -> &'static Self {
         &SHORTCUTS[win.bits() as usize % SHORTCUTS.len()]
     }
 
-    #[inline(always)]
+    #[inline]
     fn find<'a>(win: MPI_Win) -> Option<&'a Object> {
         let this = Self::of(win);
         let is_ours = MPI_Win::from_bits(this.handle.load(Acquire)) == win;
@@ -91,7 +91,7 @@ impl Shortcut {
 }
 
 impl Win {
-    #[inline(always)]
+    #[inline]
     fn object<'a>(self) -> Result<&'a Object> {
         if let Some(object) = Shortcut::find(self.value) {
             return Ok(object);
@@ -101,7 +101,7 @@ impl Win {
         Ok(unsafe { &*object })
     }
 
-    #[inline(always)]
+    #[inline]
     fn get<'a>(self) -> Result<&'a raw::Window> {
         Ok(&self.object()?.raw)
     }
@@ -124,7 +124,7 @@ impl Handled for MPI_Win {
 }
 
 /// Checks a rank of `window`. `None` is `MPI_PROC_NULL`.
-#[inline(always)]
+#[inline]
 fn member(window: &raw::Window, rank: Int) -> Result<Option<Rank>> {
     #[cold]
     fn refuse(rank: Int, size: u32) -> Error {
