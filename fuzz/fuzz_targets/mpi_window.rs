@@ -3,10 +3,10 @@
 #![no_main]
 
 use arbitrary::Arbitrary;
-use eager_rndv::{Engine, Envelope, Layer, Mode, Peer, Tag, sim};
+use eager_rndv::{Engine, Envelope, Mode, Peer, Tag, sim};
 use libfuzzer_sys::fuzz_target;
 use mpi_group::Group;
-use mpi_window::{Backing, Config, Windows};
+use mpi_window::{Backing, Config, LAYER, Windows};
 
 #[derive(Arbitrary, Debug)]
 struct Input<'a> {
@@ -18,7 +18,7 @@ struct Input<'a> {
 #[derive(Arbitrary, Debug)]
 enum Step<'a> {
     Message { tag: u8, word: u8, bytes: &'a [u8] },
-    Notice { layer: u8, bytes: &'a [u8] },
+    Active { word: u8, bytes: &'a [u8] },
 }
 
 const PART: usize = 256;
@@ -44,7 +44,9 @@ fuzz_target!(|input: Input<'_>| {
         };
         let offer = windows.offer(target.transport_mut(), &Group::world(2), backing, 1);
         let descriptors = [offer.descriptor(); 2];
-        let window = windows.open(target.transport_mut(), offer, &descriptors).unwrap();
+        let window = windows
+            .open(target.transport_mut(), offer, &descriptors)
+            .unwrap();
         assert_eq!(windows.attach(&window, part).is_ok(), input.is_dynamic);
     }
     for step in input.steps {
@@ -58,9 +60,11 @@ fuzz_target!(|input: Input<'_>| {
                 };
                 let _ = origin.send(envelope, bytes, Mode::Standard);
             }
-            Step::Notice { layer, bytes } => {
+            Step::Active { word, bytes } => {
                 let bytes = &bytes[..bytes.len().min(eager_rndv::GRAIN)];
-                origin.notify(Peer(1), Layer(layer.into()), bytes).unwrap();
+                origin
+                    .send_active(Peer(1), LAYER, word.into(), bytes)
+                    .unwrap();
             }
         }
         for _ in 0..4 {

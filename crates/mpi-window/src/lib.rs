@@ -34,7 +34,7 @@ pub use driver::{Driver, Memory, Task};
 pub use error::{Error, Misuse, Result};
 pub use heap::Heap;
 pub use link::Mark;
-pub use network::{Lend, Network};
+pub use network::{LAYER, Lend, Network};
 #[doc(hidden)]
 pub use offer::Descriptor as Card;
 pub use offer::{Backing, Descriptor, Offer};

@@ -3,9 +3,12 @@
 use std::ptr::NonNull;
 
 use eager_rndv::{
-    Engine, Envelope, Error, Event, Layer, Message, Mode, Pack, Pattern, Peer, RecvId,
+    Engine, Envelope, Error, Layer, LayerEvent, Message, Mode, Pack, Pattern, Peer, RecvId,
     RemoteMemory, SendId, Sending, Status, Transport, Unpack,
 };
+
+/// The engine's layer that windows use. Its events are theirs alone, and they touch no other's.
+pub const LAYER: Layer = Layer(1);
 
 pub(crate) const NOTHING: NonNull<[u8]> = NonNull::slice_from_raw_parts(NonNull::dangling(), 0);
 
@@ -50,11 +53,11 @@ pub trait Messages {
     fn discard(&mut self, message: Message);
     fn poll_send(&mut self, id: SendId) -> Option<Result<(), Error>>;
     fn poll_recv(&mut self, id: RecvId) -> Option<Result<Status, Error>>;
-    fn poll_event(&mut self) -> Option<Event>;
+    fn poll_layer(&mut self) -> Option<LayerEvent>;
     fn check(&self, peer: Option<Peer>) -> Result<(), Error>;
     fn remote_memory(&mut self, peer: Peer) -> Option<&mut dyn RemoteMemory>;
     /// Whoever waits for a peer that is lost learns that from `check`.
-    fn notify(&mut self, peer: Peer, layer: Layer, bytes: &[u8]);
+    fn send_active(&mut self, peer: Peer, word: u64, bytes: &[u8]);
 }
 
 impl<T: Transport, S: Pack + Lend, D: Unpack + Lend> Messages for Engine<T, S, D> {
@@ -98,8 +101,8 @@ impl<T: Transport, S: Pack + Lend, D: Unpack + Lend> Messages for Engine<T, S, D
         Some(self.poll_recv(id)?.1)
     }
 
-    fn poll_event(&mut self) -> Option<Event> {
-        self.poll_event()
+    fn poll_layer(&mut self) -> Option<LayerEvent> {
+        self.poll_layer(LAYER)
     }
 
     fn check(&self, peer: Option<Peer>) -> Result<(), Error> {
@@ -110,8 +113,8 @@ impl<T: Transport, S: Pack + Lend, D: Unpack + Lend> Messages for Engine<T, S, D
         self.transport_mut().remote_memory(peer)
     }
 
-    fn notify(&mut self, peer: Peer, layer: Layer, bytes: &[u8]) {
-        let _ = self.notify(peer, layer, bytes);
+    fn send_active(&mut self, peer: Peer, word: u64, bytes: &[u8]) {
+        let _ = self.send_active(peer, LAYER, word, bytes);
     }
 }
 

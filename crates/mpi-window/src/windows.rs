@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use eager_rndv::{
-    Context, Envelope, Event, Exposure, Memory, Pattern, Peer, RemoteAddr, SendId, Tag,
+    Context, Envelope, Exposure, LayerEvent, Memory, Pattern, Peer, RemoteAddr, SendId, Tag,
 };
 
 use slab::Slab;
@@ -59,7 +59,7 @@ pub struct Counters {
 /// Make a window with [`offer`](Self::offer) and [`open`](Self::open). Calls that synchronise return
 /// a [`Wait`](crate::Wait), to give to [`poll`](Self::poll) until it is ready. Whenever the engine's
 /// `progress` returns `true`, call [`progress`](Self::progress): that serves other origins, and
-/// nothing that is pending becomes ready without it. The engine's events are taken.
+/// nothing that is pending becomes ready without it.
 pub struct Windows {
     pub(crate) states: Slab<State>,
     pub(crate) shared: Shared,
@@ -273,16 +273,17 @@ impl Windows {
     pub fn progress(&mut self, network: &mut dyn Network) {
         // Active messages come first. An origin sends none while a batch that it sent as a message
         // is unanswered, so any that has arrived is older than every such batch.
-        while let Some(event) = network.poll_event() {
+        while let Some(event) = network.poll_layer() {
             match event {
-                Event::Completed { token, result } => {
-                    self.shared.offloaded[token.0 as usize] = Some(result)
+                LayerEvent::Completed { token, result } => {
+                    self.shared.offloaded[token.0 as u32 as usize] = Some(result)
                 }
-                Event::Notice {
+                LayerEvent::Ended { .. } => {}
+                LayerEvent::ActiveMessage {
                     from,
-                    layer,
+                    word,
                     ref bytes,
-                } => match ActiveMessage::decode(layer, bytes) {
+                } => match ActiveMessage::decode(word, bytes) {
                     None | Some((ActiveMessage::Wake, ..)) => {}
                     Some((ActiveMessage::Batch, rank, address, batch)) => {
                         let rank = Some(rank);

@@ -10,7 +10,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use collectives::{Element, Operation};
-use eager_rndv::{GRAIN, Layer, Peer, Tag};
+use eager_rndv::{GRAIN, Peer, Tag};
 
 use crate::{Action, Lock, Network, Op};
 
@@ -26,7 +26,7 @@ pub(crate) const REFUSED: u64 = 1;
 /// The most bytes of a batch or reply that fit in an active message, after its address.
 pub(crate) const BRIEF: usize = GRAIN - size_of::<u64>();
 
-/// What an active message is. Its layer also has the target's rank.
+/// What an active message is. Its word also has the target's rank.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum ActiveMessage {
     /// Only makes the receiver's engine report progress, which ends its sleep.
@@ -63,9 +63,9 @@ impl Draft {
         rank: u32,
         len: usize,
     ) {
-        network.notify(
+        network.send_active(
             to,
-            Layer(rank << 2 | kind as u32),
+            u64::from(rank) << 2 | kind as u64,
             &self.0[..GRAIN - BRIEF + len],
         );
     }
@@ -87,18 +87,18 @@ impl ActiveMessage {
     }
 
     pub(crate) fn wake(network: &mut dyn Network, peer: Peer) {
-        network.notify(peer, Layer(Self::Wake as u32), &[]);
+        network.send_active(peer, Self::Wake as u64, &[]);
     }
 
     /// Its kind, the target's rank, the batch's address, and the batch or reply.
     #[inline]
-    pub(crate) fn decode(Layer(layer): Layer, bytes: &[u8]) -> Option<(Self, u32, Address, &[u8])> {
-        let kind = [Self::Wake, Self::Batch, Self::Reply, Self::Refusal][layer as usize % 4];
-        let (word, rest) = bytes.split_first_chunk()?;
+    pub(crate) fn decode(word: u64, bytes: &[u8]) -> Option<(Self, u32, Address, &[u8])> {
+        let kind = [Self::Wake, Self::Batch, Self::Reply, Self::Refusal][word as usize % 4];
+        let (address, rest) = bytes.split_first_chunk()?;
         Some((
             kind,
-            layer >> 2,
-            Address::decode(u64::from_ne_bytes(*word)),
+            (word >> 2) as u32,
+            Address::decode(u64::from_ne_bytes(*address)),
             rest,
         ))
     }

@@ -6,7 +6,7 @@ use eager_rndv::{Refused, RemoteMemory, Token};
 
 use super::{Awaited, Link};
 use crate::windows::Shared;
-use crate::{Action, Network};
+use crate::{Action, LAYER, Network};
 
 impl Link {
     /// Whether a device could take a put or get.
@@ -51,7 +51,7 @@ impl Link {
         shared: &mut Shared,
         operation: impl FnOnce(&mut dyn RemoteMemory, Token) -> Result<(), Refused>,
     ) -> bool {
-        let token = Token(shared.offloaded.vacant_key() as u64);
+        let token = LAYER.token(shared.offloaded.vacant_key() as u32);
         let memory = network.remote_memory(self.peer);
         let started = memory.is_some_and(|memory| operation(memory, token).is_ok());
         if started {
