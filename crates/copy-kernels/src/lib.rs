@@ -40,7 +40,7 @@ impl Method {
     }
 }
 
-/// As `into.copy_from_slice(from)`, with no call for up to 32 bytes.
+/// As `into.copy_from_slice(from)`, with no call for up to 64 bytes.
 ///
 /// # Panics
 /// If the slices differ in length.

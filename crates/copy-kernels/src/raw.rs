@@ -29,7 +29,7 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
-/// Copies `len` bytes, with no call for up to 32.
+/// Copies `len` bytes, with no call for up to 64.
 ///
 /// # Safety
 /// `from` is readable and `to` is writable for `len` bytes, and those do not overlap.
@@ -39,12 +39,15 @@ pub unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
     unsafe {
         match len {
             8..=16 => copy_ends::<8>(from, to, len),
-            17..=32 => copy_ends::<16>(from, to, len),
-            4..8 => copy_ends::<4>(from, to, len),
-            2..4 => copy_ends::<2>(from, to, len),
+            17.. => match len {
+                ..=32 => copy_ends::<16>(from, to, len),
+                33..=64 => copy_ends::<32>(from, to, len),
+                _ => ptr::copy_nonoverlapping(from, to, len),
+            },
+            4.. => copy_ends::<4>(from, to, len),
+            2.. => copy_ends::<2>(from, to, len),
             1 => ptr::copy_nonoverlapping(from, to, 1),
             0 => {}
-            _ => ptr::copy_nonoverlapping(from, to, len),
         }
     }
 }

@@ -147,7 +147,7 @@ impl Region {
 
     /// # Safety
     /// The data and the `len` bytes at `packed` must be apart, and valid for a copy in that direction.
-    #[inline(always)]
+    #[inline]
     unsafe fn transfer<const PACKS: bool>(&self, offset: usize, packed: *mut u8, len: usize) {
         // SAFETY: both sides are valid and apart, and the assertion keeps the piece within the stream.
         unsafe {

@@ -115,17 +115,11 @@ impl<const PACKS: bool> Cursor<PACKS> {
     }
 
     /// Copies one run, with few enough cases that a mix of lengths is predicted well.
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn run(self, len: usize) {
         let (from, to) = self.sides();
-        // SAFETY: the cursor's requirement covers `len` bytes, and each case copies exactly those.
-        unsafe {
-            match len {
-                ..=32 => raw::copy_short(from, to, len),
-                33..=64 => raw::copy_ends::<32>(from, to, len),
-                _ => ptr::copy_nonoverlapping(from, to, len),
-            }
-        }
+        // SAFETY: the cursor's requirement makes `len` bytes valid on each side, and apart.
+        unsafe { raw::copy_short(from, to, len) }
     }
 
     /// Copies `count` runs of `len` bytes, `stride` apart in memory and `pitch` apart in the stream.

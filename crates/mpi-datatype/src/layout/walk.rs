@@ -24,7 +24,7 @@ impl<const PACKS: bool> Cursor<PACKS> {
     }
 
     /// Cuts a part into the end of one item, items for `whole` to copy, and the start of another.
-    #[inline(always)]
+    #[inline]
     unsafe fn part_of_items(
         mut self,
         item: &Layout,
@@ -88,7 +88,7 @@ impl<const PACKS: bool> Cursor<PACKS> {
     }
 
     /// Gives `copy` the index of each entry that a part touches, and the part of that entry.
-    #[inline(always)]
+    #[inline]
     fn part_of_list(
         self,
         entries: &[Entry],
@@ -140,7 +140,7 @@ impl<const PACKS: bool> Cursor<PACKS> {
     }
 
     /// The place and packed length of each entry.
-    #[inline(always)]
+    #[inline]
     fn each(self, entries: &[Entry]) -> impl Iterator<Item = (Self, usize)> {
         let mut start = 0;
         entries.iter().map(move |entry| {
