@@ -1,0 +1,6 @@
+#![doc = include_str!("../README.md")]
+
+mod lock;
+mod sys;
+
+pub use lock::{Held, Lock};

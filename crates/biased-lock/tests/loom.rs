@@ -1,0 +1,78 @@
+//! The lock's own source, built against a model of the system. Without either fence, or with a
+//! weaker load or store, loom finds two threads inside at once.
+
+#[path = "../src/lock.rs"]
+#[expect(unreachable_pub, reason = "the crate exports it")]
+mod lock;
+
+mod sys {
+    pub(crate) use loom::sync::atomic::{AtomicPtr, AtomicUsize};
+    use loom::sync::atomic::{Ordering, fence};
+    pub(crate) use loom::sync::{Mutex, MutexGuard};
+
+    pub(crate) const STREAK: u32 = 2;
+
+    macro_rules! constructor {
+        ($($function:tt)*) => { $($function)* };
+    }
+    pub(crate) use constructor;
+
+    loom::thread_local!(static PLACE: Box<u8> = Box::new(0));
+
+    pub(crate) fn this_thread() -> usize {
+        PLACE.with(|place| (&raw const **place).addr())
+    }
+
+    pub(crate) fn has_heavy_fence() -> bool {
+        true
+    }
+
+    /// `membarrier` makes the other side's compiler fence a full one.
+    pub(crate) fn light_fence() {
+        fence(Ordering::SeqCst);
+    }
+    pub(crate) use light_fence as heavy_fence;
+
+    pub(crate) fn pause(_: u32) {
+        loom::thread::yield_now();
+    }
+}
+
+use std::rc::Rc;
+
+use lock::Lock;
+use loom::cell::Cell;
+
+/// Has a thread that holds the bias, and a second one, each add to a counter under the lock.
+fn count(first_turns: u32, second_turns: u32) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(3);
+    model.check(move || {
+        let shared = Rc::new((Lock::new(), Cell::new(0)));
+        let add = |(lock, counter): &(Lock, Cell<u32>), turns| {
+            for _ in 0..turns {
+                let _held = lock.hold().expect("the last turn has ended");
+                assert!(lock.hold().is_none());
+                counter.set(counter.get() + 1);
+            }
+        };
+        add(&shared, 1);
+        assert!(shared.0.is_biased_to_this_thread());
+        let theirs = shared.clone();
+        let second = loom::thread::spawn(move || add(&theirs, second_turns));
+        add(&shared, first_turns);
+        second.join().unwrap();
+        assert!(!shared.0.is_contended());
+        assert_eq!(shared.1.get(), 1 + first_turns + second_turns);
+    });
+}
+
+#[test]
+fn revoking_waits_for_the_thread_that_has_the_bias() {
+    count(2, 1);
+}
+
+#[test]
+fn the_bias_moves_while_its_last_owner_comes_late() {
+    count(1, 3);
+}
