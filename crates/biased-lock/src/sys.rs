@@ -1,7 +1,7 @@
 //! What the lock needs of the system. The loom test builds the lock against a model of this file.
 
-pub(crate) use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use std::sync::LazyLock;
+pub(crate) use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use std::sync::atomic::{Ordering, compiler_fence};
 pub(crate) use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;

@@ -86,7 +86,9 @@ impl Selection {
             [family, name] => (family, "0-inf", name),
             [family, sizes, name] => (family, sizes, name),
             _ => {
-                return Err("write `collective:algorithm` or `collective:from-to:algorithm`".into());
+                return Err(
+                    "write `collective:algorithm` or `collective:from-to:algorithm`".into(),
+                );
             }
         };
         let families = Family::ALL.map(|family| (family.name(), family));

@@ -4,11 +4,10 @@ use std::fmt::Display;
 use std::io::Write;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Arc;
 
-use mpi_launch::{Job, Program};
+use mpi_launch::{Client, Job, Program};
 
-use crate::raw::{Halted, Language, Launcher, Options, Runtime, Team};
+use crate::raw::{Builder, Halted, Runtime, Team};
 use crate::{Comm, Error, Result};
 
 /// One thread of each rank uses MPI, and no call takes a lock.
@@ -65,20 +64,23 @@ impl<T> Mpi<T> {
     /// with the job's status in place of returning.
     pub fn run<R, E: Display>(self, rank: impl FnOnce(&Comm<'_, T>) -> Result<R, E>) -> Result<R> {
         self.check_ranks()?;
-        let launcher = Launcher::from_env()?;
-        if launcher.is_absent() && self.ranks > 1 {
+        let launcher = Client::from_env()?;
+        if launcher.is_singleton() && self.ranks > 1 {
             return Err(launch(self.ranks));
         }
-        run_rank(launcher, self.options(), |world| {
-            let (code, reason) = match catch_unwind(AssertUnwindSafe(|| rank(world))) {
-                Ok(Ok(value)) => return value,
-                Ok(Err(error)) => (1, error.to_string()),
-                // The panic hook has printed the message.
-                Err(_) => (101, "it panicked".into()),
-            };
-            let _ = std::io::stdout().flush();
-            Runtime::abort(code, &reason)
-        })
+        run_rank(
+            Runtime::builder().threads(self.threads).bootstrap(launcher),
+            |world| {
+                let (code, reason) = match catch_unwind(AssertUnwindSafe(|| rank(world))) {
+                    Ok(Ok(value)) => return value,
+                    Ok(Err(error)) => (1, error.to_string()),
+                    // The panic hook has printed the message.
+                    Err(_) => (101, "it panicked".into()),
+                };
+                let _ = std::io::stdout().flush();
+                Runtime::abort(code, &reason)
+            },
+        )
     }
 
     /// Runs the ranks as threads of this process, over the same transports, and
@@ -92,18 +94,20 @@ impl<T> Mpi<T> {
         rank: impl Fn(&Comm<'_, T>) -> Result<R> + Sync,
     ) -> Vec<R> {
         self.check_ranks().unwrap();
-        let (team, options) = (Team::new(self.ranks), self.options());
-        let run = |me: u32, team: Arc<Team>| {
+        let (team, threads) = (Team::new(self.ranks), self.threads);
+        let run = |me: u32, team: Team| {
             let fail = |error: Error| -> R {
                 if team.has_failed() {
                     resume_unwind(Box::new(Halted));
                 }
                 panic!("rank {me}: {error}")
             };
-            let launcher = Launcher::thread(team.clone(), me);
             let job = || {
-                run_rank(launcher, options, |world| rank(world).unwrap_or_else(fail))
-                    .unwrap_or_else(fail)
+                let job = team.member(me).map_err(Error::from).and_then(|member| {
+                    let parts = Runtime::builder().threads(threads).bootstrap(member);
+                    run_rank(parts, |world| rank(world).unwrap_or_else(fail))
+                });
+                job.unwrap_or_else(fail)
             };
             catch_unwind(AssertUnwindSafe(job)).map_err(|panic| (team.fail(), panic))
         };
@@ -132,13 +136,6 @@ impl<T> Mpi<T> {
         values
     }
 
-    fn options(&self) -> Options {
-        Options {
-            threads: self.threads,
-            language: Language::Rust,
-        }
-    }
-
     fn check_ranks(&self) -> Result<()> {
         (self.ranks > 0)
             .then_some(())
@@ -146,12 +143,8 @@ impl<T> Mpi<T> {
     }
 }
 
-fn run_rank<T, R>(
-    launcher: Launcher,
-    options: Options,
-    rank: impl FnOnce(&Comm<'_, T>) -> R,
-) -> Result<R> {
-    let (runtime, world, _) = Runtime::init_under(launcher, options)?;
+fn run_rank<T, R>(parts: Builder, rank: impl FnOnce(&Comm<'_, T>) -> R) -> Result<R> {
+    let (runtime, world, _) = parts.build()?;
     let value = rank(&Comm::new(&runtime, world));
     runtime.finalize().map(|()| value)
 }

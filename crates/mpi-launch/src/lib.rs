@@ -1,10 +1,12 @@
 #![doc = include_str!("../README.md")]
 
+mod bootstrap;
 mod failure;
 mod job;
 mod pmi;
 mod wait;
 
+pub use bootstrap::{Bootstrap, Member, POLL_INTERVAL, Team};
 pub use failure::{Cause, Failure};
 pub use job::{Binding, Job, Program};
 #[cfg(feature = "ssh")]

@@ -7,13 +7,10 @@ use eager_rndv::{
     Context, Envelope, Mode, Pattern, Peer, Receiving, RecvId, SendId, Sending, Status, Tag,
 };
 
-use mpi_transports::Backoff;
-
+use super::Engine;
 use super::buffer::{Brief, Place, Source};
 use super::comm::is_ad_hoc;
-use super::progress::unwind;
 use super::request::engine_error;
-use super::{Engine, Launcher};
 use crate::{Error, Group, Rank, Result};
 
 /// One communicator's collective traffic. The tag is the sequence number, and
@@ -24,9 +21,9 @@ pub(crate) struct Channel<'a> {
     pub(crate) members: &'a Group,
     pub(crate) context: Context,
     pub(crate) me: u32,
-    pub(crate) launcher: &'a Launcher,
-    /// Whether to spin for a message, which serves no other thread or collective.
-    pub(crate) spins: bool,
+    pub(crate) bootstrap: &'a std::sync::Mutex<Box<dyn crate::Bootstrap>>,
+    /// Says whether to go on spinning for a message, which serves no other collective.
+    pub(crate) spin: Option<&'a mut dyn FnMut() -> bool>,
 }
 
 fn envelope(status: Status) -> collectives::Envelope {
@@ -61,8 +58,8 @@ impl Channel<'_> {
     fn settle(&mut self, mut ended: impl FnMut(&mut Engine) -> bool) {
         *self.posted = true;
         while !ended(self.engine) {
-            if self.launcher.team().is_some_and(|team| team.has_failed()) {
-                unwind();
+            if crate::lock(self.bootstrap).poll_barrier().is_err() {
+                crate::worker::unwind();
             } else if !self.engine.progress() {
                 std::thread::sleep(std::time::Duration::from_micros(100));
             }
@@ -116,19 +113,18 @@ impl Network for Channel<'_> {
         sequence: u32,
         landing: Landing,
     ) -> Result<Arrival<RecvId>> {
-        if !self.spins {
+        if self.spin.is_none() {
             // SAFETY: the caller's promise.
             return unsafe { self.receive(from, sequence, landing) }.map(Arrival::Posted);
         }
-        let (pattern, mut backoff) = (self.expect(from, sequence), Backoff::new(false));
+        let pattern = self.expect(from, sequence);
+        let spin = self.spin.as_mut().expect("it was there");
         // SAFETY: the caller's promise.
         let place = unsafe { Brief::new(landing) };
-        Ok(
-            match self.engine.recv_polling(pattern, place, || backoff.spin()) {
-                Receiving::Done(_, status) => Arrival::Landed(envelope(status)),
-                Receiving::Pending(id) => Arrival::Posted(id),
-            },
-        )
+        Ok(match self.engine.recv_polling(pattern, place, spin) {
+            Receiving::Done(_, status) => Arrival::Landed(envelope(status)),
+            Receiving::Pending(id) => Arrival::Posted(id),
+        })
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use collectives::Hosts;
 use ctxid::ContextId;
@@ -10,7 +11,7 @@ use eager_rndv::{Context, Peer};
 use super::channel::Channel;
 use super::leaks::Item;
 use super::{Core, Runtime, Topology};
-use crate::{Error, ErrorKind, Group, Rank, Result};
+use crate::{Error, ErrorKind, Group, Rank, Result, lock};
 
 /// A context ID leaves its top two bits to us. Point-to-point messages have neither.
 const COLLECTIVE: u64 = 1 << 62;
@@ -26,16 +27,23 @@ pub(crate) fn is_ad_hoc(context: Context) -> bool {
     context.0 >> 62 == AD_HOC >> 62
 }
 
+/// Where the [`State`] of a communicator's collectives is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Slot {
+    pub(crate) worker: u8,
+    /// Its place in that worker's [`Core::comms`].
+    pub(crate) index: u32,
+}
+
 /// A communicator, until it is given to [`Runtime::free`].
 #[derive(Debug)]
 #[must_use]
 pub struct Comm {
     pub(crate) id: ContextId,
-    /// Its place in [`Core::comms`].
-    pub(crate) slot: u32,
+    pub(crate) slot: Slot,
     /// The place of the program's collectives: on an inter-communicator, one where they go from
     /// side to side, and otherwise `slot`.
-    pub(crate) public_slot: u32,
+    pub(crate) public_slot: Slot,
     rank: Rank,
     /// Whom the ranks of point-to-point calls name.
     pub(crate) peers: Group,
@@ -69,6 +77,12 @@ impl Comm {
     #[inline]
     pub fn rank(&self) -> Rank {
         self.rank
+    }
+
+    /// The number of its worker, which is below [`MAX_WORKERS`](crate::MAX_WORKERS).
+    #[inline]
+    pub fn worker(&self) -> usize {
+        self.slot.worker.into()
     }
 
     /// The group that this process is in.
@@ -120,17 +134,17 @@ impl Comm {
         self.topology.as_deref()
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn context(&self) -> Context {
         Context(self.id.to_u64())
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn find_peer(&self, rank: Rank) -> Option<Peer> {
         self.peers.process(rank.0).map(Peer)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn peer(&self, rank: Rank) -> Result<Peer> {
         self.find_peer(rank).ok_or_else(|| self.no_such(rank))
     }
@@ -150,6 +164,26 @@ impl Runtime {
         }
     }
 
+    /// The worker of the communicator `id`, which is the same on every member. IDs are given out in
+    /// order, so communicators that are made in a row get different workers.
+    pub(crate) fn worker_of(&self, id: ContextId) -> u8 {
+        let nth = id.index().saturating_sub(ContextId::SELF.index());
+        (nth % u32::from(self.worker_count)) as u8
+    }
+
+    /// Gives `worker` the state of collectives among `members`.
+    pub(crate) fn add_state(
+        &self,
+        worker: u8,
+        members: Group,
+        hosts: Hosts,
+        context: Context,
+    ) -> Slot {
+        self.in_use.fetch_or(1 << worker, Relaxed);
+        let index = self.on(worker, |core| core.add_state(members, hosts, context));
+        Slot { worker, index }
+    }
+
     /// Makes the communicator `id` of `local`, which has this process in it.
     #[track_caller]
     pub(crate) fn assemble(&self, id: ContextId, local: Group, remote: Option<Group>) -> Comm {
@@ -157,12 +191,13 @@ impl Runtime {
             .as_ref()
             .map_or_else(|| local.clone(), |remote| local.join(remote));
         let hosts = self.hosts_of(&members);
-        self.assemble_on(id, local, remote, members, hosts)
+        self.assemble_on(self.worker_of(id), id, local, remote, members, hosts)
     }
 
     #[track_caller]
     pub(crate) fn assemble_on(
         &self,
+        worker: u8,
         id: ContextId,
         local: Group,
         remote: Option<Group>,
@@ -175,28 +210,24 @@ impl Runtime {
             } else {
                 remote
             };
-            self.with(|core| {
-                let slot = core.add_state(
-                    members.clone(),
-                    hosts.clone(),
-                    Context(id.to_u64() | BETWEEN),
-                );
-                let sequence = &mut core.comms[slot as usize].sequence;
+            let slot = self.add_state(
+                worker,
+                members.clone(),
+                hosts.clone(),
+                Context(id.to_u64() | BETWEEN),
+            );
+            self.on(worker, |core| {
+                let sequence = &mut core.comms[slot.index as usize].sequence;
                 *sequence =
                     collectives::Group::between(sequence.rank(), hosts.clone(), first.size());
-                slot
-            })
+            });
+            slot
         });
-        let (slot, me) = self.with(|core| {
-            (
-                core.add_state(members, hosts, Context(id.to_u64() | COLLECTIVE)),
-                core.me,
-            )
-        });
+        let slot = self.add_state(worker, members, hosts, Context(id.to_u64() | COLLECTIVE));
         if ![ContextId::WORLD, ContextId::SELF].contains(&id) {
             self.note(Item::Comm(slot));
         }
-        let rank = Rank(local.rank_of(me).expect("this process is a member"));
+        let rank = Rank(local.rank_of(self.me).expect("this process is a member"));
         let (peers, local) = match remote {
             Some(remote) => (remote, Some(local)),
             None => (local, None),
@@ -218,12 +249,12 @@ impl Runtime {
         if self.is_halted() || [ContextId::WORLD, ContextId::SELF].contains(&comm.id) {
             return;
         }
-        self.with(|core| {
-            core.forget(Item::Comm(comm.slot));
-            core.ids.free(comm.id).expect("a communicator's ID is live");
-            core.release_state(comm.slot);
+        self.forget(Item::Comm(comm.slot));
+        (lock(&self.ids).free(comm.id)).expect("a communicator's ID is live");
+        self.on(comm.slot.worker, |core| {
+            core.release_state(comm.slot.index);
             if comm.public_slot != comm.slot {
-                core.release_state(comm.public_slot);
+                core.release_state(comm.public_slot.index);
             }
         });
     }
@@ -258,7 +289,7 @@ impl Core {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn channel(&mut self, slot: u32) -> (Channel<'_>, &collectives::Group) {
         let State {
             sequence,
@@ -270,7 +301,7 @@ impl Core {
             engine,
             posted,
             me,
-            launcher,
+            bootstrap,
             ..
         } = self;
         (
@@ -280,8 +311,8 @@ impl Core {
                 members,
                 context: *context,
                 me: *me,
-                launcher,
-                spins: false,
+                bootstrap,
+                spin: None,
             },
             sequence,
         )

@@ -9,9 +9,9 @@ use collectives::Blocking;
 use ctxid::{ContextId, Proposal, Step};
 use eager_rndv::Peer;
 
-use super::comm::ad_hoc_context;
+use super::comm::{Slot, ad_hoc_context};
 use super::{Buffers, Collective, Comm, Reduction, Request, Runtime};
-use crate::{Error, Group, Rank, Result, Tag};
+use crate::{Error, Group, Rank, Result, Tag, lock};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -59,38 +59,46 @@ impl Runtime {
     /// A communicator like `comm`, whose messages are apart from its.
     #[track_caller]
     pub fn duplicate(&self, comm: &Comm) -> Result<Comm> {
-        Ok(self.copy(comm, self.derive_id(comm)?))
+        let id = self.derive_id(comm)?;
+        Ok(self.copy(comm, id, self.worker_of(id)))
+    }
+
+    /// As [`duplicate`](Self::duplicate), on the worker that has the windows.
+    #[track_caller]
+    pub(crate) fn duplicate_for_window(&self, comm: &Comm) -> Result<Comm> {
+        Ok(self.copy(comm, self.derive_id(comm)?, 0))
     }
 
     /// Starts to [`duplicate`](Self::duplicate). There is a request unless no message is needed.
     #[track_caller]
     pub fn start_duplicate(&self, comm: &Comm) -> Result<(Duplication, Option<Request>)> {
-        Ok(
-            match self.with(|core| core.ids.derive_overlapping(comm.id, ()))? {
-                Step::Agreed(id) => (Duplication(Arc::new(id.into())), None),
-                Step::Exchange(agreement) => {
-                    let agreed = Arc::new(OnceLock::new());
-                    let request = self.start_agreement(comm.slot, agreement, agreed.clone())?;
-                    (Duplication(agreed), Some(request))
-                }
-            },
-        )
+        let step = lock(&self.ids).derive_overlapping(comm.id, ())?;
+        Ok(match step {
+            Step::Agreed(id) => (Duplication(Arc::new(id.into())), None),
+            Step::Exchange(agreement) => {
+                let agreed = Arc::new(OnceLock::new());
+                let request = self.start_agreement(comm.slot, agreement, agreed.clone())?;
+                (Duplication(agreed), Some(request))
+            }
+        })
     }
 
     /// The duplicate of `comm`, once the request from [`start_duplicate`](Self::start_duplicate) has succeeded.
     #[track_caller]
     pub fn finish_duplicate(&self, comm: &Comm, duplication: Duplication) -> Result<Comm> {
         let unfinished = || Error::argument("the duplicate's request has not succeeded");
-        Ok(self.copy(comm, *duplication.0.get().ok_or_else(unfinished)?))
+        let id = *duplication.0.get().ok_or_else(unfinished)?;
+        Ok(self.copy(comm, id, self.worker_of(id)))
     }
 
     #[track_caller]
-    fn copy(&self, comm: &Comm, id: ContextId) -> Comm {
-        let (members, hosts) = self.with(|core| {
-            let state = &core.comms[comm.slot as usize];
+    fn copy(&self, comm: &Comm, id: ContextId, worker: u8) -> Comm {
+        let (members, hosts) = self.on(comm.slot.worker, |core| {
+            let state = &core.comms[comm.slot.index as usize];
             (state.members.clone(), state.sequence.hosts().clone())
         });
         let mut copy = self.assemble_on(
+            worker,
             id,
             comm.group().clone(),
             comm.remote_group().cloned(),
@@ -134,7 +142,7 @@ impl Runtime {
     /// The communicator of those who share this process's host and pass a `key`.
     #[track_caller]
     pub fn split_by_host(&self, comm: &Comm, key: Option<i32>) -> Result<Option<Comm>> {
-        let me = self.with(|core| core.me) as usize;
+        let me = self.me as usize;
         let host = self.hosts.as_ref().map_or(0, |hosts| hosts[me]);
         self.split(comm, key.map(|_| host), key.unwrap_or(0))
     }
@@ -149,7 +157,7 @@ impl Runtime {
         let made = if comm.remote_group().is_none() {
             self.derive(comm, group, None)
         } else {
-            let rank = group.rank_of(self.with(|core| core.me));
+            let rank = group.rank_of(self.me);
             self.split(comm, rank.map(|_| 0), rank.unwrap_or(0) as i32)
         };
         checked.and(made)
@@ -160,7 +168,7 @@ impl Runtime {
     #[track_caller]
     pub fn create_group(&self, comm: &Comm, group: &Group, tag: Tag) -> Result<Option<Comm>> {
         check_subset(comm, group)?;
-        if !group.contains(self.with(|core| core.me)) {
+        if !group.contains(self.me) {
             return Ok(None);
         }
         self.found(group, None, (comm.id.to_u64(), tag)).map(Some)
@@ -201,7 +209,7 @@ impl Runtime {
     /// it and `remote`. It has no parent: the members call, and `name` tells apart calls that run at once.
     #[track_caller]
     pub fn found(&self, local: &Group, remote: Option<Group>, name: impl Hash) -> Result<Comm> {
-        if !local.contains(self.with(|core| core.me)) {
+        if !local.contains(self.me) {
             return Err(Error::argument("this process is not in the group"));
         }
         let members = match &remote {
@@ -214,7 +222,8 @@ impl Runtime {
             Some(remote) => local.join(remote),
         };
         let id = self.among(members, name, |slot| {
-            self.settle_id(slot, self.with(|core| core.ids.agree(())))
+            let step = lock(&self.ids).agree(());
+            self.settle_id(slot, step)
         })?;
         Ok(self.assemble(id, local.clone(), remote))
     }
@@ -242,32 +251,30 @@ impl Runtime {
         remote: Option<Group>,
     ) -> Result<Option<Comm>> {
         let id = self.derive_id(parent)?;
-        if local.contains(self.with(|core| core.me))
-            && remote.as_ref().is_none_or(|remote| remote.size() > 0)
-        {
+        if local.contains(self.me) && remote.as_ref().is_none_or(|remote| remote.size() > 0) {
             return Ok(Some(self.assemble(id, local, remote)));
         }
-        self.with(|core| core.ids.free(id))?;
+        lock(&self.ids).free(id)?;
         Ok(None)
     }
 
     fn derive_id(&self, parent: &Comm) -> Result<ContextId> {
-        let step = self.with(|core| core.ids.derive(parent.id, ()))?;
+        let step = lock(&self.ids).derive(parent.id, ())?;
         self.settle_id(parent.slot, step)
     }
 
     /// Lends `work` a slot for collectives among `members`, who all pass the same `name`.
-    fn among<R>(&self, members: Group, name: impl Hash, work: impl FnOnce(u32) -> R) -> R {
+    fn among<R>(&self, members: Group, name: impl Hash, work: impl FnOnce(Slot) -> R) -> R {
         let hosts = self.hosts_of(&members);
-        let slot = self.with(|core| core.add_state(members, hosts, ad_hoc_context(name)));
+        let slot = self.add_state(0, members, hosts, ad_hoc_context(name));
         let result = work(slot);
-        self.with(|core| core.release_state(slot));
+        self.with(|core| core.release_state(slot.index));
         result
     }
 
     /// Runs an agreement to its end. The runtime is free between exchanges, so
     /// that agreements on other threads can interleave.
-    fn settle_id(&self, slot: u32, mut step: Step<()>) -> Result<ContextId> {
+    fn settle_id(&self, slot: Slot, mut step: Step<()>) -> Result<ContextId> {
         loop {
             let agreement = match step {
                 Step::Agreed(id) => return Ok(id),
@@ -282,16 +289,18 @@ impl Runtime {
                     Buffers::in_place((&raw mut proposal).cast()),
                 )
             } {
-                self.with(|core| core.ids.abandon(agreement));
+                lock(&self.ids).abandon(agreement);
                 return Err(error);
             }
-            step = self.with(|core| core.ids.advance(agreement, proposal))?;
+            step = lock(&self.ids).advance(agreement, proposal)?;
         }
     }
 
     /// The members on both sides of `comm`, and the `value` of each.
     fn share<T: Pod>(&self, comm: &Comm, value: T) -> Result<(Group, impl AsRef<[T]>)> {
-        let members = self.with(|core| core.comms[comm.slot as usize].members.clone());
+        let members = self.on(comm.slot.worker, |core| {
+            core.comms[comm.slot.index as usize].members.clone()
+        });
         Ok((members, self.members(comm.slot).allgather_one(value)?))
     }
 
@@ -305,7 +314,7 @@ impl Runtime {
     ) -> Result<Vec<u64>> {
         let (bridge, other) =
             bridge.ok_or_else(|| Error::argument("the leader needs a bridge of this job"))?;
-        let (me, Peer(other)) = (self.with(|core| core.me), bridge.peer(other)?);
+        let (me, Peer(other)) = (self.me, bridge.peer(other)?);
         // Other leaders may use the same bridge and tag at the same time, even for the same groups.
         let call = (bridge.id, tag, me.min(other), me.max(other));
         let card = |ours: &Group| {

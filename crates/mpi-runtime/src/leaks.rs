@@ -3,24 +3,28 @@
 use std::backtrace::Backtrace;
 use std::collections::HashMap;
 use std::panic::Location;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::request::Kind;
-use super::{Core, Language, Runtime};
+use crate::comm::Slot;
+use crate::request::Kind;
+use crate::{Language, Request, Runtime, lock};
 
 /// Something that its maker should free or wait for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Item {
-    Comm(u32),
+    Comm(Slot),
     /// By the slot of its communicator.
-    Window(u32),
-    Request(Kind),
+    Window(Slot),
+    Request(Request),
 }
 
 pub(crate) struct Ledger {
     language: Language,
-    made: u64,
+    made: AtomicU64,
     /// When each live item was made, and where.
-    live: HashMap<Item, (u64, Origin)>,
+    live: Mutex<HashMap<Item, (u64, Origin)>>,
 }
 
 enum Origin {
@@ -32,23 +36,39 @@ impl Ledger {
     pub(crate) fn new(language: Language) -> Self {
         Self {
             language,
-            made: 0,
-            live: HashMap::new(),
+            made: AtomicU64::new(0),
+            live: Mutex::default(),
         }
     }
 
+    #[cold]
+    fn record(&self, item: Item, line: &'static Location<'static>) {
+        let origin = match self.language {
+            Language::Rust => Origin::Line(line),
+            Language::Foreign => Origin::Stack(Backtrace::force_capture()),
+        };
+        lock(&self.live).insert(item, (self.made.fetch_add(1, Relaxed), origin));
+    }
+
+    #[cold]
+    fn strike(&self, item: Item) {
+        lock(&self.live).remove(&item);
+    }
+
     /// A line for each leak, oldest first.
-    pub(crate) fn report(&self) -> impl Iterator<Item = String> {
-        let mut leaks: Vec<_> = self.live.iter().collect();
-        leaks.sort_by_key(|(_, (when, _))| when);
-        leaks.into_iter().map(|(item, (_, origin))| {
+    pub(crate) fn report(self) -> Vec<String> {
+        let mut leaks: Vec<_> = lock(&self.live).drain().collect();
+        leaks.sort_by_key(|&(_, (when, _))| when);
+        let lines = leaks.into_iter().map(|(item, (_, origin))| {
             let what = match item {
                 Item::Comm(_) => "a communicator",
                 Item::Window(_) => "a window",
-                Item::Request(Kind::Access(_)) => "a one-sided request",
-                Item::Request(Kind::Send(_)) => "a send request",
-                Item::Request(Kind::Recv(_)) => "a receive request",
-                Item::Request(Kind::Collective(_)) => "a collective request",
+                Item::Request(request) => match request.kind {
+                    Kind::Access(_) => "a one-sided request",
+                    Kind::Send(_) => "a send request",
+                    Kind::Recv(_) => "a receive request",
+                    Kind::Collective(_) => "a collective request",
+                },
             };
             match origin {
                 Origin::Line(line) => format!("leaked {what} made at {line}"),
@@ -56,42 +76,25 @@ impl Ledger {
                     format!("leaked {what} made at\n{}", stack.to_string().trim_end())
                 }
             }
-        })
+        });
+        lines.collect()
     }
 }
 
 impl Runtime {
-    #[inline(always)]
+    #[inline]
     #[track_caller]
     pub(crate) fn note(&self, item: Item) {
-        if self.settings.report_leaks {
-            self.record(item, Location::caller());
+        if let Some(ledger) = &self.ledger {
+            ledger.record(item, Location::caller());
         }
     }
 
-    #[cold]
-    fn record(&self, item: Item, line: &'static Location<'static>) {
-        self.with(|core| {
-            let ledger = core.ledger.as_mut().expect("leaks are reported");
-            let origin = match ledger.language {
-                Language::Rust => Origin::Line(line),
-                Language::Foreign => Origin::Stack(Backtrace::force_capture()),
-            };
-            ledger.made += 1;
-            ledger.live.insert(item, (ledger.made, origin));
-        });
-    }
-}
-
-impl Core {
-    #[inline(always)]
-    pub(crate) fn forget(&mut self, item: Item) {
-        #[cold]
-        fn strike(ledger: &mut Ledger, item: Item) {
-            ledger.live.remove(&item);
-        }
-        if let Some(ledger) = &mut self.ledger {
-            strike(ledger, item);
+    /// It comes before the item is freed, since another thread may then get the same name.
+    #[inline]
+    pub(crate) fn forget(&self, item: Item) {
+        if let Some(ledger) = &self.ledger {
+            ledger.strike(item);
         }
     }
 }

@@ -1,36 +1,36 @@
 #![doc = include_str!("../README.md")]
 
-#[macro_use]
-mod stats;
-
 mod buffer;
+mod builder;
 mod channel;
 mod collective;
 mod comm;
 mod create;
 mod error;
 mod hang;
-mod launcher;
 mod leaks;
-mod network;
+mod log;
 mod p2p;
-mod progress;
 mod request;
 pub mod settings;
 mod shutdown;
+mod sleep;
 mod solo;
 mod startup;
+mod stats;
 mod topology;
+mod wait;
 pub mod window;
+mod worker;
 
-use std::cell::RefCell;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use eager_rndv::{RecvId, SendId};
-use mpi_transports::{Mixed, Sleeper};
-use slab::Slab;
+use mpi_transports::{AnyNetwork, Mixed};
 
+pub use biased_lock::{Held, Lock};
+pub use builder::{Builder, Language};
 pub use collective::Prepared;
 pub use collectives::{
     Buffers, Collective, Edge, Element, Operation, Rank, Reduction, Span, UserFunction,
@@ -39,80 +39,92 @@ pub use comm::{Comm, Root};
 pub use create::Duplication;
 pub use eager_rndv::{Mode, Tag};
 pub use error::{Error, ErrorKind, Result};
-pub use launcher::{Launcher, Team};
-pub use biased_lock::{Held, Lock};
 pub use mpi_datatype::Region;
 pub use mpi_group::{Group, Topology};
-pub use p2p::{Message, Status};
-pub use progress::Halted;
+pub use mpi_launch::{Bootstrap, Team};
+pub use mpi_transports::{Counter, Network};
+pub use p2p::{Destination, Message, Origin, Status};
 pub use request::{Completions, Request};
-pub use solo::{Destination, Origin, Solo};
-pub use startup::{Language, Options};
+pub use settings::Settings;
+pub use solo::Solo;
 pub use window::Window;
+pub use worker::{HaltOnPanic, Halted, MAX_WORKERS};
 
-use crate::settings::Settings;
+use hang::Stall;
+use wait::Workers;
+use worker::{Core, Worker};
 
-type Engine = eager_rndv::Engine<Mixed<network::Network>, buffer::Source, buffer::Place>;
+type Engine = eager_rndv::Engine<Mixed<AnyNetwork>, buffer::Source, buffer::Place>;
 type Execution = collectives::Execution<SendId, RecvId>;
 
-/// One process's part of a job, from [`init`](Self::init) to [`finalize`](Self::finalize).
+/// One rank's instance of MPI, from [`Builder::build`] to [`finalize`](Self::finalize).
 ///
-/// It is not `Sync`, but if it was made with [`Options::threads`], it is sound
-/// to call it from several threads at once. Dropping it waits for nobody, and
-/// the launcher counts that as a failure.
+/// It holds what the rank's threads share. Each communicator belongs to one of its workers, and
+/// calls on different workers take no common lock. Dropping it waits for nobody, and the launcher
+/// counts that as a failure.
 pub struct Runtime {
-    core: RefCell<Core>,
-    /// Guards `core` when threads were asked for.
-    gate: Option<progress::Gate>,
-    /// Set by a panic that may have left requests pointing at dead buffers.
+    /// The workers, repeated to fill the table, so that finding one needs no check.
+    workers: [Arc<Worker>; MAX_WORKERS],
+    worker_count: u8,
+    /// The [`Workers`] that have ever had a communicator.
+    in_use: AtomicU16,
+    /// How many windows are open, so that a rank without any takes no lock to serve them.
+    windows: AtomicUsize,
+    wakeups: sleep::Wakeups,
     halted: AtomicBool,
-    sleeper: Arc<Sleeper>,
+    /// Whether several threads may call at once.
+    threads: bool,
     /// Whether this process shares its cores with too many others.
     crowded: bool,
-    /// The other ranks, if they are threads of this process.
-    team: Option<Arc<Team>>,
-    /// The number of processes in the job.
+    is_process: bool,
+    /// This rank's number in the world.
+    me: u32,
+    /// The number of ranks in the world.
     size: u32,
-    /// A number for each process's host, unless there is only one.
+    /// A number for each rank's host, unless there is only one.
     hosts: Option<Vec<u32>>,
+    ids: Arc<Mutex<ctxid::Allocator>>,
+    /// No thread waits for a worker's lock while it holds this.
+    bootstrap: Arc<Mutex<Box<dyn Bootstrap>>>,
+    ledger: Option<leaks::Ledger>,
     settings: Settings,
 }
 
-/// All that changes.
-struct Core {
-    engine: Engine,
-    /// After the engine, which may be using its buffers until it is dropped.
-    one_sided: window::OneSided,
-    /// This process's rank in the world.
-    me: u32,
-    executor: collectives::Executor<SendId, RecvId>,
-    ids: ctxid::Allocator,
-    comms: Slab<comm::State>,
-    background: collective::Background,
-    orphans: request::Orphans,
-    ledger: Option<leaks::Ledger>,
-    /// An error that had no call to be returned from, for `finalize` to return.
-    unreported: Option<Error>,
-    /// Whether work was posted since the last poll, which rules out sleep.
-    posted: bool,
-    /// The collectives and probes that have stalled, while a thread sleeps.
-    stalls: Vec<Stall>,
-    /// Fruitless polls, which never sleep and so must look for the launcher's news themselves.
-    idle_polls: u32,
-    launcher: Launcher,
-}
-
-/// A wait that the engine's list of requests does not explain.
-enum Stall {
-    Collective(String),
-    Probe(eager_rndv::Pattern),
-    /// In words that follow "waits", with the processes that it needs.
-    Window(String, Vec<eager_rndv::Peer>),
+/// What [`Runtime::init`] asks for.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// As [`Builder::threads`].
+    pub threads: bool,
+    /// As [`Builder::language`].
+    pub language: Language,
 }
 
 impl Runtime {
+    /// Builds the default MPI.
+    pub fn init(Options { threads, language }: Options) -> Result<(Self, Comm, Comm)> {
+        Self::builder().threads(threads).language(language).build()
+    }
+
     /// Ends the whole job with exit status `code`, and has `reason` printed once.
     pub fn abort(code: i32, reason: &str) -> ! {
         mpi_launch::abort(code, reason)
     }
+
+    /// Which program of `mpiexec A : B` this process runs, from 0, if a launcher says so.
+    pub fn app_number(&self) -> Option<i32> {
+        self.bootstrap().app_number()
+    }
+
+    fn bootstrap(&self) -> MutexGuard<'_, Box<dyn Bootstrap>> {
+        lock(&self.bootstrap)
+    }
+
+    fn all_workers(&self) -> Workers {
+        Workers(u16::MAX >> (MAX_WORKERS - usize::from(self.worker_count)))
+    }
+}
+
+/// Ignores poison, since a panic under any of our locks halts the runtime.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

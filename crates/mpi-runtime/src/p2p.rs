@@ -1,12 +1,11 @@
 //! Messages between two ranks. A source or tag of `None` matches any.
 
-use eager_rndv::{Pattern, Receiving, RecvId, SendId, Sending, Unpack};
+use eager_rndv::{Envelope, Pattern, Receiving, Sending, Unpack};
 use mpi_datatype::Region;
-use mpi_transports::Backoff;
 
 use super::buffer::{Brief, Place, Source};
 use super::request::{Kind, engine_error};
-use super::{Comm, Core, Mode, Origin, Request, Runtime, Stall};
+use super::{Comm, Core, Engine, Mode, Request, Runtime, Stall, Workers};
 use crate::{Rank, Result, Tag};
 
 /// A message that was received or probed.
@@ -29,7 +28,7 @@ impl Status {
 
 impl From<eager_rndv::Status> for Status {
     /// A message's word is its sender's rank, which saves looking that up.
-    #[inline(always)]
+    #[inline]
     fn from(eager_rndv::Status { envelope, len }: eager_rndv::Status) -> Self {
         Self {
             source: Rank(envelope.word as u32),
@@ -42,7 +41,7 @@ impl From<eager_rndv::Status> for Status {
 /// A message that is set aside for [`Runtime::start_recv_claimed`].
 #[derive(Debug)]
 #[must_use]
-pub struct Message(eager_rndv::Message);
+pub struct Message(eager_rndv::Message, u8);
 
 impl Message {
     /// Its source, tag and length.
@@ -51,50 +50,148 @@ impl Message {
     }
 }
 
+/// Where a send goes, checked by [`Comm::destination`].
+#[derive(Clone, Copy)]
+pub struct Destination {
+    envelope: Envelope,
+    worker: u8,
+}
+
+/// What a receive accepts, checked by [`Comm::origin`].
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pattern: Pattern,
+    worker: u8,
+}
+
 impl Comm {
-    #[inline(always)]
-    fn pattern(&self, source: Option<Rank>, tag: Option<Tag>) -> Result<Pattern> {
+    /// `None` if there is no rank `to`.
+    #[inline]
+    pub fn destination(&self, to: Rank, tag: Tag) -> Option<Destination> {
+        let envelope = Envelope {
+            peer: self.find_peer(to)?,
+            context: self.context(),
+            tag,
+            word: self.rank().0.into(),
+        };
+        let worker = self.slot.worker;
+        Some(Destination { envelope, worker })
+    }
+
+    /// `None` if there is no rank `source`. A `source` or `tag` of `None` matches any.
+    #[inline]
+    pub fn origin(&self, source: Option<Rank>, tag: Option<Tag>) -> Option<Origin> {
+        let peer = match source {
+            Some(rank) => Some(self.find_peer(rank)?),
+            None => None,
+        };
+        let (context, worker) = (self.context(), self.slot.worker);
+        let pattern = Pattern { peer, context, tag };
+        Some(Origin { pattern, worker })
+    }
+
+    #[inline]
+    fn to(&self, to: Rank, tag: Tag) -> Result<Destination> {
+        self.destination(to, tag).ok_or_else(|| self.no_such(to))
+    }
+
+    #[inline]
+    fn from(&self, source: Option<Rank>, tag: Option<Tag>) -> Result<Origin> {
         let refused = || self.no_such(source.expect("any source will do"));
-        Ok(self.origin(source, tag).ok_or_else(refused)?.0)
+        self.origin(source, tag).ok_or_else(refused)
     }
 }
 
 impl Runtime {
+    /// Starts a send. `None` means that it is complete already.
+    ///
     /// # Safety
-    /// As for [`start_send`](Self::start_send).
+    /// `data` must stay readable and unchanged until the request is complete.
     #[inline(always)]
-    unsafe fn post_send(
+    #[track_caller]
+    pub unsafe fn start_send_to(
         &self,
-        comm: &Comm,
-        to: Rank,
-        tag: Tag,
+        Destination { envelope, worker }: Destination,
         data: impl Into<Region>,
         mode: Mode,
-    ) -> Result<Option<SendId>> {
-        let envelope = comm.destination(to, tag).ok_or_else(|| comm.no_such(to))?.0;
-        // SAFETY: the caller's promise.
+    ) -> Option<Request> {
+        // SAFETY: the data outlasts the send, as the caller promises.
         let source = unsafe { Source::new(data) };
-        Ok(self.with_quickly(
+        let id = self.on(
+            worker,
             #[inline(always)]
-            |core| match core.post().send(envelope, source, mode) {
+            |core| match core.engine.send(envelope, source, mode) {
                 Sending::Done(_) => None,
                 Sending::Pending(id) => Some(id),
             },
-        ))
+        )?;
+        Some(self.issue(worker, Kind::Send(id)))
     }
 
+    /// Starts a receive.
+    ///
     /// # Safety
-    /// As for [`start_recv`](Self::start_recv).
+    /// `into` must be writable with any bytes, and otherwise untouched, until the request is complete.
     #[inline(always)]
-    unsafe fn post_recv(&self, pattern: Pattern, into: impl Into<Region>) -> RecvId {
-        self.with_quickly(
+    #[track_caller]
+    pub unsafe fn start_recv_from(&self, from: Origin, into: impl Into<Region>) -> Request {
+        let id = self.on(
+            from.worker,
             #[inline(always)]
-            // SAFETY: the caller's promise.
-            |core| core.post().recv(pattern, unsafe { Place::of(into) }),
-        )
+            // SAFETY: the buffer is the receive's alone until it ends, as the caller promises.
+            |core| core.engine.recv(from.pattern, unsafe { Place::of(into) }),
+        );
+        self.issue(from.worker, Kind::Recv(id))
     }
 
-    /// Starts a send. `None` means that it is complete already.
+    /// Receives.
+    ///
+    /// # Safety
+    /// `into` must be writable with any bytes, and otherwise untouched, until the call returns.
+    #[inline(always)]
+    pub unsafe fn recv_from(&self, from: Origin, into: impl Into<Region>) -> Result<Status> {
+        // SAFETY: the receive ends before the call does.
+        unsafe {
+            match into.into() {
+                Region::Bytes(bytes) => self.recv_into(from, Brief::new(bytes)),
+                typed => self.recv_typed(from, Place::of(typed)),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn recv_typed(&self, from: Origin, place: Place) -> Result<Status> {
+        self.recv_into(from, place)
+    }
+
+    #[inline(always)]
+    fn recv_into(
+        &self,
+        Origin { pattern, worker }: Origin,
+        place: impl Unpack + Into<Place>,
+    ) -> Result<Status> {
+        let receiving = self.on(
+            worker,
+            #[inline(always)]
+            // Polling for this message alone would hold up the collectives in the background.
+            move |core| match core.background.is_idle() {
+                true => core
+                    .engine
+                    .recv_polling(pattern, place, self.spinner(worker)),
+                false => Receiving::Pending(core.engine.recv(pattern, place.into())),
+            },
+        );
+        match receiving {
+            Receiving::Done(_, status) => Ok(status.into()),
+            Receiving::Pending(id) => {
+                // Built anew from its fields, so that the other arm's result can stay in registers.
+                let Status { source, tag, len } = self.wait_blocking(worker, Kind::Recv(id))?;
+                Ok(Status { source, tag, len })
+            }
+        }
+    }
+
+    /// [`start_send_to`](Self::start_send_to) a rank of `comm`.
     ///
     /// # Safety
     /// `data` must stay readable and unchanged until the request is complete.
@@ -108,14 +205,11 @@ impl Runtime {
         data: impl Into<Region>,
         mode: Mode,
     ) -> Result<Option<Request>> {
-        // SAFETY: the caller's promise.
-        let Some(id) = unsafe { self.post_send(comm, to, tag, data, mode) }? else {
-            return Ok(None);
-        };
-        Ok(Some(self.issue(Kind::Send(id))))
+        // SAFETY: both functions ask the same of `data`.
+        Ok(unsafe { self.start_send_to(comm.to(to, tag)?, data, mode) })
     }
 
-    /// Starts a receive.
+    /// [`start_recv_from`](Self::start_recv_from) a rank of `comm`.
     ///
     /// # Safety
     /// `into` must be writable with any bytes, and otherwise untouched, until the request is complete.
@@ -128,15 +222,32 @@ impl Runtime {
         tag: Option<Tag>,
         into: impl Into<Region>,
     ) -> Result<Request> {
-        let pattern = comm.pattern(source, tag)?;
-        // SAFETY: the caller's promise.
-        Ok(self.issue(Kind::Recv(unsafe { self.post_recv(pattern, into) })))
+        // SAFETY: both functions ask the same of `into`.
+        Ok(unsafe { self.start_recv_from(comm.from(source, tag)?, into) })
     }
 
     /// Sends, and waits until `data` is free.
     ///
     /// # Safety
-    /// As for [`start_send`](Self::start_send), until the call returns.
+    /// `data` must stay readable and unchanged until the call returns.
+    #[inline(always)]
+    pub unsafe fn send_to(
+        &self,
+        to: Destination,
+        data: impl Into<Region>,
+        mode: Mode,
+    ) -> Result<()> {
+        // SAFETY: the send ends before the call does.
+        match unsafe { self.start_send_to(to, data, mode) } {
+            Some(send) => self.wait_blocking(send.worker, send.kind).map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// [`send_to`](Self::send_to) a rank of `comm`.
+    ///
+    /// # Safety
+    /// `data` must stay readable and unchanged until the call returns.
     #[inline(always)]
     pub unsafe fn send(
         &self,
@@ -146,15 +257,14 @@ impl Runtime {
         data: impl Into<Region>,
         mode: Mode,
     ) -> Result<()> {
-        // SAFETY: the send ends before the call does.
-        unsafe { self.post_send(comm, to, tag, data, mode) }?
-            .map_or(Ok(()), |id| self.wait_send(id))
+        // SAFETY: both functions ask the same of `data`.
+        unsafe { self.send_to(comm.to(to, tag)?, data, mode) }
     }
 
-    /// Receives.
+    /// [`recv_from`](Self::recv_from) a rank of `comm`.
     ///
     /// # Safety
-    /// As for [`start_recv`](Self::start_recv), until the call returns.
+    /// `into` must be writable with any bytes, and otherwise untouched, until the call returns.
     #[inline(always)]
     pub unsafe fn recv(
         &self,
@@ -163,61 +273,14 @@ impl Runtime {
         tag: Option<Tag>,
         into: impl Into<Region>,
     ) -> Result<Status> {
-        // SAFETY: the caller's promise.
-        unsafe { self.recv_from(Origin(comm.pattern(source, tag)?), into) }
-    }
-
-    /// As [`recv`](Self::recv), from an origin that is checked already.
-    ///
-    /// # Safety
-    /// As for that.
-    #[inline(always)]
-    pub unsafe fn recv_from(
-        &self,
-        Origin(pattern): Origin,
-        into: impl Into<Region>,
-    ) -> Result<Status> {
-        // SAFETY: the receive ends before the call does.
-        unsafe {
-            match into.into() {
-                Region::Bytes(bytes) => self.recv_into(pattern, Brief::new(bytes)),
-                typed => self.recv_typed(pattern, Place::of(typed)),
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn recv_typed(&self, pattern: Pattern, place: Place) -> Result<Status> {
-        self.recv_into(pattern, place)
-    }
-
-    #[inline(always)]
-    fn recv_into(&self, pattern: Pattern, place: impl Unpack + Into<Place>) -> Result<Status> {
-        match self.with(
-            #[inline(always)]
-            move |core| {
-                // Polling here serves nobody else, and holds the lock.
-                let alone = self.gate.is_none() && core.background.is_idle();
-                let mut backoff = Backoff::new(self.crowded);
-                match alone {
-                    true => core.post().recv_polling(pattern, place, || backoff.spin()),
-                    false => Receiving::Pending(core.post().recv(pattern, place.into())),
-                }
-            },
-        ) {
-            Receiving::Done(_, status) => Ok(status.into()),
-            Receiving::Pending(id) => {
-                // Field by field, or the other arm's result would go through memory too, and stall.
-                let Status { source, tag, len } = self.wait_recv(id)?;
-                Ok(Status { source, tag, len })
-            }
-        }
+        // SAFETY: both functions ask the same of `into`.
+        unsafe { self.recv_from(comm.from(source, tag)?, into) }
     }
 
     /// Sends and receives at once, so that a ring of such calls cannot deadlock.
     ///
     /// # Safety
-    /// As for [`send`](Self::send) and [`recv`](Self::recv).
+    /// `data` must be as [`send`](Self::send) asks, and `into` as [`recv`](Self::recv) asks.
     #[inline]
     pub unsafe fn send_recv(
         &self,
@@ -225,16 +288,15 @@ impl Runtime {
         (to, send_tag, data): (Rank, Tag, impl Into<Region>),
         (source, recv_tag, into): (Option<Rank>, Option<Tag>, impl Into<Region>),
     ) -> Result<Status> {
-        let pattern = comm.pattern(source, recv_tag)?;
+        let (to, from) = (comm.to(to, send_tag)?, comm.from(source, recv_tag)?);
         // SAFETY: both end before the call does, since nothing below returns early.
         let (send, recv) = unsafe {
-            (
-                self.post_send(comm, to, send_tag, data, Mode::Standard)?,
-                self.post_recv(pattern, into),
-            )
+            let send = self.start_send_to(to, data, Mode::Standard);
+            (send, self.start_recv_from(from, into))
         };
-        let sent = send.map_or(Ok(()), |id| self.wait_send(id));
-        sent.and(self.wait_recv(recv))
+        let sent = send.map(|send| self.wait_blocking(send.worker, send.kind));
+        sent.transpose()
+            .and(self.wait_blocking(recv.worker, recv.kind))
     }
 
     /// The message that a receive would get. If there is none yet, it waits for
@@ -246,15 +308,12 @@ impl Runtime {
         tag: Option<Tag>,
         block: bool,
     ) -> Result<Option<Status>> {
-        let pattern = comm.pattern(source, tag)?;
-        let found = self.search(pattern, block, |core| {
-            core.engine.probe(pattern).map(Status::from)
-        })?;
+        let found = self.search(comm.from(source, tag)?, block, Engine::probe)?;
         // A target may probe only to serve its windows, and find the same message each time.
         if found.is_some() && !block {
             self.serve();
         }
-        Ok(found)
+        Ok(found.map(Status::from))
     }
 
     /// As [`probe`](Self::probe), and no other receive can get the message.
@@ -265,36 +324,35 @@ impl Runtime {
         tag: Option<Tag>,
         block: bool,
     ) -> Result<Option<Message>> {
-        let pattern = comm.pattern(source, tag)?;
-        self.search(pattern, block, |core| {
-            core.engine.claim(pattern).map(Message)
-        })
+        let found = self.search(comm.from(source, tag)?, block, Engine::claim)?;
+        Ok(found.map(|message| Message(message, comm.slot.worker)))
     }
 
     fn search<R>(
         &self,
-        pattern: Pattern,
+        Origin { pattern, worker }: Origin,
         block: bool,
-        mut find: impl FnMut(&mut Core) -> Option<R>,
+        find: impl Fn(&mut Engine, Pattern) -> Option<R>,
     ) -> Result<Option<R>> {
-        let mut attempt = |core: &mut Core| {
-            find(core).map(Ok).or_else(|| {
+        let attempt = |core: &mut Core| {
+            find(&mut core.engine, pattern).map(Ok).or_else(|| {
                 let lost = core.engine.check(pattern.peer).err()?;
                 Some(Err(engine_error(core.me, lost)))
             })
         };
         if block {
-            let found = self.block_on(|core, stalled| {
+            let found = self.block_on(worker, |core, stage| {
                 let found = attempt(core);
-                core.stalls
-                    .extend((stalled && found.is_none()).then_some(Stall::Probe(pattern)));
+                if stage.is_stalled() && found.is_none() {
+                    core.stalls.push(Stall::Probe(pattern));
+                }
                 found
             });
             return found.map(Some);
         }
-        let found = self.with(&mut attempt).or_else(|| {
-            self.poll();
-            self.with(&mut attempt)
+        let found = self.look(worker, attempt).or_else(|| {
+            self.poll_workers(Workers(0).with(worker));
+            self.look(worker, attempt)
         });
         found.transpose()
     }
@@ -302,12 +360,16 @@ impl Runtime {
     /// Starts to receive a claimed message.
     ///
     /// # Safety
-    /// As for [`start_recv`](Self::start_recv).
+    /// `into` must be writable with any bytes, and otherwise untouched, until the request is complete.
     #[track_caller]
-    pub unsafe fn start_recv_claimed(&self, message: Message, into: impl Into<Region>) -> Request {
-        // SAFETY: the caller's promise.
+    pub unsafe fn start_recv_claimed(
+        &self,
+        Message(message, worker): Message,
+        into: impl Into<Region>,
+    ) -> Request {
+        // SAFETY: the buffer is the receive's alone until it ends, as the caller promises.
         let place = unsafe { Place::of(into) };
-        let id = self.with(|core| core.post().recv_claimed(message.0, place));
-        self.issue(Kind::Recv(id))
+        let id = self.on(worker, |core| core.engine.recv_claimed(message, place));
+        self.issue(worker, Kind::Recv(id))
     }
 }

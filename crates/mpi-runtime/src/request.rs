@@ -1,16 +1,22 @@
 //! Operations in flight, and their results.
 
+use std::cell::Cell;
+
 use eager_rndv::{RecvId, SendId};
 
 use super::leaks::Item;
-use super::{Core, Runtime, Status};
+use super::wait::Wait;
+use super::{Core, Runtime, Status, Workers};
 use crate::{Error, ErrorKind, Rank, Result, Tag};
 
-/// An operation in flight. Give it, or one of its clones, to [`Runtime::wait`]
+/// An operation in flight. Give it, or one of its copies, to [`Runtime::wait`]
 /// or [`Runtime::detach`] once.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
-pub struct Request(pub(crate) Kind);
+pub struct Request {
+    pub(crate) kind: Kind,
+    pub(crate) worker: u8,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kind {
@@ -21,7 +27,11 @@ pub(crate) enum Kind {
 }
 
 /// What [`Runtime::wait_until`] shows of the runtime.
-pub struct Completions<'a>(&'a Core);
+pub struct Completions<'a> {
+    runtime: &'a Runtime,
+    /// The workers of the requests that were asked about.
+    workers: Cell<Workers>,
+}
 
 /// Detached requests, each with whatever keeps its buffers alive.
 #[derive(Default)]
@@ -49,15 +59,22 @@ impl Request {
     /// Whether it is a receive, whose result has a meaningful [`Status`].
     #[inline]
     pub fn is_receive(&self) -> bool {
-        matches!(self.0, Kind::Recv(_))
+        matches!(self.kind, Kind::Recv(_))
+    }
+
+    /// The number of its worker, which is below [`MAX_WORKERS`](crate::MAX_WORKERS).
+    #[inline]
+    pub fn worker(&self) -> usize {
+        self.worker.into()
     }
 }
 
 impl Completions<'_> {
     /// Whether [`Runtime::wait`] would return at once.
-    #[inline(always)]
+    #[inline]
     pub fn is_complete(&self, request: &Request) -> bool {
-        self.0.has_ended(request.0)
+        self.workers.set(self.workers.get().with(request.worker));
+        (self.runtime).look(request.worker, |core| core.has_ended(request.kind))
     }
 }
 
@@ -69,7 +86,7 @@ const NO_MESSAGE: Status = Status {
 };
 
 impl Core {
-    #[inline(always)]
+    #[inline]
     fn has_ended(&self, kind: Kind) -> bool {
         match kind {
             Kind::Send(id) => self.engine.is_sent(id),
@@ -78,7 +95,7 @@ impl Core {
             Kind::Access(id) => self.one_sided.has_ended(id),
         }
     }
-    #[inline(always)]
+    #[inline]
     fn collect_send(&mut self, id: SendId) -> Option<Result<()>> {
         Some(
             self.engine
@@ -88,7 +105,7 @@ impl Core {
         )
     }
 
-    #[inline(always)]
+    #[inline]
     fn collect_recv(&mut self, id: RecvId) -> Option<Result<Status>> {
         Some(match self.engine.poll_recv(id)?.1 {
             Ok(status) => Ok(Status::from(status)),
@@ -107,31 +124,19 @@ impl Core {
         })
     }
 
-    /// The status of a receive that has succeeded. Shorter than [`collect`](Self::collect).
-    #[inline(always)]
-    pub(crate) fn take_received(&mut self, request: &Request) -> Option<Status> {
-        let Kind::Recv(id) = request.0 else {
-            return None;
-        };
-        Some(self.engine.take_received(id)?.1.into())
-    }
-
-    #[inline(always)]
-    fn collect(&mut self, request: &Request) -> Option<Result<Status>> {
-        let result = match request.0 {
+    fn collect(&mut self, kind: Kind) -> Option<Result<Status>> {
+        Some(match kind {
             Kind::Recv(id) => self.collect_recv(id)?,
             Kind::Send(id) => self.collect_send(id)?.map(|()| NO_MESSAGE),
             Kind::Collective(id) => self.background.collect(id)?.map(|()| NO_MESSAGE),
             Kind::Access(id) => self.collect_access(id)?.map(|()| NO_MESSAGE),
-        };
-        self.forget(Item::Request(request.0));
-        Some(result)
+        })
     }
 
     /// Collects the detached requests that have ended.
     pub(crate) fn sweep_orphans(&mut self) {
         let mut waiting = std::mem::take(&mut self.orphans.waiting);
-        waiting.retain(|(request, _)| match self.collect(request) {
+        waiting.retain(|(request, _)| match self.collect(request.kind) {
             Some(Err(error)) if !matches!(error.kind(), ErrorKind::Cancelled) => {
                 self.unreported.get_or_insert(error);
                 false
@@ -146,88 +151,86 @@ impl Core {
 }
 
 impl Runtime {
-    #[inline(always)]
+    #[inline]
     #[track_caller]
-    pub(crate) fn issue(&self, kind: Kind) -> Request {
-        let request = Request(kind);
-        self.note(Item::Request(request.0));
+    pub(crate) fn issue(&self, worker: u8, kind: Kind) -> Request {
+        let request = Request { kind, worker };
+        self.note(Item::Request(request));
         request
-    }
-
-    #[inline(never)]
-    pub(crate) fn wait_send(&self, id: SendId) -> Result<()> {
-        self.block_on(|core, _| core.collect_send(id))
-    }
-
-    #[inline(never)]
-    pub(crate) fn wait_recv(&self, id: RecvId) -> Result<Status> {
-        self.block_on(
-            #[inline(always)]
-            |core, _| core.collect_recv(id),
-        )
     }
 
     /// Waits for the request's result.
     #[inline(always)]
     pub fn wait(&self, request: Request) -> Result<Status> {
-        let received = self.with_quickly(
-            #[inline(always)]
-            |core| {
-                core.take_received(&request)
-                    .inspect(|_| core.forget(Item::Request(request.0)))
-            },
-        );
-        received.map_or_else(|| self.wait_for_any(request), Ok)
-    }
-
-    #[inline(never)]
-    fn wait_for_any(&self, request: Request) -> Result<Status> {
-        loop {
-            match self.with(
+        self.forget(Item::Request(request));
+        // The commonest request is a receive that has arrived by now.
+        if let Kind::Recv(id) = request.kind
+            && let Some(result) = self.on(
+                request.worker,
                 #[inline(always)]
-                |core| core.collect(&request),
-            ) {
-                Some(result) => return result,
-                None => self.wait_for_end(request.0),
-            }
+                |core| core.collect_recv(id),
+            )
+        {
+            return result;
         }
+        self.wait_for(request.worker, request.kind)
+    }
+
+    /// Waits for the request of a blocking call, which no other thread knows.
+    #[inline(never)]
+    pub(crate) fn wait_blocking(&self, worker: u8, kind: Kind) -> Result<Status> {
+        self.forget(Item::Request(Request { kind, worker }));
+        self.wait_for(worker, kind)
     }
 
     #[inline(never)]
-    fn wait_for_end(&self, kind: Kind) {
-        self.block_on(|core, _| core.has_ended(kind).then_some(()));
+    fn wait_for(&self, worker: u8, kind: Kind) -> Result<Status> {
+        self.block_on(worker, |core, _| core.collect(kind))
     }
 
-    /// Makes progress until `ready`, which must not call the runtime, finds what it looks for.
+    /// Calls `ready`, and says which workers have the requests that it asked about.
+    #[inline]
+    fn survey<R>(&self, ready: impl FnOnce(&Completions<'_>) -> R) -> (R, Workers) {
+        let (runtime, workers) = (self, Cell::default());
+        let completions = Completions { runtime, workers };
+        let found = ready(&completions);
+        (found, Workers(completions.workers.get().0.max(1)))
+    }
+
+    /// Makes progress until `ready` finds what it looks for.
     #[inline]
     pub fn wait_until<R>(&self, mut ready: impl FnMut(&Completions<'_>) -> Option<R>) -> R {
-        self.block_on(|core, _| ready(&Completions(core)))
+        self.wait_on(Wait::new(Workers(1), Some(self.backoff())), |wait| {
+            let found;
+            (found, wait.workers) = self.survey(&mut ready);
+            found
+        })
     }
 
     /// As [`wait_until`](Self::wait_until), but gives up after one poll.
     #[inline]
     pub fn test<R>(&self, mut ready: impl FnMut(&Completions<'_>) -> Option<R>) -> Option<R> {
-        let mut look = || self.with(|core| ready(&Completions(core)));
-        look().inspect(|_| self.serve()).or_else(|| {
-            self.poll();
-            look()
+        let (found, workers) = self.survey(&mut ready);
+        found.inspect(|_| self.serve()).or_else(|| {
+            self.poll_workers(workers);
+            self.survey(ready).0
         })
     }
 
     /// Asks for a send or receive to end with [`ErrorKind::Cancelled`], unless it
     /// has matched. It must still be waited for. Others run on.
     pub fn cancel(&self, request: &Request) {
-        self.with(|core| match request.0 {
-            Kind::Send(id) => core.post().cancel_send(id),
-            Kind::Recv(id) => core.post().cancel_recv(id),
+        self.on(request.worker, |core| match request.kind {
+            Kind::Send(id) => core.engine.cancel_send(id),
+            Kind::Recv(id) => core.engine.cancel_recv(id),
             Kind::Collective(_) | Kind::Access(_) => {}
         });
     }
 
     /// As [`cancel`](Self::cancel), and a collective ends too, which leaves its other ranks waiting.
     pub fn abandon(&self, request: &Request) {
-        match request.0 {
-            Kind::Collective(id) => self.with(|core| core.abandon(id)),
+        match request.kind {
+            Kind::Collective(id) => self.on(request.worker, |core| core.abandon(id)),
             _ => self.cancel(request),
         }
     }
@@ -235,10 +238,10 @@ impl Runtime {
     /// Lets the request run on by itself, and drops `buffers` some time after it
     /// has ended. If it fails, [`finalize`](Self::finalize) says so.
     pub fn detach(&self, request: Request, buffers: Box<dyn Send>) {
-        self.with(|core| {
+        self.forget(Item::Request(request));
+        self.on(request.worker, |core| {
             // Nobody will wait for it, so it must not wait for a batch.
-            core.post().flush();
-            core.forget(Item::Request(request.0));
+            core.engine.flush();
             core.orphans.waiting.push((request, buffers));
             if core.orphans.waiting.len() > core.orphans.sweep_at {
                 core.sweep_orphans();

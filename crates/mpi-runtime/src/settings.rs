@@ -1,37 +1,67 @@
-#![allow(missing_docs)]
 //! The `TENON_*` environment variables, in one table that `tenon-info` prints too.
 
 use std::ffi::OsString;
 use std::fmt::Display;
+use std::hash::Hash;
 use std::num::NonZeroU8;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
 use eager_rndv::Rendezvous;
+use mpi_transports::NetworkError;
 use mpi_transports::tcp::{self, Interfaces};
 #[cfg(feature = "ibverbs")]
 use rdma_device::verbs::{Selection, VerbsDevice};
+use tracing_subscriber::filter::Targets;
 
+use crate::{Error, ErrorKind, MAX_WORKERS};
+
+/// What operators can change. `docs/settings.md` in the repository describes each variable.
+#[non_exhaustive]
 pub struct Settings {
+    /// Which of Tenon's own transports may be used.
     pub transports: Vec<Path>,
+    /// Whether finalize prints the counters.
     pub stats: bool,
+    /// Whether finalize prints what was leaked.
     pub report_leaks: bool,
+    /// How many workers to have, from 1 to [`MAX_WORKERS`]. By default it depends on the threads.
+    pub workers: Option<u8>,
+    /// Each worker's engine.
+    pub engine: eager_rndv::Config,
+    /// The longest message to send before its receive is posted. By default each transport has its own.
+    pub eager_limit: Option<usize>,
+    /// Rules that override the choice of collective algorithms, as [`collectives::Selection::tuned`] reads them.
+    pub algorithms: String,
+    /// Which `tracing` events to print.
+    pub(crate) log: Option<Targets>,
+    /// The name of the RDMA device.
     pub rdma_device: Option<String>,
+    /// Its port.
     pub rdma_port: Option<NonZeroU8>,
+    /// The entry of that port's GID table.
     pub rdma_gid_index: Option<u8>,
+    /// The RDMA transport.
     pub rdma: mpi_transports::rdma::Config,
+    /// The TCP transport.
     pub tcp: tcp::Config,
 }
 
+/// One of Tenon's own transports.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Path {
+    /// Shared memory.
     Shm,
+    /// RDMA.
     Rdma,
+    /// TCP.
     Tcp,
 }
 
+/// An environment variable.
 pub struct Setting {
+    /// Its name.
     pub name: &'static str,
     /// The values that it takes, for people.
     pub takes: &'static str,
@@ -66,6 +96,46 @@ pub const TABLE: &[Setting] = &[
         takes: "quiet or report",
         apply: |settings, word| {
             settings.report_leaks = one_of(&[("quiet", false), ("report", true)], word)?;
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_WORKERS",
+        takes: "1 to 16",
+        apply: |settings, text| {
+            settings.workers = Some(number(1..=MAX_WORKERS as u8, text)?);
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_BUDGET",
+        takes: "a size such as 256M",
+        apply: |settings, text| {
+            settings.engine.budget = size(text)?;
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_EAGER_LIMIT",
+        takes: "a size such as 64K",
+        apply: |settings, text| {
+            settings.eager_limit = Some(size(text)?);
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_ALGORITHMS",
+        takes: "rules such as allreduce:0-4k:recursive-doubling#barrier:star",
+        apply: |settings, rules| {
+            settings.algorithms = rules.into();
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_LOG",
+        takes: "a level such as debug, or a list such as qp_pool=trace,regcache=debug",
+        apply: |settings, text| {
+            settings.log = Some(text.parse().map_err(|error| format!("{error}"))?);
             Ok(())
         },
     },
@@ -141,11 +211,33 @@ pub const TABLE: &[Setting] = &[
 ];
 
 /// A variable that cannot be used as it is.
+#[derive(Debug, Hash)]
 pub enum Complaint {
     /// No setting has this name.
     Unknown(String),
     /// The value is bad, and why.
     Malformed(&'static str, String, String),
+}
+
+impl Complaint {
+    pub(crate) fn is_fatal(&self) -> bool {
+        matches!(self, Self::Malformed(..))
+    }
+
+    pub(crate) fn to_error(&self) -> Option<Error> {
+        let Self::Malformed(name, value, problem) = self else {
+            return None;
+        };
+        let (value, problem) = (value.clone(), problem.clone());
+        Some(
+            ErrorKind::Setting {
+                name,
+                value,
+                problem,
+            }
+            .into(),
+        )
+    }
 }
 
 impl Display for Complaint {
@@ -203,6 +295,15 @@ fn number<T: FromStr + PartialOrd + Display>(
     number.ok_or_else(|| format!("{text:?} is not a whole number from {least} to {most}"))
 }
 
+/// Bytes, where K, M and G are powers of 1024.
+fn size(text: &str) -> Result<usize, String> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text);
+    let bytes = bytes.ok().filter(|&bytes| bytes <= 1 << 40);
+    let bytes =
+        bytes.ok_or_else(|| format!("{text:?} is not a size of up to 1T, such as 64K or 256M"))?;
+    Ok(bytes as usize)
+}
+
 impl Settings {
     /// What the environment asks for, with the default in place of each complaint. An empty variable
     /// counts as unset.
@@ -211,6 +312,11 @@ impl Settings {
             transports: PATHS.iter().map(|&(_, path)| path).collect(),
             stats: false,
             report_leaks: false,
+            workers: None,
+            engine: Default::default(),
+            eager_limit: None,
+            algorithms: String::new(),
+            log: None,
             rdma_device: None,
             rdma_port: None,
             rdma_gid_index: None,
@@ -235,22 +341,48 @@ impl Settings {
         (settings, complaints)
     }
 
+    /// Whether `path` may be used.
     pub fn allows(&self, path: Path) -> bool {
         self.transports.contains(&path)
     }
 
-    /// Opens the RDMA transport of the process `me`, on the port that these settings choose.
+    /// What must be the same on every rank.
+    pub(crate) fn common(&self) -> impl Hash {
+        let paths = [Path::Shm, Path::Rdma, Path::Tcp];
+        (
+            paths.map(|path| self.allows(path)),
+            self.engine.budget,
+            &self.algorithms,
+        )
+    }
+
+    /// Opens the port that these settings choose.
     #[cfg(feature = "ibverbs")]
-    pub fn open_rdma(
-        &self,
-        me: eager_rndv::Peer,
-    ) -> Result<mpi_transports::rdma::Rdma<VerbsDevice>, Box<dyn std::error::Error>> {
-        let device = VerbsDevice::open(&Selection {
+    pub fn open_device(&self) -> Result<VerbsDevice, NetworkError> {
+        Ok(VerbsDevice::open(&Selection {
             device: self.rdma_device.clone(),
             port: self.rdma_port.map(Into::into),
             gid_index: self.rdma_gid_index,
             ..Selection::default()
-        })?;
-        Ok(mpi_transports::rdma::Rdma::open(device, me, &self.rdma)?)
+        })?)
     }
+
+    /// Fails, since this build has no verbs.
+    #[cfg(not(feature = "ibverbs"))]
+    pub fn open_device(&self) -> Result<rdma_device::sim::SimDevice, NetworkError> {
+        Err("this build has no verbs support; rebuild it with the `ibverbs` feature".into())
+    }
+}
+
+/// Why TCP could not be opened, with what to set.
+pub(crate) fn explain_tcp(error: &tcp::Error) -> String {
+    let tcp::Error::NoInterface(wanted) = error else {
+        return error.to_string();
+    };
+    let found = Interfaces::External.find().unwrap_or_default();
+    let guess = match wanted {
+        Interfaces::Named(typo) => suggest(typo, found.iter().map(|(name, _)| &name[..])),
+        _ => String::new(),
+    };
+    format!("{error} (`tenon-info` lists what TENON_TCP_IFACE may be){guess}")
 }

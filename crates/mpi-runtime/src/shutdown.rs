@@ -1,12 +1,14 @@
 //! The end of a job.
 
 use std::io::Write;
+use std::sync::Arc;
+use std::sync::PoisonError;
 
 use eager_rndv::Transport;
 
-use super::request::engine_error;
-use super::{Core, Runtime, stats};
-use crate::Result;
+use crate::request::engine_error;
+use crate::wait::Wait;
+use crate::{Core, Result, Runtime, stats};
 
 impl Runtime {
     /// Waits for every rank, closes the transports, and reclaims whatever was
@@ -16,58 +18,61 @@ impl Runtime {
         // Once all are here, every message that anyone wanted has been received.
         self.barrier()?;
         if self.with(|core| core.engine.transport().network().is_some()) {
-            self.until(|core| Ok(core.engine.is_flushed()))?;
-            self.until(|core| Ok(core.engine.transport_mut().poll_close().is_ready()))?;
+            self.until_all(|core| core.engine.is_flushed())?;
+            self.until_all(|core| core.engine.transport_mut().poll_close().is_ready())?;
             // Until all have closed, a peer may still need an answer from us.
             self.barrier()?;
         }
 
-        let mut core = self.core.into_inner();
-        while core.engine.progress() {}
-        core.sweep_orphans();
-        let slots: Vec<_> = core.comms.iter().map(|(slot, _)| slot as u32).collect();
-        slots.into_iter().for_each(|slot| core.note_strays(slot));
-
-        let mut lines: Vec<_> = core
-            .ledger
-            .iter()
-            .flat_map(|ledger| ledger.report())
+        let mut unreported = None;
+        let mut cores: Vec<_> = (self.workers.into_iter().rev())
+            .filter_map(|worker| Some(Arc::into_inner(worker)?.into_core()))
             .collect();
-        let stats = self.settings.stats.then(|| stats::read(&core));
-        let Core {
-            engine,
-            one_sided,
-            me,
-            launcher,
-            unreported,
-            ..
-        } = core;
-        drop((engine, one_sided));
-        lines.extend(stats.into_iter().flat_map(|stats| stats()));
-        let text: String = lines
-            .iter()
-            .map(|line| format!("tenon: rank {me}: {line}\n"))
-            .collect();
+        for core in &mut cores {
+            while core.engine.progress() {}
+            core.sweep_orphans();
+            let slots: Vec<_> = core.comms.iter().map(|(slot, _)| slot as u32).collect();
+            slots.into_iter().for_each(|slot| core.note_strays(slot));
+            unreported = core.unreported.take().or(unreported);
+        }
+        let mut lines = self.ledger.map_or(Vec::new(), |ledger| ledger.report());
+        let statistics = cores.iter().flat_map(Core::statistics).collect();
+        drop(cores);
+        if self.settings.stats {
+            lines.extend(stats::lines(&stats::total(&self.ids, statistics)));
+        }
+        let line = |line| format!("tenon: rank {}: {line}\n", self.me);
         // In one write, so that ranks do not interleave. A closed stderr is no failure.
-        let _ = std::io::stderr().write_all(text.as_bytes());
+        let _ = std::io::stderr().write_all(String::from_iter(lines.iter().map(line)).as_bytes());
 
-        launcher.finalize()?;
+        let bootstrap = Arc::into_inner(self.bootstrap)
+            .expect("the cores are gone")
+            .into_inner();
+        bootstrap
+            .unwrap_or_else(PoisonError::into_inner)
+            .finalize()?;
         unreported.map_or(Ok(()), Err)
     }
 
-    /// The launcher's barrier, during which the transports are still driven.
+    /// The bootstrap's barrier, during which the transports are still driven.
     fn barrier(&self) -> Result<()> {
-        self.with(|core| core.launcher.enter_barrier())?;
-        self.until(|core| core.launcher.poll_barrier())
+        self.bootstrap().enter_barrier()?;
+        self.until(|| Ok(self.bootstrap().poll_barrier()?))
     }
 
-    fn until(&self, mut done: impl FnMut(&mut Core) -> Result<bool>) -> Result<()> {
-        self.sleep_until(|core| match done(core) {
-            Ok(false) => core
-                .engine
-                .check(None)
-                .err()
-                .map(|lost| Err(engine_error(core.me, lost))),
+    fn until_all(&self, mut done: impl FnMut(&mut Core) -> bool) -> Result<()> {
+        let mut each = |all, worker| all & self.look(worker, &mut done);
+        self.until(|| Ok(self.all_workers().fold(true, &mut each)))
+    }
+
+    /// Sleeps until `done`, which no progress of an engine announces, or until a rank is lost.
+    fn until(&self, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
+        let lost = |worker| self.look(worker, |core| core.engine.check(None).err());
+        self.wait_on(Wait::new(self.all_workers(), None), |_| match done() {
+            Ok(false) => Some(Err(engine_error(
+                self.me,
+                self.all_workers().find_map(lost)?,
+            ))),
             result => Some(result.map(drop)),
         })
     }

@@ -1,209 +1,311 @@
-//! From nothing to a running job.
+//! From a builder's parts to a running job.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Write;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 
 use bytemuck::{Pod, Zeroable};
-use collectives::{Executor, LogGp};
+use collectives::{Executor, Link, LogGp};
 use ctxid::ContextId;
 use eager_rndv::Peer;
-use mpi_transports::{Mixed, Placement, Sleeper, shm};
+use mpi_launch::{Bootstrap, Client};
+use mpi_transports::{AnyNetwork, Mixed, Objection, Placement, open_everywhere, shm};
 
-use super::leaks::Ledger;
-use super::progress::Gate;
-use super::window::OneSided;
-use super::{Comm, Core, Engine, Launcher, Runtime, network};
-use crate::settings::{Complaint, Path, Settings};
-use crate::{Error, ErrorKind, Group, Result};
+use crate::builder::{Builder, Provider, Site};
+use crate::leaks::Ledger;
+use crate::settings::{Complaint, Path};
+use crate::window::OneSided;
+use crate::worker::{State, Worker};
+use crate::{Comm, Core, Engine, Error, Group, MAX_WORKERS, Result, Runtime};
 
-/// How a runtime will be used.
-#[derive(Clone, Copy, Debug)]
-pub struct Options {
-    /// Whether several threads will call it at once, which costs a lock.
-    pub threads: bool,
-    /// Who calls it.
-    pub language: Language,
-}
+/// The workers of a rank that asks for threads, unless a setting says otherwise.
+const WORKERS_WITH_THREADS: u8 = 4;
 
-/// Decides how a leak report finds where something was made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Language {
-    /// By the caller's line.
-    Rust,
-    /// By a backtrace.
-    Foreign,
-}
-
-/// What each rank tells the others first.
+/// What each rank tells the others first. Its shared-memory addresses follow, one for each worker.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Card {
+struct BusinessCard {
     placement: Placement,
-    shm: shm::Address,
-    /// Whether it allows each transport.
-    allows: [u8; 3],
+    simulated_host: u32,
     /// Whether one of its settings has a bad value.
-    malformed: u8,
+    is_malformed: u32,
     /// A hash of its complaints about settings.
-    complaints: u32,
+    complaints: u64,
+    /// A hash of the parts and settings that all ranks must share.
+    common: u64,
 }
 
-impl Runtime {
-    /// Joins the job that this process was started in, or else makes a job of one.
-    /// Returns the runtime, the world, and the communicator of this process alone.
-    pub fn init(options: Options) -> Result<(Self, Comm, Comm)> {
-        Self::init_under(Launcher::from_env()?, options)
+struct Member {
+    card: BusinessCard,
+    shm: Vec<shm::Address>,
+}
+
+impl Member {
+    fn host(&self) -> ((u64, u64), u32) {
+        (self.card.placement.host(), self.card.simulated_host)
     }
+}
 
-    /// As [`init`](Self::init), under `launcher`.
-    pub fn init_under(mut launcher: Launcher, options: Options) -> Result<(Self, Comm, Comm)> {
-        let (settings, complaints) = Settings::from_env();
-        let me = launcher.rank();
-        let endpoint = shm::Endpoint::open().map_err(Error::startup("open a local socket"))?;
-        let mine = Card {
-            placement: Placement::current()
-                .map_err(Error::startup("identify this host from /proc"))?,
-            shm: endpoint.address(),
-            allows: [Path::Shm, Path::Rdma, Path::Tcp].map(|path| settings.allows(path).into()),
-            malformed: complaints.iter().find_map(as_error).is_some().into(),
-            complaints: hash(&complaints),
-        };
-        let cards = exchange_cards(&mut launcher, &mine)?;
-        check_settings(&mut launcher, &cards, &complaints)?;
-        let size = cards.len() as u32;
+pub(crate) fn start(mut parts: Builder) -> Result<(Runtime, Comm, Comm)> {
+    let mut bootstrap = match parts.bootstrap.take() {
+        Some(bootstrap) => bootstrap,
+        None => Box::new(Client::from_env()?),
+    };
+    let (me, size) = (bootstrap.rank(), bootstrap.size());
+    if let Some(filter) = &parts.settings.log {
+        crate::log::show(filter, me);
+    }
+    let default_workers = if parts.threads {
+        WORKERS_WITH_THREADS
+    } else {
+        1
+    };
+    let wanted = parts.settings.workers.unwrap_or(default_workers);
+    let endpoints = (0..wanted.clamp(1, MAX_WORKERS as u8))
+        .map(|_| shm::Endpoint::open())
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(Error::startup("open a local socket"))?;
+    let members = introduce(&mut *bootstrap, &parts, &endpoints)?;
+    check_settings(&mut *bootstrap, &members, &parts.complaints)?;
 
-        let is_here = |card: &Card| card.placement.host() == mine.placement.host();
-        let neighbours: Vec<_> = ((0..).map(Peer).zip(&cards))
-            .filter(|(_, card)| is_here(card))
-            .map(|(peer, card)| (peer, card.shm))
-            .collect();
-        let shm = (neighbours.len() > 1).then(|| endpoint.join(&neighbours));
-        // Shared windows need the host's memory even where messages may not use it.
-        let (shm, host_memory) = match settings.allows(Path::Shm) {
-            true => (shm, None),
-            false => (None, shm.and_then(Result::ok)),
-        };
-        let shm = shm
-            .transpose()
-            .map_err(Error::startup("set up shared memory"))?;
-        // A job that fits on one host opens no device and no port.
-        let needs_network = shm.as_ref().map_or(1, |_| neighbours.len()) < cards.len();
-        let network = needs_network
-            .then(|| network::open(&mut launcher, &settings, !cards.iter().all(is_here)))
-            .transpose()?;
-
-        let transport = Mixed::new(Peer(me), shm, network);
-        let sleeper = Sleeper::new(&transport)
-            .map(Arc::new)
-            .map_err(Error::startup("prepare to sleep"))?;
-        launcher
-            .watch(&sleeper)
-            .map_err(Error::startup("watch the launcher"))?;
-        let mut engine = Engine::new(transport, size, eager_rndv::Config::default());
-        // A rank that is a thread unwinds when its job fails, and no card may be at its buffers then.
-        if launcher.team().is_none() {
-            // SAFETY: the transports are ours, the peers are the job's own ranks, and
-            // our buffers are valid until their requests end.
-            unsafe { engine.allow_zero_copy() };
-        }
-
-        let placements = || cards.iter().map(|card| &card.placement);
-        // The ranks of a host must price algorithms alike, so its first one's lot decides.
-        let first = placements().find(|other| other.host() == mine.placement.host());
-        let crowded = first.filter(|first| first.is_crowded(placements()));
-        let model = crowded.map_or_else(LogGp::default, |first| LogGp::crowded(first.cores()));
-        let runtime = Self {
-            gate: options.threads.then(Gate::default),
-            halted: AtomicBool::new(false),
-            sleeper,
-            crowded: mine.placement.is_crowded(placements()),
-            team: launcher.team(),
-            size,
-            hosts: number_hosts(placements()),
-            core: RefCell::new(Core {
-                engine,
-                // SAFETY: the core has one engine, and drops it first. The peers are the job's own ranks.
-                one_sided: unsafe {
-                    OneSided::new(me, options.threads, launcher.team().is_none(), host_memory)
-                },
-                me,
-                executor: Executor::new(model),
-                ids: ctxid::Allocator::new(me.into()),
-                comms: Default::default(),
-                background: Default::default(),
-                orphans: Default::default(),
-                ledger: settings.report_leaks.then(|| Ledger::new(options.language)),
-                unreported: None,
-                posted: false,
-                stalls: Vec::new(),
-                idle_polls: 0,
-                launcher,
-            }),
+    // Ranks may ask for different thread levels, and a communicator has the same worker on all.
+    let workers = members.iter().map(|member| member.shm.len()).min();
+    let workers = workers.expect("this rank is a member");
+    let (mine, settings) = (&members[me as usize], &parts.settings);
+    let neighbours = || {
+        (0..)
+            .map(Peer)
+            .zip(&members)
+            .filter(|(_, m)| m.host() == mine.host())
+    };
+    let sharers = if settings.allows(Path::Shm) {
+        neighbours().count()
+    } else {
+        1
+    };
+    // A job that fits on one host opens no device and no port.
+    let (mut networks, mut link) = (Vec::new(), Link::SHARED_MEMORY);
+    if sharers < members.len() {
+        let is_elsewhere = |other: &Member| other.host().0 != mine.host().0;
+        let site = Site {
+            me: Peer(me),
             settings,
+            ends: workers,
+            spans_hosts: members.iter().any(is_elsewhere),
         };
-        let world = runtime.assemble(ContextId::WORLD, Group::world(size), None);
-        let alone = runtime.assemble(ContextId::SELF, Group::single(me), None);
-        Ok((runtime, world, alone))
+        (networks, link) = open_network(&mut *bootstrap, &mut parts.networks, &site)?;
+    }
+    let mut networks = networks.into_iter();
+
+    let placements = || members.iter().map(|member| &member.card.placement);
+    // The ranks of a host must price algorithms alike, so all go by whether its first rank is crowded.
+    let first = &neighbours()
+        .next()
+        .expect("this rank is one")
+        .1
+        .card
+        .placement;
+    let cores = first.is_crowded(placements()).then(|| first.cores());
+    let selection = parts.selection(default_model(cores, link, settings.allows(Path::Shm)));
+    let selection = selection.expect("a complaint would have stopped the job");
+    let ids = Arc::new(Mutex::new(ctxid::Allocator::new(me.into())));
+    bootstrap.listen()?;
+    let (is_process, bootstrap) = (bootstrap.is_process(), Arc::new(Mutex::new(bootstrap)));
+    let mut distinct = Vec::new();
+    for (index, endpoint) in endpoints.into_iter().take(workers).enumerate() {
+        let addresses: Vec<_> = neighbours().map(|(peer, m)| (peer, m.shm[index])).collect();
+        let joins = addresses.len() > 1 && (sharers > 1 || index == 0);
+        let shm = joins.then(|| endpoint.join(&addresses)).transpose();
+        // Shared windows need the host's memory even where messages may not use it.
+        let (shm, host_memory) = match sharers {
+            1 => (None, shm.ok().flatten()),
+            _ => (shm.map_err(Error::startup("set up shared memory"))?, None),
+        };
+        let mut transport = Mixed::new(Peer(me), shm, networks.next());
+        transport.set_eager_limit(settings.eager_limit);
+        let mut engine = Engine::new(transport, size, settings.engine.clone());
+        // SAFETY: the peers are the job's own ranks, and our buffers are valid until their requests
+        // end or a halt drops the network. A network can reach memory only through unsafe code of its own.
+        unsafe { engine.allow_zero_copy() };
+        let core = Core {
+            engine,
+            // SAFETY: the core has one engine, and drops it first. The peers are the job's own ranks.
+            one_sided: unsafe { OneSided::new(me, parts.threads, true, host_memory) },
+            executor: Executor::new(selection.clone()),
+            comms: Default::default(),
+            background: Default::default(),
+            orphans: Default::default(),
+            me,
+            ids: ids.clone(),
+            bootstrap: bootstrap.clone(),
+            unreported: None,
+            stalls: Vec::new(),
+            posted: false,
+            state: State::Awake,
+        };
+        let worker = Worker::new(core).map_err(Error::startup("prepare to sleep"))?;
+        let watched =
+            (crate::lock(&bootstrap).descriptor()).map_or(Ok(()), |fd| worker.sleeper.watch(fd));
+        watched.map_err(Error::startup("watch the launcher"))?;
+        distinct.push(Arc::new(worker));
+    }
+
+    let runtime = Runtime {
+        workers: std::array::from_fn(|index| distinct[index % workers].clone()),
+        worker_count: workers as u8,
+        in_use: 1.into(),
+        windows: 0.into(),
+        wakeups: Default::default(),
+        halted: false.into(),
+        threads: parts.threads,
+        crowded: mine.card.placement.is_crowded(placements()),
+        is_process,
+        me,
+        size,
+        hosts: number_hosts(&members),
+        ids,
+        bootstrap,
+        ledger: settings.report_leaks.then(|| Ledger::new(parts.language)),
+        settings: parts.settings,
+    };
+    let world = runtime.assemble(ContextId::WORLD, Group::world(size), None);
+    let alone = runtime.assemble(ContextId::SELF, Group::single(me), None);
+    Ok((runtime, world, alone))
+}
+
+/// Prices the `network` that was opened. `cores` is their number if the host's ranks outnumber them.
+fn default_model(cores: Option<u32>, network: Link, has_shm: bool) -> LogGp {
+    let model = cores.map_or_else(LogGp::default, LogGp::crowded);
+    LogGp {
+        local: if has_shm { model.local } else { network },
+        remote: network,
+        ..model
     }
 }
 
-fn exchange_cards(launcher: &mut Launcher, mine: &Card) -> Result<Vec<Card>> {
-    let cards = launcher.exchange("tenon-card", bytemuck::bytes_of(mine))?;
-    let read = |(rank, bytes): (usize, &Vec<u8>)| {
-        bytemuck::try_pod_read_unaligned::<Card>(bytes)
-            .map_err(|_| format!("rank {rank} runs another version of Tenon"))
-    };
-    cards
-        .iter()
-        .enumerate()
-        .map(read)
-        .collect::<Result<_, _>>()
-        .map_err(Error::startup("start the job"))
+fn hash(value: impl std::hash::Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }
 
-fn hash(complaints: &[Complaint]) -> u32 {
-    let mut hasher = DefaultHasher::new();
-    (complaints.iter()).for_each(|complaint| complaint.to_string().hash(&mut hasher));
-    hasher.finish() as u32
+/// Swaps business cards with every rank.
+fn introduce(
+    bootstrap: &mut dyn Bootstrap,
+    parts: &Builder,
+    endpoints: &[shm::Endpoint],
+) -> Result<Vec<Member>> {
+    let networks: Vec<_> = parts.networks.iter().map(|network| network.name).collect();
+    let card = BusinessCard {
+        placement: Placement::current().map_err(Error::startup("identify this host from /proc"))?,
+        simulated_host: bootstrap.simulated_host(),
+        is_malformed: parts.complaints.iter().any(Complaint::is_fatal).into(),
+        complaints: hash(&parts.complaints),
+        common: hash((networks, parts.settings.common())),
+    };
+    let shm: Vec<_> = endpoints.iter().map(shm::Endpoint::address).collect();
+    let mine = [bytemuck::bytes_of(&card), bytemuck::cast_slice(&shm)].concat();
+    let read = |bytes: &[u8]| {
+        let (card, shm) = bytes.split_at_checked(size_of::<BusinessCard>())?;
+        let shm = bytemuck::try_cast_slice(shm).ok()?.to_vec();
+        let card = bytemuck::pod_read_unaligned(card);
+        (!shm.is_empty()).then_some(Member { card, shm })
+    };
+    let foreign = |rank| cannot_start(format!("rank {rank} runs another version of Tenon"));
+    let cards = bootstrap.allgather("tenon-card", &mine)?;
+    (cards.iter().enumerate())
+        .map(|(rank, bytes)| read(bytes).ok_or_else(|| foreign(rank)))
+        .collect()
 }
 
-fn as_error(complaint: &Complaint) -> Option<Error> {
-    let Complaint::Malformed(name, value, problem) = complaint else {
-        return None;
-    };
-    let (value, problem) = (value.clone(), problem.clone());
-    Some(
-        ErrorKind::Setting {
-            name,
-            value,
-            problem,
-        }
-        .into(),
-    )
+fn cannot_start(problem: String) -> Error {
+    Error::startup("start the job")(problem)
 }
 
 /// Has the first rank with each set of complaints voice them, and stops the job on a bad value.
-fn check_settings(launcher: &mut Launcher, cards: &[Card], complaints: &[Complaint]) -> Result<()> {
-    let me = launcher.rank() as usize;
-    if (cards[..me].iter()).all(|card| card.complaints != cards[me].complaints) {
-        let unknown = |complaint: &&Complaint| matches!(complaint, Complaint::Unknown(_));
-        complaints.iter().filter(unknown).for_each(warn);
+fn check_settings(
+    bootstrap: &mut dyn Bootstrap,
+    members: &[Member],
+    complaints: &[Complaint],
+) -> Result<()> {
+    let first_with =
+        |test: &dyn Fn(&BusinessCard) -> bool| members.iter().position(|m| test(&m.card));
+    let me = bootstrap.rank() as usize;
+    if first_with(&|card| card.complaints == members[me].card.complaints) == Some(me) {
+        complaints.iter().filter(|c| !c.is_fatal()).for_each(warn);
     }
-    let (rank, problem) = if let Some(rank) = cards.iter().position(|card| card.malformed != 0) {
+    let (rank, problem) = if let Some(rank) = first_with(&|card| card.is_malformed != 0) {
         (rank, "has a bad setting")
-    } else if let Some(rank) = cards.iter().position(|card| card.allows != cards[0].allows) {
-        (rank, "has another TENON_TRANSPORTS than rank 0")
+    } else if let Some(rank) = first_with(&|card| card.common != members[0].card.common) {
+        (
+            rank,
+            "has another TENON_TRANSPORTS, TENON_BUDGET or TENON_ALGORITHMS than rank 0, or other parts",
+        )
     } else {
         return Ok(());
     };
-    let error = (complaints.iter().find_map(as_error))
-        .unwrap_or_else(|| Error::startup("start the job")(format!("rank {rank} {problem}")));
-    Err(refuse(launcher, rank as u32, error))
+    let error = (complaints.iter().find_map(Complaint::to_error))
+        .unwrap_or_else(|| cannot_start(format!("rank {rank} {problem}")));
+    Err(refuse(bootstrap, rank as u32, error))
+}
+
+/// Opens the first network that every rank can, once for each worker.
+fn open_network(
+    bootstrap: &mut dyn Bootstrap,
+    providers: &mut [Provider],
+    site: &Site<'_>,
+) -> Result<(Vec<AnyNetwork>, Link)> {
+    let mut problem = "the job spans hosts, and TENON_TRANSPORTS allows only shm".to_owned();
+    let (mut speaker, mut missed) = (0, None);
+    for (
+        index,
+        Provider {
+            name,
+            path,
+            link,
+            open,
+        },
+    ) in providers.iter_mut().enumerate()
+    {
+        if path.is_some_and(|path| !site.settings.allows(path)) {
+            continue;
+        }
+        let opened = (0..site.ends).map(|_| open(site)).collect();
+        let key = format!("tenon-network{index}");
+        let outcome = open_everywhere(site.me, opened, |report| {
+            Ok(bootstrap.allgather(&key, report)?)
+        });
+        let outcome: Result<_, mpi_transports::NetworkError> = outcome;
+        match outcome.map_err(Error::startup("set up the network"))? {
+            Ok(ends) => {
+                tracing::info!(rank = site.me.0, network = *name, "opened");
+                if let Some(better) = missed.filter(|_| site.me == Peer(0)) {
+                    warn(format_args!(
+                        "using {name}, which is slower than {better}, because {problem}. `tenon-info` \
+                         on that rank's host says more; TENON_TRANSPORTS=shm,tcp hides this"
+                    ));
+                }
+                return Ok((ends, *link));
+            }
+            // Missing hardware is no news beside a network that should have worked.
+            Err(Objection {
+                is_absent: true, ..
+            }) if missed.is_some() => {}
+            Err(Objection {
+                peer,
+                problem: theirs,
+                is_absent,
+            }) => {
+                (speaker, problem) = (peer.0, format!("rank {peer} cannot use {name}: {theirs}"));
+                missed = (!is_absent).then_some(*name);
+            }
+        }
+    }
+    Err(refuse(
+        bootstrap,
+        speaker,
+        Error::startup("reach every rank")(problem),
+    ))
 }
 
 /// Prints a line about the whole job.
@@ -212,26 +314,26 @@ pub(crate) fn warn(text: impl Display) {
     let _ = std::io::stderr().write_all(format!("tenon: {text}\n").as_bytes());
 }
 
-/// Ends a job that every rank knows cannot start. Under a launcher only `speaker` says why, and the
-/// others wait to be ended.
-pub(crate) fn refuse(launcher: &mut Launcher, speaker: u32, error: Error) -> Error {
-    if launcher.team().is_none() && !launcher.is_absent() {
-        if launcher.rank() == speaker {
+/// Ends a job that every rank knows cannot start. Of several processes only `speaker` says why, and
+/// the others wait to be ended.
+fn refuse(bootstrap: &mut dyn Bootstrap, speaker: u32, error: Error) -> Error {
+    if bootstrap.is_process() && bootstrap.size() > 1 {
+        if bootstrap.rank() == speaker {
             Runtime::abort(1, &error.to_string());
         }
         // The speaker never joins in, so this ends only with the job.
-        let _ = launcher.exchange("tenon-refusal", &[0]);
+        let _ = bootstrap.allgather("tenon-refusal", &[0]);
     }
     error
 }
 
-/// A number for the host of each, unless they are all on one.
-fn number_hosts<'a>(placements: impl Iterator<Item = &'a Placement>) -> Option<Vec<u32>> {
+/// A number for the host of each member, unless they are all on one.
+fn number_hosts(members: &[Member]) -> Option<Vec<u32>> {
     let mut numbers = HashMap::new();
-    let number = |placement: &Placement| {
+    let number = |member: &Member| {
         let next = numbers.len() as u32;
-        *numbers.entry(placement.host()).or_insert(next)
+        *numbers.entry(member.host()).or_insert(next)
     };
-    let hosts = placements.map(number).collect();
+    let hosts = members.iter().map(number).collect();
     (numbers.len() > 1).then_some(hosts)
 }

@@ -1,35 +1,54 @@
-//! The blocks' counters, for `TENON_STATS=1`.
+//! The blocks' counters, summed over the workers.
 
-use super::{Core, network};
+use std::sync::Mutex;
 
-/// `name=value` for some fields of a struct of counters.
-macro_rules! stats_line {
-    ($prefix:literal, $counters:ident: $($field:ident),+) => {
-        [$(format!("{}{}={}", $prefix, stringify!($field), $counters.$field)),+].join(" ")
-    };
+use mpi_transports::{Counter, Network, Statistics, counters};
+
+use crate::{Core, Runtime, lock};
+
+impl Core {
+    pub(crate) fn statistics(&self) -> Vec<Statistics> {
+        let (engine, executor) = (self.engine.counters(), self.executor.counters());
+        let transport = self.engine.transport();
+        let shm = transport
+            .shm()
+            .map(|shm| shm.counters())
+            .unwrap_or_default();
+        let own = counters![
+            "", engine: eager_sends, rendezvous_sends, starved_sends, unexpected, zero_copy_bytes;
+            "collectives_", executor: started, schedules_built;
+            "shm_", shm: frames, bytes, streamed_bytes, sleeps;
+        ];
+        let mut statistics: Vec<Statistics> = vec![Box::new(|| own)];
+        statistics.extend(transport.network().map(Network::statistics));
+        statistics
+    }
 }
 
-/// The lines to print, to be called once the transports are gone.
-pub(crate) fn read(core: &Core) -> impl FnOnce() -> Vec<String> + use<> {
-    let (engine, ids, executor) = (
-        core.engine.counters(),
-        core.ids.counters(),
-        core.executor.counters(),
-    );
-    let transport = core.engine.transport();
-    let shm = transport
-        .shm()
-        .map(|shm| shm.counters())
-        .unwrap_or_default();
-    let mut lines = vec![
-        stats_line!("", engine: eager_sends, rendezvous_sends, starved_sends, unexpected, zero_copy_bytes),
-        stats_line!("collectives_", executor: started, schedules_built),
-        stats_line!("ctxid_", ids: created, freed, exchanges),
-        stats_line!("shm_", shm: frames, bytes, streamed_bytes, sleeps),
-    ];
-    let network = transport.network().map(network::stats);
-    move || {
-        lines.extend(network.into_iter().flat_map(|stats| stats()));
-        lines
+pub(crate) fn total(ids: &Mutex<ctxid::Allocator>, workers: Vec<Statistics>) -> Vec<Counter> {
+    let ids = lock(ids).counters();
+    let mut total = counters!["ctxid_", ids: created, freed, exchanges];
+    for counter in workers.into_iter().flat_map(|read| read()) {
+        let key = |counter: &Counter| (counter.prefix, counter.name);
+        match total.iter_mut().find(|sum| key(sum) == key(&counter)) {
+            Some(sum) => sum.value += counter.value,
+            None => total.push(counter),
+        }
+    }
+    total
+}
+
+/// A line for each part.
+pub(crate) fn lines(counters: &[Counter]) -> impl Iterator<Item = String> {
+    let show = |c: &Counter| format!("{}{}={}", c.prefix, c.name, c.value);
+    let parts = counters.chunk_by(|a, b| a.prefix == b.prefix);
+    parts.map(move |part| Vec::from_iter(part.iter().map(show)).join(" "))
+}
+
+impl Runtime {
+    /// What this rank's blocks have done so far, as `TENON_STATS=1` prints it at the end.
+    pub fn counters(&self) -> Vec<Counter> {
+        let read = |worker| self.look(worker, |core| core.statistics());
+        total(&self.ids, self.all_workers().flat_map(read).collect())
     }
 }

@@ -3,6 +3,7 @@
 mod either;
 mod loopback;
 mod mixed;
+mod network;
 mod placement;
 pub mod rdma;
 pub mod shm;
@@ -12,6 +13,9 @@ mod wait;
 pub use either::Either;
 pub use loopback::Loopback;
 pub use mixed::{Mixed, NoNetwork};
+pub use network::{
+    AnyNetwork, Counter, Network, NetworkError, Objection, Statistics, Unusable, open_everywhere,
+};
 pub use placement::Placement;
 pub use wait::{Backoff, Sleeper};
 

@@ -19,6 +19,7 @@ pub struct Mixed<N> {
     loopback: Loopback,
     shm: Option<Shm>,
     network: Option<N>,
+    eager_limit: Option<usize>,
 }
 
 /// The network of a [`Mixed`] that has none.
@@ -34,7 +35,13 @@ impl<N> Mixed<N> {
             loopback: Loopback::default(),
             shm,
             network,
+            eager_limit: None,
         }
+    }
+
+    /// Overrides every part's eager limit, for an engine that is made after this.
+    pub fn set_eager_limit(&mut self, limit: Option<usize>) {
+        self.eager_limit = limit;
     }
 
     /// The shared-memory part.
@@ -45,6 +52,11 @@ impl<N> Mixed<N> {
     /// The network part.
     pub fn network(&self) -> Option<&N> {
         self.network.as_ref()
+    }
+
+    /// Takes the network part out. Dropping it makes its device let go of every buffer.
+    pub fn take_network(&mut self) -> Option<N> {
+        self.network.take()
     }
 }
 
@@ -95,10 +107,15 @@ impl<N: Transport> Mixed<N> {
 
 impl<N: Transport> Transport for Mixed<N> {
     fn tuning(&self, peer: Peer) -> Tuning {
-        match &self.shm {
+        let tuning = match &self.shm {
             Some(shm) if shm.reaches(peer) => shm.tuning(peer),
             _ if peer == self.me => self.loopback.tuning(peer),
             _ => self.network.as_ref().expect(UNREACHABLE).tuning(peer),
+        };
+        let eager_limit = self.eager_limit.unwrap_or(tuning.eager_limit);
+        Tuning {
+            eager_limit,
+            ..tuning
         }
     }
 

@@ -24,8 +24,9 @@ impl Placement {
     /// The calling thread's.
     pub fn current() -> io::Result<Self> {
         let mask = rustix::thread::sched_getaffinity(None)?;
+        let boot_id = unobtrusive::open(|| fs::read("/proc/sys/kernel/random/boot_id"))?;
         Ok(Self {
-            kernel: FxBuildHasher.hash_one(fs::read("/proc/sys/kernel/random/boot_id")?),
+            kernel: FxBuildHasher.hash_one(boot_id),
             namespace: fs::metadata("/proc/thread-self/ns/net")?.ino(),
             cores: FxBuildHasher.hash_one(mask),
             core_count: mask.count().into(),

@@ -1,16 +1,13 @@
 //! Waiting: spin while an answer is likely soon, then give the core away.
 
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use eager_rndv::Transport;
-use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, epoll, eventfd};
 use rustix::io::Errno;
-
-/// Fruitless polls before the first yield: some tens of microseconds.
-const SPINS: u32 = 4096;
+use smallvec::SmallVec;
 
 /// How long to yield before sleeping. Well above the time that a sleeper takes
 /// to wake, or two peers would send each other to sleep in turn.
@@ -24,12 +21,15 @@ pub struct Backoff {
 }
 
 impl Backoff {
+    /// The fruitless polls before the first yield: some tens of microseconds.
+    pub const SPINS: u32 = 4096;
+
     /// A `crowded` process does not spin, since the peer that it waits for may
     /// need its core. See [`Placement::is_crowded`](crate::Placement::is_crowded).
     #[inline]
     pub fn new(crowded: bool) -> Self {
         Self {
-            spins_left: if crowded { 0 } else { SPINS },
+            spins_left: if crowded { 0 } else { Self::SPINS },
             yielding_since: None,
         }
     }
@@ -69,9 +69,10 @@ pub struct Sleeper {
 impl Sleeper {
     /// A sleeper for `transport`.
     pub fn new(transport: &impl Transport) -> io::Result<Self> {
+        let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
         let sleeper = Self {
-            epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
-            alarm: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            epoll: unobtrusive::open(|| epoll::create(epoll::CreateFlags::CLOEXEC))?,
+            alarm: unobtrusive::open(|| eventfd(0, flags))?,
         };
         sleeper.watch(&sleeper.alarm)?;
         transport
@@ -94,21 +95,24 @@ impl Sleeper {
     /// Sleeps until there is a reason to poll: call it between the transport's
     /// `arm` and `disarm`, with its `deadline`. It may return early.
     pub fn sleep(&self, deadline: Option<Instant>) {
-        // Whole milliseconds that fit an `int` need no `epoll_pwait2`.
-        let timeout = deadline.map(|deadline| {
-            let millis = deadline
-                .saturating_duration_since(Instant::now())
-                .as_micros()
-                .div_ceil(1000);
-            Timespec::try_from(Duration::from_millis(millis.min(60_000) as u64))
-                .expect("a minute fits")
-        });
-        match epoll::wait(&self.epoll, &mut [MaybeUninit::uninit()], timeout.as_ref()) {
-            Ok(_) | Err(Errno::INTR) => {}
-            Err(error) => panic!("epoll_wait on our own descriptor failed: {error}"),
+        Self::sleep_on_all(&[self], deadline);
+    }
+
+    /// As [`sleep`](Self::sleep), until any of the `sleepers` has a reason to poll.
+    pub fn sleep_on_all(sleepers: &[&Self], deadline: Option<Instant>) {
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let timeout = left.and_then(|left| Timespec::try_from(left).ok());
+        let mut epolls: SmallVec<[_; 4]> = (sleepers.iter())
+            .map(|sleeper| PollFd::new(&sleeper.epoll, PollFlags::IN))
+            .collect();
+        match rustix::event::poll(&mut epolls, timeout.as_ref()) {
+            Ok(_) | Err(Errno::INTR | Errno::NOMEM) => {}
+            Err(error) => panic!("polling our own descriptors failed: {error}"),
         }
-        // Fails only if the alarm has not rung.
-        let _ = rustix::io::read(&self.alarm, &mut [0; 8]);
+        for sleeper in sleepers {
+            // Fails only if the alarm has not rung.
+            let _ = rustix::io::read(&sleeper.alarm, &mut [0; 8]);
+        }
     }
 
     /// Ends the current sleep, or else the next, from another thread.

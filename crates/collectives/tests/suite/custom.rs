@@ -176,7 +176,8 @@ fn a_wrong_rule_says_what_would_be_right() {
 #[test]
 fn the_network_changes_the_choice() {
     let choices = |link| {
-        let chosen = |shift| choose(&LogGp::over(link), Hosts::new(0..64), 4_usize << shift).unwrap();
+        let chosen =
+            |shift| choose(&LogGp::over(link), Hosts::new(0..64), 4_usize << shift).unwrap();
         (0..24)
             .map(chosen)
             .take_while(|&chosen| chosen == Algorithm::RecursiveDoubling)

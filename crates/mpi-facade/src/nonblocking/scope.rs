@@ -64,7 +64,7 @@ impl Scope {
 
     #[inline]
     pub(super) fn remove(&self, key: usize) {
-        drop(self.0.borrow_mut().requests.remove(key));
+        _ = self.0.borrow_mut().requests.remove(key);
     }
 
     pub(super) fn keep(&self, owner: Box<dyn Send>) {

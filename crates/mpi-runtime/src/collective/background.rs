@@ -6,10 +6,11 @@ use std::sync::{Arc, OnceLock};
 use ctxid::{Agreement, ContextId, Proposal, Step};
 use slab::Slab;
 
+use crate::comm::Slot;
 use crate::create::proposal_exchange;
 use crate::request::Kind;
 use crate::{Buffers, Collective, Comm, Core, Execution, Request, Runtime};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, lock};
 
 /// They advance inside every call that makes progress.
 #[derive(Default)]
@@ -48,7 +49,7 @@ struct Round {
 #[derive(Debug)]
 #[must_use]
 pub struct Prepared {
-    slot: u32,
+    slot: Slot,
     place: u32,
 }
 
@@ -124,10 +125,10 @@ impl Core {
     #[cold]
     fn end_round(&mut self, mut round: Round, exchanged: Result<()>) -> Result<Option<Round>> {
         if let Err(error) = exchanged {
-            self.ids.abandon(round.agreement);
+            lock(&self.ids).abandon(round.agreement);
             return Err(error);
         }
-        match self.ids.advance(round.agreement, round.proposal[0])? {
+        match lock(&self.ids).advance(round.agreement, round.proposal[0])? {
             Step::Agreed(id) => {
                 round.agreed.get_or_init(|| id);
                 Ok(None)
@@ -197,20 +198,25 @@ impl Runtime {
     ) -> Result<Request> {
         let slot = comm.public_slot;
         // SAFETY: the caller's promise.
-        let execution = self.with(
+        let execution = self.on(
+            slot.worker,
             #[inline(always)]
-            |core| unsafe { core.begin(slot, collective, buffers) },
+            |core| unsafe { core.begin(slot.index, collective, buffers) },
         )?;
         Ok(self.launch_once(slot, execution))
     }
 
     #[track_caller]
     #[inline(never)]
-    fn launch_once(&self, slot: u32, execution: Execution) -> Request {
-        self.issue(Kind::Collective(self.with(
-            #[inline(always)]
-            |core| core.launch(slot, execution, Role::Once),
-        )))
+    fn launch_once(&self, slot: Slot, execution: Execution) -> Request {
+        self.issue(
+            slot.worker,
+            Kind::Collective(self.on(
+                slot.worker,
+                #[inline(always)]
+                |core| core.launch(slot.index, execution, Role::Once),
+            )),
+        )
     }
 
     /// Makes a persistent collective, with no message. The ranks prepare theirs in the same order,
@@ -226,10 +232,10 @@ impl Runtime {
         buffers: Buffers,
     ) -> Result<Prepared> {
         let slot = comm.public_slot;
-        self.with(|core| {
+        self.on(slot.worker, |core| {
             // SAFETY: the caller's promise.
-            let execution = unsafe { core.prepare(slot, collective, buffers) }?;
-            core.comms[slot as usize].users += 1;
+            let execution = unsafe { core.prepare(slot.index, collective, buffers) }?;
+            core.comms[slot.index as usize].users += 1;
             let place = core.background.parked.insert(Some(execution)) as u32;
             Ok(Prepared { slot, place })
         })
@@ -238,14 +244,18 @@ impl Runtime {
     /// Starts a run of a persistent collective of this runtime, whose last run has ended.
     #[track_caller]
     pub fn restart(&self, prepared: &Prepared) -> Result<Request> {
-        let request = self.with(|core| {
+        let request = self.on(prepared.slot.worker, |core| {
             let mut execution = core.background.parked[prepared.place as usize].take()?;
             // SAFETY: the promise made to `prepare`.
             unsafe { execution.rewind() };
-            Some(core.launch(prepared.slot, execution, Role::Persistent(prepared.place)))
+            Some(core.launch(
+                prepared.slot.index,
+                execution,
+                Role::Persistent(prepared.place),
+            ))
         });
         let request = request.ok_or_else(|| Error::argument("the collective is still running"))?;
-        Ok(self.issue(Kind::Collective(request)))
+        Ok(self.issue(prepared.slot.worker, Kind::Collective(request)))
     }
 
     /// Frees a persistent collective. A run that has started still completes.
@@ -253,9 +263,9 @@ impl Runtime {
         if self.is_halted() {
             return;
         }
-        self.with(|core| {
+        self.on(slot.worker, |core| {
             match core.background.parked.remove(place as usize) {
-                Some(execution) => core.end(slot, execution),
+                Some(execution) => core.end(slot.index, execution),
                 None => core
                     .background
                     .running
@@ -263,7 +273,7 @@ impl Runtime {
                     .filter(|running| matches!(running.role, Role::Persistent(own) if own == place))
                     .for_each(|running| running.role = Role::Once),
             }
-            core.release_state(slot);
+            core.release_state(slot.index);
         });
     }
 
@@ -271,7 +281,7 @@ impl Runtime {
     #[track_caller]
     pub(crate) fn start_agreement(
         &self,
-        slot: u32,
+        slot: Slot,
         agreement: Agreement<()>,
         agreed: Arc<OnceLock<ContextId>>,
     ) -> Result<Request> {
@@ -279,23 +289,22 @@ impl Runtime {
         let buffers = Buffers::in_place(proposal.as_mut_ptr().cast());
         // Persistent, since the members start other collectives between its rounds, each at its own time.
         // SAFETY: the buffer is one proposal, which the round keeps until the last run has ended.
-        let request =
-            self.with(
-                |core| match unsafe { core.prepare(slot, &proposal_exchange(), buffers) } {
-                    Ok(execution) => {
-                        let round = Round {
-                            agreement,
-                            proposal,
-                            agreed,
-                        };
-                        Ok(core.launch(slot, execution, Role::Agreeing(round.into())))
-                    }
-                    Err(error) => {
-                        core.ids.abandon(agreement);
-                        Err(error)
-                    }
-                },
-            )?;
-        Ok(self.issue(Kind::Collective(request)))
+        let request = self.on(slot.worker, |core| {
+            match unsafe { core.prepare(slot.index, &proposal_exchange(), buffers) } {
+                Ok(execution) => {
+                    let round = Round {
+                        agreement,
+                        proposal,
+                        agreed,
+                    };
+                    Ok(core.launch(slot.index, execution, Role::Agreeing(round.into())))
+                }
+                Err(error) => {
+                    lock(&self.ids).abandon(agreement);
+                    Err(error)
+                }
+            }
+        })?;
+        Ok(self.issue(slot.worker, Kind::Collective(request)))
     }
 }

@@ -13,12 +13,13 @@ pub use background::Prepared;
 
 use super::channel::Channel;
 use super::{Buffers, Collective, Comm, Core, Execution, Runtime, Stall};
+use crate::comm::Slot;
 use crate::{Error, Rank, Result};
 
 /// The members of a slot, for the exchanges that make communicators.
 pub(super) struct Members<'a> {
     runtime: &'a Runtime,
-    slot: u32,
+    slot: Slot,
 }
 
 // SAFETY: the size is that of the slot's group, and the runtime halts if a collective unwinds.
@@ -26,11 +27,15 @@ unsafe impl Blocking for Members<'_> {
     type Error = Error;
 
     fn rank(&self) -> Rank {
-        (self.runtime).with(|core| core.comms[self.slot as usize].sequence.rank())
+        (self.runtime).on(self.slot.worker, |core| {
+            core.comms[self.slot.index as usize].sequence.rank()
+        })
     }
 
     fn size(&self) -> u32 {
-        (self.runtime).with(|core| core.comms[self.slot as usize].sequence.size())
+        (self.runtime).on(self.slot.worker, |core| {
+            core.comms[self.slot.index as usize].sequence.size()
+        })
     }
 
     #[inline]
@@ -67,13 +72,18 @@ impl Core {
         if stalled && let Err(error) = self.diagnose(slot, execution) {
             return Some(Err(error));
         }
-        self.advance(slot, execution, false)
+        self.advance(slot, execution, None)
     }
 
     #[inline(always)]
-    fn advance(&mut self, slot: u32, execution: &mut Execution, spins: bool) -> Option<Result<()>> {
+    fn advance(
+        &mut self,
+        slot: u32,
+        execution: &mut Execution,
+        spin: Option<&mut dyn FnMut() -> bool>,
+    ) -> Option<Result<()>> {
         match execution.step(&mut Channel {
-            spins,
+            spin: spin.map(|spin| spin as _),
             ..self.channel(slot).0
         }) {
             Poll::Ready(result) => Some(result.map_err(Into::into)),
@@ -131,7 +141,7 @@ impl Core {
 }
 
 impl Runtime {
-    pub(super) fn members(&self, slot: u32) -> Members<'_> {
+    pub(super) fn members(&self, slot: Slot) -> Members<'_> {
         Members {
             runtime: self,
             slot,
@@ -164,28 +174,32 @@ impl Runtime {
     #[inline(always)]
     pub(super) unsafe fn run_on(
         &self,
-        slot: u32,
+        slot: Slot,
         collective: &Collective<'_>,
         buffers: Buffers,
     ) -> Result<()> {
         // SAFETY: the execution ends before the call does.
-        let execution = self.with(
+        let execution = self.on(
+            slot.worker,
             #[inline(always)]
-            |core| unsafe { core.begin(slot, collective, buffers) },
+            |core| unsafe { core.begin(slot.index, collective, buffers) },
         )?;
         self.complete(slot, execution)
     }
 
     #[inline(never)]
-    fn complete(&self, slot: u32, mut execution: Execution) -> Result<()> {
-        let pending = self.with(
+    fn complete(&self, slot: Slot, mut execution: Execution) -> Result<()> {
+        let pending = self.on(
+            slot.worker,
             #[inline(always)]
             |core| {
-                let spins = self.gate.is_none() && !self.crowded && core.background.is_idle();
-                let Some(result) = core.advance(slot, &mut execution, spins) else {
+                let mut spinner = self.spinner(slot.worker);
+                let spin =
+                    (!self.crowded && core.background.is_idle()).then_some(&mut spinner as _);
+                let Some(result) = core.advance(slot.index, &mut execution, spin) else {
                     return Ok(Some(execution));
                 };
-                core.end(slot, execution);
+                core.end(slot.index, execution);
                 result.map(|()| None)
             },
         )?;
@@ -193,15 +207,16 @@ impl Runtime {
     }
 
     #[inline(never)]
-    fn wait_out(&self, slot: u32, mut execution: Execution) -> Result<()> {
-        let result = self.block_on(|core, stalled| {
-            let result = core.step(slot, &mut execution, stalled);
-            match self.crowded && self.gate.is_none() && !stalled {
-                true => result.or_else(|| core.linger(slot, &mut execution)),
+    fn wait_out(&self, slot: Slot, mut execution: Execution) -> Result<()> {
+        let result = self.block_on(slot.worker, |core, stage| {
+            let stalled = stage.is_stalled();
+            let result = core.step(slot.index, &mut execution, stalled);
+            match self.crowded && !self.threads && !stalled {
+                true => result.or_else(|| core.linger(slot.index, &mut execution)),
                 false => result,
             }
         });
-        self.with(|core| core.end(slot, execution));
+        self.on(slot.worker, |core| core.end(slot.index, execution));
         result
     }
 }

@@ -38,14 +38,16 @@ impl Runtime {
     /// # Safety
     /// As for [`Windows::access`].
     pub unsafe fn access(&self, window: &Window, mut access: Access<'_>) -> Result<()> {
-        self.block_on(|core, stalled| {
+        self.block_on(0, |core, stage| {
             // SAFETY: the caller's promise.
             match core.on_windows(|windows, engine| unsafe {
                 windows.access(engine, window, &mut access)
             }) {
                 Poll::Ready(result) => Some(result.map_err(|error| core.window_error(error))),
                 Poll::Pending => {
-                    if stalled && let Some(peer) = window.group().process(access.rank()) {
+                    if stage.is_stalled()
+                        && let Some(peer) = window.group().process(access.rank())
+                    {
                         let what =
                             format!("for rank {peer} to carry out earlier accesses to a window");
                         core.stalls.push(Stall::Window(what, vec![Peer(peer)]));
@@ -64,6 +66,6 @@ impl Runtime {
             let mark = core.on_windows(|windows, engine| windows.mark(engine, window, rank.0))?;
             Some(core.one_sided.marks.insert(mark) as u32)
         })?;
-        Some(self.issue(Kind::Access(request)))
+        Some(self.issue(0, Kind::Access(request)))
     }
 }

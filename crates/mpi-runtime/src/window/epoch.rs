@@ -35,10 +35,10 @@ impl Runtime {
 
     #[inline(never)]
     fn finish(&self, window: &Window, mut wait: Wait) -> Result<()> {
-        self.block_on(|core, stalled| {
+        self.block_on(0, |core, stage| {
             match core.on_windows(|windows, engine| windows.poll(engine, window, &mut wait)) {
                 Poll::Ready(result) => Some(result.map_err(|error| core.window_error(error))),
-                Poll::Pending if stalled => {
+                Poll::Pending if stage.is_stalled() => {
                     let (what, peers) = core.one_sided.windows.explain(window, &wait);
                     core.stalls.push(Stall::Window(what, peers));
                     None

@@ -5,6 +5,7 @@ mod epoch;
 mod open;
 
 use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
 
 use collectives::Landing;
 use ctxid::ContextId;
@@ -105,12 +106,7 @@ impl Core {
         let windows = &mut self.one_sided.windows;
         let before = windows.counters();
         let result = work(windows, &mut self.engine);
-        let after = windows.counters();
-        self.posted |= after != before;
-        if after.stalls != before.stalls {
-            // The process in the way may be dead, and the retries keep this one from sleeping.
-            self.hear_launcher();
-        }
+        self.posted |= windows.counters() != before;
         result
     }
 
@@ -154,7 +150,7 @@ impl Runtime {
     /// target may repeat only to serve its origins.
     #[inline]
     pub fn serve(&self) {
-        if !self.with_quickly(|core| core.one_sided.windows.is_idle()) {
+        if self.windows.load(Relaxed) > 0 {
             self.poll();
         }
     }

@@ -1,5 +1,7 @@
 //! Making and freeing windows, and the memory for them.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use bytemuck::Pod;
 
 use super::{Backing, Error, Window, hidden_context};
@@ -56,15 +58,16 @@ impl Runtime {
                 "an inter-communicator can have no window",
             ));
         }
-        let mut own = self.duplicate(comm)?;
+        let mut own = self.duplicate_for_window(comm)?;
         // Another rank could match this with a duplicate and collectives of its own, and so forge
         // the addresses on a card, or the barrier after which memory is freed.
         let (members, hosts) = (own.group().clone(), self.hosts_of(own.group()));
-        own.public_slot = self.with(|core| core.add_state(members, hosts, hidden_context(own.id)));
+        own.public_slot = self.add_state(0, members, hosts, hidden_context(own.id));
         // SAFETY: the caller's promise.
         match unsafe { self.open_window(&own, memory, unit) } {
             Ok(inner) => {
-                self.with(|core| core.forget(Item::Comm(own.slot)));
+                self.forget(Item::Comm(own.slot));
+                self.windows.fetch_add(1, Relaxed);
                 self.note(Item::Window(own.slot));
                 Ok(Window { inner, comm: own })
             }
@@ -125,10 +128,9 @@ impl Runtime {
     /// # Safety
     /// [`settle`](Self::settle) must have succeeded, with no access since.
     pub unsafe fn free_window(&self, Window { inner, comm }: Window) {
-        self.with(|core| {
-            core.forget(Item::Window(comm.slot));
-            core.one_sided.windows.close(inner);
-        });
+        self.windows.fetch_sub(1, Relaxed);
+        self.forget(Item::Window(comm.slot));
+        self.with(|core| core.one_sided.windows.close(inner));
         self.free(comm);
     }
 

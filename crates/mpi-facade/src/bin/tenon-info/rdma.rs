@@ -134,7 +134,14 @@ pub(crate) fn check(report: &mut Report, ports: &[Port], settings: &Settings) {
 #[cfg(feature = "ibverbs")]
 fn try_transport(report: &mut Report, settings: &Settings) {
     use rdma_device::Device;
-    match settings.open_rdma(eager_rndv::Peer(0)) {
+    let open = |device| {
+        Ok(mpi_transports::rdma::Rdma::open(
+            device,
+            eager_rndv::Peer(0),
+            &settings.rdma,
+        )?)
+    };
+    match settings.open_device().and_then(open) {
         Ok(rdma) => report.ok("rdma", format_args!("opened {}", rdma.device().name())),
         Err(error) => report.problem(
             "rdma",

@@ -1,0 +1,147 @@
+//! How the ranks of a job find each other, whoever started them.
+
+mod team;
+
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use crate::wait::{input, wait};
+use crate::{Client, Error, Notice};
+
+pub use team::{Member, Team};
+
+/// A rank's view of its job: a key-value store and a barrier. [`Client`] is that of PMI, and
+/// [`Member`] that of ranks that are threads.
+///
+/// A rank that exits without [`finalize`](Self::finalize) has failed, and whoever started the job
+/// should then end the others.
+pub trait Bootstrap: Send {
+    /// This rank's number.
+    fn rank(&self) -> u32;
+
+    /// The number of ranks.
+    fn size(&self) -> u32;
+
+    /// Publishes `value`, for all ranks to read after the next barrier. No key is put twice in a job.
+    fn put(&mut self, key: &str, value: &[u8]) -> Result<(), Error>;
+
+    /// What was put under each of `keys` before the last barrier.
+    fn get_all(&mut self, keys: &[String]) -> Result<Vec<Vec<u8>>, Error>;
+
+    /// Enters the job-wide barrier without waiting.
+    fn enter_barrier(&mut self) -> Result<(), Error>;
+
+    /// Whether every rank has entered the barrier. It never blocks.
+    fn poll_barrier(&mut self) -> Result<bool, Error>;
+
+    /// What turns readable when a poll has something new. Without one, callers poll every
+    /// [`POLL_INTERVAL`] while they wait for a barrier.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    /// Asks for notices. From then on, call [`poll_notice`](Self::poll_notice) before each sleep.
+    fn listen(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// The next notice, if one has arrived. It never blocks, and fails once the job has.
+    fn poll_notice(&mut self) -> Result<Option<Notice>, Error> {
+        Ok(None)
+    }
+
+    /// Answers a [`Notice::Inquiry`], as [`Client::answer`] does.
+    fn answer(&mut self, activity: &str, awaited: &[u32]) -> Result<(), Error> {
+        let _ = (activity, awaited);
+        Ok(())
+    }
+
+    /// Which program of `mpiexec A : B` this rank runs, from 0, if there is such a thing.
+    fn app_number(&mut self) -> Option<i32> {
+        None
+    }
+
+    /// Ranks with different numbers count as being on different hosts, even if they are not.
+    fn simulated_host(&self) -> u32 {
+        0
+    }
+
+    /// Whether the rank is a whole process, which may be ended when its job fails.
+    fn is_process(&self) -> bool {
+        true
+    }
+
+    /// Says that this rank ends in order. It waits for no other rank.
+    fn finalize(self: Box<Self>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Every rank's `value`, in rank order. Use each `key` once, and only while no peer needs this
+    /// rank to drive a transport.
+    fn allgather(&mut self, key: &str, value: &[u8]) -> Result<Vec<Vec<u8>>, Error> {
+        let key_of = |rank| format!("{key}-{rank}");
+        self.put(&key_of(self.rank()), value)?;
+        self.enter_barrier()?;
+        while !self.poll_barrier()? {
+            match self.descriptor() {
+                Some(fd) => wait(&mut [input(&fd)], None)?,
+                None => wait(&mut [], Some(Instant::now() + POLL_INTERVAL))?,
+            }
+        }
+        self.get_all(&(0..self.size()).map(key_of).collect::<Vec<_>>())
+    }
+}
+
+/// How often to poll a [`Bootstrap`] that has no descriptor.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(1);
+
+impl Bootstrap for Client {
+    fn rank(&self) -> u32 {
+        self.rank()
+    }
+
+    fn size(&self) -> u32 {
+        self.size()
+    }
+
+    fn put(&mut self, key: &str, value: &[u8]) -> Result<(), Error> {
+        self.put(key, value)
+    }
+
+    fn get_all(&mut self, keys: &[String]) -> Result<Vec<Vec<u8>>, Error> {
+        self.get_all(keys)
+    }
+
+    fn enter_barrier(&mut self) -> Result<(), Error> {
+        self.enter_barrier()
+    }
+
+    fn poll_barrier(&mut self) -> Result<bool, Error> {
+        self.poll_barrier()
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.fd()
+    }
+
+    fn listen(&mut self) -> Result<(), Error> {
+        self.listen()
+    }
+
+    fn poll_notice(&mut self) -> Result<Option<Notice>, Error> {
+        self.poll_notice()
+    }
+
+    fn answer(&mut self, activity: &str, awaited: &[u32]) -> Result<(), Error> {
+        self.answer(activity, awaited)
+    }
+
+    fn app_number(&mut self) -> Option<i32> {
+        let number = self.app_number().ok();
+        number.filter(|&number| number >= 0 && !self.is_singleton())
+    }
+
+    fn finalize(self: Box<Self>) -> Result<(), Error> {
+        (*self).finalize()
+    }
+}

@@ -1,0 +1,23 @@
+//! Printing the blocks' `tracing` events, for `TENON_LOG`.
+
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
+use tracing_subscriber::prelude::*;
+
+/// Starts each line with the rank and the time.
+struct Prefix(u32);
+
+impl FormatTime for Prefix {
+    fn format_time(&self, line: &mut Writer<'_>) -> std::fmt::Result {
+        write!(line, "tenon: rank {}: ", self.0)?;
+        SystemTime.format_time(line)
+    }
+}
+
+pub(crate) fn show(filter: &Targets, rank: u32) {
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+    let layer = lines.with_timer(Prefix(rank)).with_filter(filter.clone());
+    // This fails if the program has a subscriber of its own, which then gets the events.
+    let _ = tracing_subscriber::registry().with(layer).try_init();
+}

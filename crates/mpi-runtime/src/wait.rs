@@ -1,0 +1,292 @@
+//! Waiting: the one loop that every blocking call ends in. It spins, yields, and then sleeps.
+//!
+//! A thread polls the workers that its call needs. MPI also promises progress on all other
+//! operations, so it helps the rest of the workers too, but leaves alone those that other threads
+//! are polling.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use mpi_transports::Backoff;
+
+use crate::hang::Stall;
+use crate::worker::State;
+use crate::{Core, Runtime};
+
+/// A waiting thread looks at the other workers once in so many yields.
+const YIELDS_PER_LOOK: u32 = 64;
+
+/// A worker that nobody has polled for so many looks is everybody's to poll.
+pub(crate) const NEGLECTED: u8 = 2;
+
+/// The most polls of one worker in a row while others are in use.
+const SPINS_AMONG_OTHERS: u32 = 64;
+
+/// How often a stalled wait looks for the reason why it might never end.
+pub(crate) const PATROL: Duration = Duration::from_secs(1);
+
+/// Listening to the launcher takes a system call, so few fruitless tests do it.
+const TESTS_PER_LISTEN: u32 = 1024;
+
+/// How long a wait has been fruitless.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Stage {
+    Polling,
+    /// The thread is about to sleep, so the wait should say in [`Core::stalls`] what it is for.
+    Stalled,
+    /// As `Stalled`, and for about this many seconds. It is told once for each.
+    Overdue(u32),
+}
+
+impl Stage {
+    #[inline]
+    pub(crate) fn is_stalled(self) -> bool {
+        self != Self::Polling
+    }
+}
+
+/// A set of workers.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Workers(pub(crate) u16);
+
+impl Workers {
+    #[inline]
+    pub(crate) fn with(self, worker: u8) -> Self {
+        Self(self.0 | 1 << worker)
+    }
+
+    pub(crate) fn without(self, others: Self) -> Self {
+        Self(self.0 & !others.0)
+    }
+
+    pub(crate) fn contains(self, worker: u8) -> bool {
+        self.0 >> worker & 1 != 0
+    }
+}
+
+impl Iterator for Workers {
+    type Item = u8;
+
+    fn next(&mut self) -> Option<u8> {
+        let first = self.0.trailing_zeros() as u8;
+        (self.0 != 0).then(|| self.0 &= self.0 - 1).map(|()| first)
+    }
+}
+
+/// One thread's wait.
+pub(crate) struct Wait {
+    /// The workers whose progress can end it.
+    pub(crate) workers: Workers,
+    pub(crate) stage: Stage,
+    /// What it waits for, once it has stalled.
+    pub(crate) stalls: Vec<Stall>,
+    /// When it first stalled, and for how many seconds it has been told that it is overdue.
+    pub(crate) stalled_since: Option<(Instant, u32)>,
+    /// `None` for a wait that only sleeps.
+    backoff: Option<Backoff>,
+    yields: u32,
+}
+
+impl Wait {
+    #[inline]
+    pub(crate) fn new(workers: Workers, backoff: Option<Backoff>) -> Self {
+        Self {
+            workers,
+            stage: Stage::Polling,
+            stalls: Vec::new(),
+            stalled_since: None,
+            backoff,
+            yields: 0,
+        }
+    }
+
+    #[cold]
+    fn stall(&mut self) {
+        let (since, told) = self.stalled_since.get_or_insert((Instant::now(), 0));
+        let seconds = (since.elapsed().as_millis() / PATROL.as_millis()) as u32;
+        self.stage = match std::mem::replace(told, seconds) < seconds {
+            true => Stage::Overdue(seconds),
+            false => Stage::Stalled,
+        };
+    }
+}
+
+impl Runtime {
+    /// Makes progress until `ready`, which holds no lock, has a result.
+    #[inline]
+    pub(crate) fn wait_on<R>(
+        &self,
+        mut wait: Wait,
+        mut ready: impl FnMut(&mut Wait) -> Option<R>,
+    ) -> R {
+        loop {
+            wait.stalls.clear();
+            if let Some(result) = ready(&mut wait) {
+                return result;
+            }
+            if wait.stage.is_stalled() {
+                let mut result = None;
+                self.sleep(&mut wait, &mut |wait| {
+                    result = ready(wait);
+                    result.is_some()
+                });
+                if let Some(result) = result {
+                    return result;
+                }
+            }
+            self.advance(&mut wait);
+        }
+    }
+
+    /// Makes progress until `ready` finds its result in the core of `worker`.
+    #[inline]
+    pub(crate) fn block_on<R>(
+        &self,
+        worker: u8,
+        mut ready: impl FnMut(&mut Core, Stage) -> Option<R>,
+    ) -> R {
+        let wait = Wait::new(Workers(0).with(worker), Some(self.backoff()));
+        self.wait_on(wait, |wait| {
+            self.look(worker, |core| {
+                let result = ready(core, wait.stage);
+                if wait.stage.is_stalled() {
+                    wait.stalls.append(&mut core.stalls);
+                }
+                result
+            })
+        })
+    }
+
+    #[inline]
+    pub(crate) fn backoff(&self) -> Backoff {
+        Backoff::new(self.crowded)
+    }
+
+    /// Says, after each fruitless poll of `worker`, whether to poll again without letting go of its lock.
+    #[inline]
+    pub(crate) fn spinner(&self, worker: u8) -> impl FnMut() -> bool {
+        let (worker, mut spins) = (self.worker(worker), 0);
+        worker.neglect.store(0, Relaxed);
+        move || {
+            spins += 1;
+            let limit = match self.in_use.load(Relaxed) {
+                _ if self.crowded => 0,
+                1 => Backoff::SPINS,
+                _ => SPINS_AMONG_OTHERS,
+            };
+            spins < limit && !worker.lock.is_contended()
+        }
+    }
+
+    /// Polls until something happens or it is time to look again, and moves the wait's stage on.
+    #[inline(never)]
+    fn advance(&self, wait: &mut Wait) {
+        let (mut advanced, mut is_watched) = (false, false);
+        for worker in wait.workers {
+            let mut spinner = self.spinner(worker);
+            let mut spin = || spinner() && wait.backoff.as_mut().is_some_and(Backoff::spin);
+            advanced |= self.look(worker, |core| {
+                is_watched |= core.state == State::Armed;
+                while core.state != State::Armed {
+                    if core.progress() {
+                        return true;
+                    } else if !spin() {
+                        break;
+                    }
+                }
+                false
+            });
+        }
+        wait.stage = Stage::Polling;
+        let in_use = Workers(self.in_use.load(Relaxed));
+        if advanced | self.help(in_use.without(wait.workers)) {
+            wait.backoff = wait.backoff.as_ref().map(|_| self.backoff());
+            return;
+        }
+        let Some(backoff) = wait.backoff.as_mut().filter(|_| !is_watched) else {
+            return wait.stall();
+        };
+        if backoff.spin() {
+            return;
+        }
+        wait.yields += 1;
+        if wait.yields.is_multiple_of(YIELDS_PER_LOOK) {
+            self.note_neglect(wait.workers);
+        }
+        if !backoff.snooze() {
+            wait.stall();
+        }
+    }
+
+    /// Polls those of the `workers` whose locks no other thread is using. Returns whether anything happened.
+    #[inline]
+    fn help(&self, workers: Workers) -> bool {
+        let is_free = |&worker: &u8| self.is_unattended(worker);
+        (workers.filter(is_free)).fold(false, |advanced, worker| advanced | self.poll_once(worker))
+    }
+
+    pub(crate) fn is_unattended(&self, worker: u8) -> bool {
+        let worker = self.worker(worker);
+        worker.lock.is_biased_to_this_thread() || worker.neglect.load(Relaxed) >= NEGLECTED
+    }
+
+    pub(crate) fn note_neglect(&self, own: Workers) {
+        for worker in self.all_workers().without(own) {
+            let neglect = &self.worker(worker).neglect;
+            // A lost race with the worker's own thread costs one needless poll.
+            neglect.store(NEGLECTED.min(neglect.load(Relaxed) + 1), Relaxed);
+        }
+    }
+
+    fn poll_once(&self, worker: u8) -> bool {
+        self.look(worker, |core| {
+            let advanced = core.state != State::Armed && core.progress();
+            if !advanced {
+                core.send_what_waits();
+            } else if !core.one_sided.windows.is_idle() {
+                (0..256).all(|_| core.progress());
+            }
+            advanced
+        })
+    }
+
+    /// Makes progress once. If that finds nothing and other threads or ranks may need the core, it
+    /// yields, so that a loop of tests or probes does not starve them.
+    pub fn poll(&self) {
+        self.poll_workers(Workers(1));
+    }
+
+    /// As [`poll`](Self::poll), for a call that needs the `own` workers.
+    pub(crate) fn poll_workers(&self, own: Workers) {
+        let mut advanced = false;
+        for worker in own {
+            self.worker(worker).neglect.store(0, Relaxed);
+            advanced |= self.poll_once(worker);
+        }
+        if advanced | self.help(Workers(self.in_use.load(Relaxed)).without(own)) {
+            return;
+        }
+        // Such a loop never sleeps, so it does now and then what a sleeping thread would.
+        let first = own.clone().next().unwrap_or(0);
+        let misses = &self.worker(first).misses;
+        let count = misses.load(Relaxed).wrapping_add(1);
+        misses.store(count, Relaxed);
+        if count.is_multiple_of(YIELDS_PER_LOOK) {
+            self.note_neglect(own);
+        }
+        if count.is_multiple_of(TESTS_PER_LISTEN) {
+            self.help(self.all_workers().without(own));
+            self.hear_launcher(&[]);
+        }
+        if self.crowded || self.threads {
+            std::thread::yield_now();
+        }
+    }
+
+    /// Has every thread in [`wait_until`](Self::wait_until) look again, after a change that the
+    /// runtime cannot see.
+    pub fn wake(&self) {
+        self.all_workers()
+            .for_each(|worker| self.on(worker, |_| ()));
+    }
+}

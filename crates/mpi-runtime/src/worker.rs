@@ -1,0 +1,268 @@
+//! A worker: an engine with its transports and layers, behind a lock of its own.
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use biased_lock::Lock;
+use eager_rndv::{RecvId, SendId, Transport};
+use mpi_transports::Sleeper;
+use slab::Slab;
+
+use crate::hang::Stall;
+use crate::{Engine, Error, Runtime, collective, comm, request, window};
+
+/// The most workers that a runtime can have.
+pub const MAX_WORKERS: usize = 16;
+
+pub(crate) struct Worker {
+    pub(crate) lock: Lock,
+    /// Touched only under `lock`.
+    core: UnsafeCell<Core>,
+    pub(crate) sleeper: Sleeper,
+    /// How many times threads that wait on other workers have looked since one of this worker's own
+    /// threads polled it.
+    pub(crate) neglect: AtomicU8,
+    /// Its fruitless tests and probes, roughly.
+    pub(crate) misses: AtomicU32,
+}
+
+// SAFETY: the lock guards the core. What keeps that from being `Send` is its pointers to buffers and
+// reductions, which the callers that lent them promised to every thread that uses the runtime.
+unsafe impl Send for Worker {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Worker {}
+
+/// All of a worker that changes.
+pub(crate) struct Core {
+    pub(crate) engine: Engine,
+    /// After the engine, which may be using its buffers until it is dropped.
+    pub(crate) one_sided: window::OneSided,
+    pub(crate) executor: collectives::Executor<SendId, RecvId>,
+    pub(crate) comms: Slab<comm::State>,
+    pub(crate) background: collective::Background,
+    pub(crate) orphans: request::Orphans,
+    /// This process's rank in the world.
+    pub(crate) me: u32,
+    /// The runtime's, which all workers share.
+    pub(crate) ids: Arc<Mutex<ctxid::Allocator>>,
+    pub(crate) bootstrap: Arc<Mutex<Box<dyn crate::Bootstrap>>>,
+    /// An error that had no call to be returned from, for `finalize` to return.
+    pub(crate) unreported: Option<Error>,
+    /// Where a wait that has stalled says what it waits for.
+    pub(crate) stalls: Vec<Stall>,
+    /// Whether the current [`Runtime::look`] has done something that a sleeping thread must see.
+    pub(crate) posted: bool,
+    pub(crate) state: State,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum State {
+    Awake,
+    /// A thread sleeps on the transports, and no other may poll them.
+    Armed,
+    /// That thread has been told to wake. Others may poll, but none may sleep on the transports yet.
+    Waking,
+    /// A panic may have left requests pointing at dead buffers.
+    Halted,
+}
+
+/// The payload with which a rank that is a thread unwinds once its job has failed.
+pub struct Halted;
+
+/// [Halts](Runtime::halt) the runtime if it is dropped, which only a panic does.
+pub struct HaltOnPanic<'a>(&'a Runtime);
+
+impl Drop for HaltOnPanic<'_> {
+    fn drop(&mut self) {
+        self.0.halt("it panicked while requests were in flight");
+    }
+}
+
+/// Keeps other threads from a core that a panic has left half changed, until the halt reaches it.
+struct Poison<'a>(&'a mut Core);
+
+impl Drop for Poison<'_> {
+    fn drop(&mut self) {
+        self.0.state = State::Halted;
+    }
+}
+
+impl Worker {
+    pub(crate) fn new(core: Core) -> std::io::Result<Self> {
+        Ok(Self {
+            lock: Lock::new(),
+            sleeper: Sleeper::new(core.engine.transport())?,
+            core: core.into(),
+            neglect: AtomicU8::new(0),
+            misses: AtomicU32::new(0),
+        })
+    }
+
+    pub(crate) fn into_core(self) -> Core {
+        self.core.into_inner()
+    }
+
+    #[inline(always)]
+    fn locked<R>(&self, f: impl FnOnce(&mut Core) -> R) -> R {
+        let held = self.lock.hold();
+        let _held = held.expect("a transport, algorithm or reduction must not call MPI");
+        // SAFETY: this thread holds the lock, which it cannot take twice.
+        let poison = Poison(unsafe { &mut *self.core.get() });
+        let result = f(poison.0);
+        std::mem::forget(poison);
+        result
+    }
+
+    /// Takes the transports back from a sleeping thread, which then sees whatever this turn does.
+    #[cold]
+    fn interrupt(&self, core: &mut Core) {
+        match core.state {
+            State::Halted => unwind(),
+            State::Armed => {
+                core.engine.transport_mut().disarm();
+                core.state = State::Waking;
+                self.neglect.store(0, Relaxed);
+                self.sleeper.wake();
+            }
+            State::Awake | State::Waking => {}
+        }
+    }
+}
+
+impl Core {
+    /// Polls the transports once, and lets the layers act on what came. Returns whether anything did.
+    #[inline(never)]
+    pub(crate) fn progress(&mut self) -> bool {
+        let advanced = self.engine.progress();
+        if advanced {
+            if !self.one_sided.windows.is_idle() {
+                self.serve_windows();
+            }
+            if !self.background.is_idle() {
+                self.step_background(false);
+            }
+        }
+        advanced
+    }
+
+    /// For a thread with nothing to do: the peer that it waits for may be waiting for these.
+    pub(crate) fn send_what_waits(&mut self) {
+        if !self.one_sided.windows.is_idle() {
+            self.send_waiting_accesses();
+        }
+    }
+
+    /// Readies the transports for a thread to sleep on, until the deadline inside. `None` means
+    /// that there is something to do instead.
+    pub(crate) fn arm(&mut self) -> Option<Option<Instant>> {
+        if self.progress() {
+            return None;
+        }
+        let transport = self.engine.transport_mut();
+        if !transport.arm() {
+            transport.disarm();
+            return None;
+        }
+        self.state = State::Armed;
+        Some(transport.deadline())
+    }
+
+    pub(crate) fn disarm(&mut self) {
+        if std::mem::replace(&mut self.state, State::Awake) == State::Armed {
+            self.engine.transport_mut().disarm();
+        }
+    }
+}
+
+impl Runtime {
+    #[inline]
+    pub(crate) fn worker(&self, index: u8) -> &Worker {
+        &self.workers[usize::from(index) % MAX_WORKERS]
+    }
+
+    /// Lends a worker's core to a call that may give it work.
+    #[inline(always)]
+    pub(crate) fn on<R>(&self, worker: u8, f: impl FnOnce(&mut Core) -> R) -> R {
+        let (halt, worker) = (self.halt_on_panic(), self.worker(worker));
+        let result = worker.locked(
+            #[inline(always)]
+            |core| {
+                if core.state != State::Awake {
+                    worker.interrupt(core);
+                }
+                f(core)
+            },
+        );
+        std::mem::forget(halt);
+        result
+    }
+
+    /// As [`on`](Self::on) the first worker, which has all the windows.
+    #[inline]
+    pub(crate) fn with<R>(&self, f: impl FnOnce(&mut Core) -> R) -> R {
+        self.on(0, f)
+    }
+
+    /// As [`on`](Self::on), for a thread that waits. It leaves a sleeping thread asleep unless `f`
+    /// posts work, or two waiting threads would keep each other awake.
+    #[inline]
+    pub(crate) fn look<R>(&self, worker: u8, f: impl FnOnce(&mut Core) -> R) -> R {
+        let (halt, worker) = (self.halt_on_panic(), self.worker(worker));
+        let result = worker.locked(|core| {
+            if core.state == State::Halted {
+                unwind();
+            }
+            core.posted = false;
+            let result = f(core);
+            if core.posted && core.state == State::Armed {
+                worker.interrupt(core);
+            }
+            result
+        });
+        std::mem::forget(halt);
+        result
+    }
+
+    /// A guard for code that lends buffers to requests. Forget it when they have ended.
+    #[inline]
+    pub fn halt_on_panic(&self) -> HaltOnPanic<'_> {
+        HaltOnPanic(self)
+    }
+
+    /// Ends this rank's part in the job, from any thread. A process exits and has `reason` printed.
+    /// A rank that is a thread lets go of every buffer, and its calls unwind with [`Halted`].
+    #[cold]
+    pub fn halt(&self, reason: &str) {
+        if self.is_process {
+            // Unwinding would free buffers that a peer's network card may be writing to.
+            Self::abort(101, reason);
+        }
+        self.halted.store(true, Relaxed);
+        for worker in self.all_workers().map(|index| self.worker(index)) {
+            // A thread that holds this lock gets here again once it has let go.
+            let Some(_held) = worker.lock.hold() else {
+                continue;
+            };
+            // SAFETY: this thread holds the lock.
+            let core = unsafe { &mut *worker.core.get() };
+            core.state = State::Halted;
+            drop(core.engine.transport_mut().take_network());
+            worker.sleeper.wake();
+        }
+        self.wakeups.announce();
+    }
+
+    /// Whether this rank has been [halted](Self::halt).
+    #[inline]
+    pub fn is_halted(&self) -> bool {
+        self.halted.load(Relaxed)
+    }
+}
+
+#[cold]
+pub(crate) fn unwind() -> ! {
+    std::panic::resume_unwind(Box::new(Halted))
+}

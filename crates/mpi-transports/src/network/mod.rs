@@ -1,0 +1,108 @@
+//! Transports between hosts, as a job's start-up sees them.
+
+mod any;
+mod vote;
+
+use std::error::Error;
+
+use eager_rndv::{Peer, Transport};
+use rdma_device::Device;
+
+use crate::rdma::Rdma;
+use crate::tcp::Tcp;
+
+pub use any::AnyNetwork;
+pub use vote::{Objection, Unusable, open_everywhere};
+
+/// Why a network could not be opened, or could not use an address.
+pub type NetworkError = Box<dyn Error + Send + Sync>;
+
+/// A transport whose ends find each other by addresses that somebody else carries.
+pub trait Network: Transport + Send + 'static {
+    /// All that a peer needs in order to reach this end.
+    fn address(&self) -> Vec<u8>;
+
+    /// Says where `peer` is, by what its [`address`](Self::address) returned. It must not wait for the peer.
+    fn add_peer(&mut self, peer: Peer, address: &[u8]) -> Result<(), NetworkError>;
+
+    /// What it has done so far. The result may be called after the transport is dropped, and can
+    /// then count what that left behind.
+    fn statistics(&self) -> Statistics {
+        Box::new(Vec::new)
+    }
+}
+
+/// Reads the counters of a [`Network`].
+pub type Statistics = Box<dyn FnOnce() -> Vec<Counter>>;
+
+/// A counter, which is shown as `{prefix}{name}={value}`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Counter {
+    /// The part that it belongs to, such as `tcp_`.
+    pub prefix: &'static str,
+    /// What it counts.
+    pub name: &'static str,
+    /// The count.
+    pub value: u64,
+}
+
+/// Makes [`Counter`]s of fields of structs: `counters!["tcp_", tcp: connections, spills; …]`.
+#[macro_export]
+macro_rules! counters {
+    ($($prefix:literal, $counters:ident: $($field:ident),+);+ $(;)?) => {
+        vec![$($($crate::Counter {
+            prefix: $prefix,
+            name: stringify!($field),
+            value: $counters.$field,
+        }),+),+]
+    };
+}
+
+impl Network for Tcp {
+    fn address(&self) -> Vec<u8> {
+        self.address()
+    }
+
+    fn add_peer(&mut self, peer: Peer, address: &[u8]) -> Result<(), NetworkError> {
+        Ok(self.add_peer(peer, address)?)
+    }
+
+    fn statistics(&self) -> Statistics {
+        let tcp = self.counters();
+        Box::new(
+            move || counters!["tcp_", tcp: connections, strangers, frames_sent, bytes_sent, batches, spills, bytes_written],
+        )
+    }
+}
+
+impl<D: Device> Network for Rdma<D>
+where
+    Self: Send + 'static,
+{
+    fn address(&self) -> Vec<u8> {
+        self.address()
+    }
+
+    fn add_peer(&mut self, peer: Peer, address: &[u8]) -> Result<(), NetworkError> {
+        Ok(self.add_peer(peer, address)?)
+    }
+
+    fn statistics(&self) -> Statistics {
+        let (rdma, device) = (self.counters(), self.device().counters().clone());
+        Box::new(move || {
+            let (pool, cache, device) = (rdma.pool, rdma.cache, device.read());
+            let mut counters = counters![
+                "rdma_", rdma: frames_sent, bytes_sent, bytes_read, bytes_written, refusals;
+                "regcache_", cache: hits, misses, uncached, invalidations, evictions;
+                "pool_", pool: connections, qps_created, evictions, breaks, flushed;
+                "verbs_", device: work_requests, doorbells, signaled, registrations;
+            ];
+            counters.push(Counter {
+                prefix: "verbs_",
+                name: "objects_left",
+                value: device.live.total(),
+            });
+            counters
+        })
+    }
+}
