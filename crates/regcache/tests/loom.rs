@@ -81,10 +81,10 @@ fn change(n: usize) -> Span {
 #[test]
 fn a_reader_gets_each_range_whole_or_is_told_that_it_was_lapped() {
     loom::model(|| {
-        let log = Rc::new(Log::<2>::new());
+        let log = Rc::new(Log::<3>::new());
         log.push(change(1));
         let for_writer = log.clone();
-        let writer = spawn(move || (2..=3).for_each(|n| for_writer.push(change(n))));
+        let writer = spawn(move || (2..=4).for_each(|n| for_writer.push(change(n))));
         let mut expected = (1..).map(change);
         log.follow(&AtomicU64::new(0), |span| {
             assert!(Some(span) == expected.next() || span == Span::ALL, "{span}");

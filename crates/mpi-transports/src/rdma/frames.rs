@@ -33,7 +33,7 @@ impl fmt::Display for Lost {
             ..
         } = &self.0;
         match cause {
-            // The only verdicts of this kind are `poll`'s own.
+            // The only verdicts of this kind that reach a sink are `poll`'s own.
             Cause::Dead(verdict) => write!(f, "on {device}, {verdict}."),
             cause => write!(f, "on {device}, {cause}."),
         }?;
@@ -156,6 +156,14 @@ impl<D: Device> Transport for Rdma<D> {
             Poll::Ready(())
         } else {
             Poll::Pending
+        }
+    }
+
+    fn declare_dead(&mut self, peer: Peer, failure: &Failure) {
+        if let Some(pool) = &mut self.pool
+            && self.peers.remove(&peer)
+        {
+            pool.declare_dead(qp_pool::Peer(peer.0), failure.to_string());
         }
     }
 

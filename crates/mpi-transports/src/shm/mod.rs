@@ -28,6 +28,7 @@ use self::doorbell::{Doorbell, Name};
 pub use self::endpoint::{Address, Endpoint};
 use self::fences::Fences;
 use self::memory::Heap;
+pub(crate) use self::ring::by_words;
 use self::ring::{Consumer, Producer, Room};
 use self::segment::{ControlBlock, Segment};
 use self::send::{LEAST_PACKED, piece_size};
@@ -282,7 +283,7 @@ impl Transport for Shm {
         fill: impl FnOnce(&mut [u8]),
     ) -> Option<usize> {
         match self.streamed_piece(to, &unsent) {
-            Some(piece) => self.stream_filled(to, header.apart(), piece, fill),
+            Some(piece) => self.stream_filled(to, by_words(header), piece, fill),
             None => self.push(
                 to,
                 header,
@@ -303,7 +304,7 @@ impl Transport for Shm {
     ) -> Option<usize> {
         let unsent = &payload[sent..];
         if unsent.len() > ring::INLINE {
-            return self.send_long(to, header.apart(), payload, sent);
+            return self.send_long(to, by_words(header), payload, sent);
         }
         self.push(
             to,

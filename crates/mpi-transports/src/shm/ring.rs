@@ -63,6 +63,13 @@ pub(super) struct Ring<'a> {
     pub(super) freed: &'a AtomicU64,
 }
 
+/// Copies a header word by word, for a call that is not inlined. Passing the header itself would
+/// keep it in memory on the paths that never make that call too.
+#[inline]
+pub(crate) fn by_words(Header([a, b, c]): Header) -> Header {
+    Header([a, b, c])
+}
+
 /// Wrapping counts of what has gone through a ring.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Position {
@@ -347,7 +354,7 @@ impl<'a> Consumer<'a> {
                 slot,
                 #[inline(always)]
                 |content| {
-                    let (header, len) = (content[0].header.apart(), content[0].len as usize);
+                    let (header, len) = (by_words(content[0].header), content[0].len as usize);
                     match content[0].inline.get(..len) {
                         Some(inline) => take(header, inline),
                         None => Plain::read(

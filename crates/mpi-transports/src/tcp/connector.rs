@@ -154,6 +154,14 @@ impl Connector {
         self.outcomes.push((peer, outcome));
     }
 
+    /// Stops calling `peer`, and never lets it in again.
+    pub(super) fn give_up(&mut self, peer: Peer) {
+        self.hang_up(peer);
+        if let Some(contact) = self.contacts.get_mut(&peer) {
+            contact.state = State::Lost;
+        }
+    }
+
     fn hang_up(&mut self, peer: Peer) {
         for attempt in self.calls.remove(&peer).unwrap_or_default().attempts {
             self.poller.forget(&attempt.socket);

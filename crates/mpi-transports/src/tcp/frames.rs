@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use eager_rndv::{Header, Peer, RemoteMemory, Sink, Transport, Tuning};
+use eager_rndv::{Failure, Header, Peer, RemoteMemory, Sink, Transport, Tuning};
 
 use super::exposures::Span;
 use super::link::Request;
@@ -269,6 +269,14 @@ impl Transport for Tcp {
             true => Poll::Ready(()),
             false => Poll::Pending,
         }
+    }
+
+    fn declare_dead(&mut self, peer: Peer, failure: &Failure) {
+        if self.batch.to == peer {
+            self.batch.len = 0;
+        }
+        self.connector.give_up(peer);
+        self.disconnect(peer, failure);
     }
 
     fn remote_memory(&mut self, _: Peer) -> Option<&mut dyn RemoteMemory> {

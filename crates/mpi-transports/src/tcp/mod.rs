@@ -42,7 +42,7 @@ pub use address::Interfaces;
 pub use config::{Config, Counters};
 
 use address::Address;
-use connector::{Connector, State};
+use connector::Connector;
 use link::Link;
 
 /// Why the transport could not be set up.
@@ -162,16 +162,10 @@ impl Tcp {
         ready.unwrap_or_else(|error| self.lose(peer, error));
     }
 
-    /// Ends the link to `peer`, and every operation on it.
+    /// Gives up a peer whose link has failed.
     #[cold]
     fn lose(&mut self, peer: Peer, error: io::Error) {
         use io::ErrorKind::{HostUnreachable, InvalidData, NetworkUnreachable, TimedOut};
-        let link = self.links.remove(&peer).expect("only a link can be lost");
-        *self.connector.state(peer) = State::Lost;
-        self.connector.poller.forget(&link.outlet.socket);
-        // The spill thread may hold the socket too. This fails only if it is shut already.
-        let _ = link.outlet.socket.shutdown(Shutdown::Both);
-
         let hung_up = socket::is_hangup(&error);
         let failure: Failure = Arc::new(match error.kind() {
             _ if hung_up => Lost::HungUp,
@@ -180,11 +174,23 @@ impl Tcp {
             InvalidData => Lost::Violation(error),
             _ => Lost::Os(error),
         });
-        tracing::debug!(me = self.connector.me.0, %peer, cause = %failure, "disconnected");
         // Once we have closed, peers may leave.
-        if !(hung_up && self.closing && link.requests.is_empty()) {
+        if !(hung_up && self.closing && self.links[&peer].requests.is_empty()) {
             self.news.push(News::Failed(peer, failure.clone()));
         }
+        self.connector.give_up(peer);
+        self.disconnect(peer, &failure);
+    }
+
+    /// Ends the link to `peer`, if there is one, and every operation on it.
+    fn disconnect(&mut self, peer: Peer, failure: &Failure) {
+        let Some(link) = self.links.remove(&peer) else {
+            return;
+        };
+        tracing::debug!(me = self.connector.me.0, %peer, cause = %failure, "disconnected");
+        self.connector.poller.forget(&link.outlet.socket);
+        // The spill thread may hold the socket too. This fails only if it is shut already.
+        let _ = link.outlet.socket.shutdown(Shutdown::Both);
         let failed = |token| News::Completed(token, Err(failure.clone()));
         self.news.extend(link.tokens().map(failed));
     }

@@ -91,6 +91,29 @@ fn a_revoked_key_is_one_clear_error() {
 }
 
 #[test]
+fn a_read_from_a_peer_that_is_declared_dead_ends_at_once() {
+    let network = Simulation::new(1);
+    let mut job = Job::new(&network, 2, &config(Rendezvous::Read));
+    job.transfer([message(0, 8), Vec::new()]);
+    let _sending = job.send(1, 0, message(0, LONG));
+    network.fabric.advance(Duration::from_millis(1));
+    job.device(1).kill();
+    let recv = job.recv(0, 1, Vec::new());
+    job.ranks[0].progress();
+    assert_eq!(job.counters(0).bytes_read, LONG as u64);
+
+    let start = network.fabric.now();
+    job.ranks[0].fail(
+        Peer(1),
+        std::sync::Arc::new(std::io::Error::other("killed")),
+    );
+    let error = job.received(0, recv).1.unwrap_err();
+    assert!(error.to_string().contains("killed"), "{error}");
+    // The pool's own verdict would take half a minute of the fabric's time.
+    assert!(network.fabric.now() - start < Duration::from_secs(1));
+}
+
+#[test]
 fn transfers_past_the_ports_limit_are_split() {
     for rendezvous in [Rendezvous::Read, Rendezvous::Write] {
         let mut network = Simulation::new(1);

@@ -6,9 +6,10 @@ mod rig;
 
 use std::io::Write;
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::time::Instant;
 
-use eager_rndv::{Access, Exposure, Peer, RemoteMemory, Token, Transport, conformance};
+use eager_rndv::{Access, Exposure, Failure, Peer, RemoteMemory, Token, Transport, conformance};
 use rig::{End, PATIENCE, TIMEOUT, connected, pair, until};
 
 #[test]
@@ -158,6 +159,19 @@ fn a_peer_that_ends_is_reported_once_and_its_operations_fail() {
     assert!(!a.send(1, b"anyone?"));
     a.tcp.flush(Peer(1), Token(2)).unwrap();
     assert_eq!(a.poll().completions, [(Token(1), false), (Token(2), false)]);
+    assert!(a.tcp.poll_close().is_ready());
+}
+
+#[test]
+fn nothing_waits_for_a_peer_that_is_declared_dead() {
+    let [mut a, _silent] = connected(PATIENCE);
+    a.tcp.flush(Peer(1), Token(1)).unwrap();
+    let failure: Failure = Arc::new(std::io::Error::other("killed"));
+    for peer in [1, 1, 7] {
+        a.tcp.declare_dead(Peer(peer), &failure);
+    }
+    assert!(!a.tcp.arm() && !a.send(1, b"anyone?"));
+    assert_eq!(a.poll().completions, [(Token(1), false)]);
     assert!(a.tcp.poll_close().is_ready());
 }
 
