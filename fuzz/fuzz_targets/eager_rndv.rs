@@ -1,5 +1,6 @@
 //! An engine between an honest peer and one that sends any frames at all. Whatever
-//! the liar does, nothing panics, and the honest messages arrive whole and in order.
+//! the liar does, nothing panics, and the honest messages arrive whole and in order,
+//! through withdrawals too. After a close, exactly the requests that are left are stranded.
 
 #![no_main]
 
@@ -30,10 +31,18 @@ enum Action {
     RecvHonest {
         tag: bool,
     },
+    WithdrawHonestRecvs {
+        newest_first: bool,
+    },
     SendToLiar {
         len: u16,
     },
-    RecvFromLiar,
+    RecvFromLiar {
+        room: u16,
+    },
+    WithdrawLiarRecv(u8),
+    DiscardFromLiar,
+    ReplaceLiar,
     Lie {
         kind: u8,
         small: u16,
@@ -45,15 +54,19 @@ enum Action {
 }
 
 /// Takes so much and no more, whatever length a liar claims.
-struct Bounded(Vec<u8>);
+struct Bounded(Vec<u8>, u16);
 
 impl eager_rndv::Unpack for Bounded {
     fn accept(&mut self, len: usize) -> usize {
-        self.0.accept(len.min(u16::MAX.into()))
+        self.0.accept(len.min(self.1.into()))
     }
 
     fn unpack(&mut self, offset: usize, from: &[u8]) {
         self.0.unpack(offset, from);
+    }
+
+    fn read_back(&mut self, into: &mut [u8]) -> bool {
+        self.0.read_back(into)
     }
 }
 
@@ -92,7 +105,7 @@ libfuzzer_sys::fuzz_target!(|script: Script| {
     let mut liar = ends.pop().unwrap();
     let mut honest: Engine<_> = Engine::new(ends.pop().unwrap(), 3, config.clone());
     let mut engine: Engine<_, Vec<u8>, Bounded> = Engine::new(ends.pop().unwrap(), 3, config);
-    let (mut sends, mut recvs) = (Vec::new(), Vec::new());
+    let (mut sends, mut recvs, mut liar_recvs) = (Vec::new(), Vec::new(), Vec::new());
 
     for (word, action) in (0..).zip(script.actions) {
         match action {
@@ -122,7 +135,10 @@ libfuzzer_sys::fuzz_target!(|script: Script| {
             }
             Action::RecvHonest { tag } => recvs.push((
                 tag,
-                engine.recv(envelope(HONEST, tag, 0).into(), Bounded(Vec::new())),
+                engine.recv(
+                    envelope(HONEST, tag, 0).into(),
+                    Bounded(Vec::new(), u16::MAX),
+                ),
             )),
             Action::SendToLiar { len } => {
                 _ = engine.send(
@@ -131,8 +147,31 @@ libfuzzer_sys::fuzz_target!(|script: Script| {
                     Mode::Standard,
                 )
             }
-            Action::RecvFromLiar => {
-                _ = engine.recv(envelope(LIAR, false, 0).into(), Bounded(Vec::new()))
+            Action::WithdrawHonestRecvs { newest_first } => {
+                if newest_first {
+                    recvs.reverse();
+                }
+                for (_, recv) in recvs.drain(..) {
+                    engine.withdraw_recv(recv);
+                }
+            }
+            Action::RecvFromLiar { room } => {
+                let place = Bounded(Vec::new(), room);
+                liar_recvs.push(engine.recv(envelope(LIAR, false, 0).into(), place));
+            }
+            Action::WithdrawLiarRecv(index) => {
+                if let Some(&recv) = liar_recvs.get(usize::from(index)) {
+                    engine.withdraw_recv(recv);
+                }
+            }
+            Action::DiscardFromLiar => {
+                if let Some(message) = engine.claim(envelope(LIAR, false, 0).into()) {
+                    engine.discard(message);
+                }
+            }
+            Action::ReplaceLiar => {
+                engine.remove_peer(LIAR);
+                engine.add_peer(LIAR);
             }
             Action::Lie {
                 kind,
@@ -141,7 +180,11 @@ libfuzzer_sys::fuzz_target!(|script: Script| {
                 rest,
                 payload,
             } => {
-                let first = u64::from(kind) | u64::from(small) << 8 | u64::from(number) << 32;
+                let first = u64::from(kind % 20)
+                    | u64::from(small) << 8
+                    | u64::from(number & 0x7f) << 32
+                    // The bit that names a staging buffer.
+                    | u64::from(number >> 7) << 63;
                 liar.try_send_bytes(
                     Peer(0),
                     Header([first, rest[0].into(), rest[1].into()]),
@@ -154,6 +197,10 @@ libfuzzer_sys::fuzz_target!(|script: Script| {
         }
     }
 
+    engine.close();
+    honest.close();
+    engine.watch(HONEST);
+    honest.watch(Peer(0));
     let mut quiet = 0;
     while quiet < 50 {
         quiet = if engine.progress() | honest.progress() {
@@ -162,6 +209,8 @@ libfuzzer_sys::fuzz_target!(|script: Script| {
             quiet + 1
         };
     }
+    assert!(honest.pending_sends().all(|(id, _)| honest.is_stranded(id)));
+    assert!((recvs.iter()).all(|&(_, id)| engine.is_stranded(id) != engine.is_received(id)));
     sends.retain(|&(.., id)| {
         !matches!(
             id.and_then(|id| honest.poll_send(id)),

@@ -3,8 +3,8 @@
 use crate::{Envelope, RemoteAddr, Status};
 
 /// A message that [`Engine::claim`](crate::Engine::claim) took out of matching.
-/// Pass it to [`Engine::recv_claimed`](crate::Engine::recv_claimed): its sender
-/// may be waiting, and until then it counts against the budget.
+/// Pass it to [`Engine::recv_claimed`](crate::Engine::recv_claimed) or
+/// [`Engine::discard`](crate::Engine::discard): its sender may be waiting, and until then it counts against the budget.
 #[derive(Debug)]
 #[must_use]
 pub struct Message {

@@ -101,7 +101,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// Ends the requests in `context` that have not matched, and all new ones, with
     /// [`Error::ContextFailed`]. A send that its peer has heard of ends when the peer has answered,
     /// and transfers that have matched run on. Peers are not told. Messages that wait in the
-    /// context stay, for [`claim`](Self::claim) to clear away.
+    /// context stay, for [`claim`](Self::claim) and [`discard`](Self::discard) to clear away.
     pub fn fail_context(&mut self, context: Context, failure: Failure) {
         debug!(?context, %failure, "context failed");
         let state = &mut self.state;

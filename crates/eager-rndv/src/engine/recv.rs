@@ -194,6 +194,22 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         RecvId(id)
     }
 
+    /// Drops a message that this engine's [`claim`](Self::claim) returned, and fetches no more of
+    /// it than is on its way. Its send succeeds.
+    pub fn discard(&mut self, message: Message) {
+        let (state, Status { envelope, len }) = (&mut self.state, message.status);
+        match message.body {
+            _ if state.outlived_its_peer(&message) => {}
+            Body::Inline(_) | Body::Boxed(_) => state.release(envelope.peer, len),
+            Body::Uncharged(_) => {}
+            Body::Staged(number) => state.discard_staged(number),
+            Body::Offered { send } | Body::Exposed { send, .. } => {
+                state.links.tell(envelope.peer, Control::Taken { send });
+            }
+        }
+        self.flush();
+    }
+
     /// Whether [`poll_recv`](Self::poll_recv) has a result.
     #[inline]
     pub fn is_received(&self, id: RecvId) -> bool {

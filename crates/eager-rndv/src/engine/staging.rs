@@ -45,6 +45,8 @@ pub(super) enum Owner {
     Recv(u32),
     /// It is out of the queue, and not yet with a receive.
     Claim,
+    /// It was discarded.
+    Nobody,
 }
 
 impl<S, D> State<S, D> {
@@ -88,7 +90,17 @@ impl<S, D> State<S, D> {
         self.staging[number as usize].owner = Owner::Queue(node);
     }
 
-    /// Frees a staging buffer whose payload will never be whole.
+    /// Frees a staging buffer as soon as nothing more will come for it.
+    pub(super) fn discard_staged(&mut self, number: u32) {
+        let staged = &mut self.staging[number as usize];
+        staged.owner = Owner::Nobody;
+        let is_lost = self.links[staged.status.envelope.peer].failure.is_some();
+        if staged.feed == Feed::Complete || is_lost {
+            self.abandon_staged(number);
+        }
+    }
+
+    /// Frees a staging buffer whose payload is of no use.
     pub(super) fn abandon_staged(&mut self, number: u32) {
         let Staged {
             status, charged, ..
@@ -136,6 +148,7 @@ impl<S, D: Unpack> State<S, D> {
             Owner::Queue(node) => self.unexpected[node].body = self.take_staged(number),
             Owner::Recv(recv) => self.deliver_staged(number, recv),
             Owner::Claim => {}
+            Owner::Nobody => self.abandon_staged(number),
         }
     }
 

@@ -148,6 +148,27 @@ fn credit_moves_from_earlier_senders_to_the_one_that_is_busy() {
 }
 
 #[test]
+fn discarding_messages_at_any_stage_ends_their_sends_and_frees_their_room() {
+    let mut job = job(2, 0);
+    let mut rng = fastrand::Rng::with_seed(0);
+    for _ in 0..5000 {
+        let data = vec![0; [0, 9, 500, 5000][rng.usize(..4)]];
+        let _ = job[1].send(envelope(0, 0), data, Mode::Standard);
+    }
+    let mut left = 5000;
+    while left > 0 {
+        job[rng.usize(..2)].progress();
+        if let Some(message) = job[0].claim(envelope(1, 0).into()) {
+            job[0].discard(message);
+            left -= 1;
+        }
+    }
+    settle(&mut job);
+    assert_eq!(job[1].pending_sends().count(), 0);
+    assert!(fill(&mut job, 1, 100).0 * (100 + OVERHEAD) > BUDGET / 2);
+}
+
+#[test]
 fn the_share_of_a_peer_that_is_removed_goes_to_one_that_waits() {
     let mut job = job(3, 0);
     fill(&mut job, 1, 100);
@@ -155,4 +176,54 @@ fn the_share_of_a_peer_that_is_removed_goes_to_one_that_waits() {
     job[0].remove_peer(Peer(1));
     settle(&mut job);
     assert!(job[2].is_sent(stuck));
+}
+
+#[test]
+fn under_random_traffic_the_budget_holds_and_no_send_waits_while_half_of_it_is_free() {
+    const PEERS: usize = 6;
+    for seed in 0..40 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let network = sim::Config {
+            seed,
+            capacity: rng.usize(2..50),
+            mischief: rng.u8(..40),
+            ..calm(Rendezvous::Copy)
+        };
+        let budget = rng.usize(..40_000);
+        let mut job: Vec<Engine<_>> = engines(PEERS as u32, network, &Config { budget });
+        let mut unreceived = Vec::new();
+        for round in 0..20 {
+            let (sends, senders) = (rng.u8(..100), rng.usize(2..=PEERS));
+            for step in 0..100 {
+                if rng.u8(..100) < sends {
+                    let (from, len) = (rng.usize(1..senders), rng.usize(..500));
+                    let tag = round * 100 + step;
+                    let sending = job[from].send(envelope(0, tag), vec![0; len], Mode::Standard);
+                    unreceived.push((from, tag, len + OVERHEAD, sending));
+                } else if !unreceived.is_empty() {
+                    let (from, tag, ..) = unreceived.swap_remove(rng.usize(..unreceived.len()));
+                    job[0].recv(envelope(from as u32, tag).into(), Vec::new());
+                }
+                job[rng.usize(..PEERS)].progress();
+            }
+            settle(&mut job);
+            assert_eq!(job[0].pending_recvs().count(), 0, "seed {seed}");
+
+            let (mut held, mut least_stuck) = (0, None::<usize>);
+            for &(from, _, cost, ref sending) in &unreceived {
+                match *sending {
+                    Sending::Pending(id) if !job[from].is_sent(id) => {
+                        assert!(job[from].lacks_budget(id), "seed {seed}");
+                        least_stuck = Some(least_stuck.map_or(cost, |least| least.min(cost)));
+                    }
+                    _ => held += cost,
+                }
+            }
+            assert!(held <= budget, "seed {seed}");
+            assert!(
+                least_stuck.is_none_or(|cost| held + cost > budget / 2),
+                "seed {seed}"
+            );
+        }
+    }
 }
