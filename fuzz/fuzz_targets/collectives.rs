@@ -37,6 +37,14 @@ enum Input {
         ranks: u8,
         seed: u64,
     },
+    Slow {
+        ranks: u8,
+        seed: u64,
+    },
+    Refused {
+        ranks: u8,
+        seed: u64,
+    },
     Garbage(Garbage),
 }
 
@@ -172,15 +180,22 @@ fuzz_target!(|input: Input| match input {
         spread,
     } => {
         let rng = &mut fastrand::Rng::with_seed(seed);
+        let offered: Vec<_> = case::FORMS
+            .iter()
+            .flat_map(|(_, own)| *own)
+            .copied()
+            .collect();
         symbolic::check_all(
             1 + usize::from(ranks % 24),
             rng,
-            |_, candidate| candidate as u8 == algorithm % 13,
+            |_, candidate| candidate == offered[usize::from(algorithm) % offered.len()],
             spread,
         );
     }
     Input::Legal { ranks, seed } => random::legal_program(1 + usize::from(ranks % 12), seed),
     Input::Erroneous { ranks, seed } =>
         random::erroneous_program(2 + usize::from(ranks % 12), seed),
+    Input::Slow { ranks, seed } => random::slow_program(2 + usize::from(ranks % 12), seed),
+    Input::Refused { ranks, seed } => random::refused_program(2 + usize::from(ranks % 12), seed),
     Input::Garbage(garbage) => survive(garbage),
 });

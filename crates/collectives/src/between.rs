@@ -19,13 +19,8 @@ pub(crate) struct Between<'c, 'a> {
 }
 
 impl<'c, 'a> Between<'c, 'a> {
-    pub(crate) fn new(call: &'c mut Call<'a>, split: usize) -> Self {
-        let (low, high) = (0..split, split..call.builder.size());
-        let (ours, theirs) = if call.builder.me() < split {
-            (low, high)
-        } else {
-            (high, low)
-        };
+    pub(crate) fn new(call: &'c mut Call<'a>) -> Self {
+        let (ours, theirs) = call.group.sides();
         Self { call, ours, theirs }
     }
 

@@ -32,6 +32,11 @@ pub unsafe trait Blocking {
         buffers: Buffers,
     ) -> Result<(), Self::Error>;
 
+    /// Takes the place of a collective that this rank cannot call, as [`Group::refuse`] does.
+    ///
+    /// [`Group::refuse`]: crate::Group::refuse
+    fn refuse(&mut self);
+
     /// Every rank's `value`, in rank order.
     fn allgather_one<T: Pod>(
         &mut self,
@@ -62,8 +67,8 @@ pub unsafe trait Blocking {
         let mut count = [list.len()];
         // SAFETY: the buffer is that long, and any bytes are a number.
         unsafe { self.run_unchecked(&broadcast(size_of_val(&count)), in_place(&mut count)) }?;
-        resize(list, count[0])?;
-        // SAFETY: as above, for a `T`.
+        resize(list, count[0]).inspect_err(|_| self.refuse())?;
+        // SAFETY: the list is that long, and any bytes are a `T`.
         unsafe { self.run_unchecked(&broadcast(size_of_val(&list[..])), in_place(list)) }
     }
 
@@ -71,6 +76,7 @@ pub unsafe trait Blocking {
     fn alltoall_lists<T: Pod>(&mut self, lists: &[Vec<T>]) -> Result<Vec<T>, Self::Error> {
         let (given, ranks) = (lists.len(), self.size());
         if given != ranks as usize {
+            self.refuse();
             return Err(InvalidCall::BlockCount { given, ranks }.into());
         }
         let spans = |counts: &[usize]| packed(counts.iter().map(|count| count * size_of::<T>()));
@@ -82,7 +88,7 @@ pub unsafe trait Blocking {
 
         let (outgoing, mut incoming) = (lists.concat(), Vec::<T>::new());
         let total = counts.iter().copied().fold(0, usize::saturating_add);
-        resize(&mut incoming, total)?;
+        resize(&mut incoming, total).inspect_err(|_| self.refuse())?;
         let receives = &spans(&counts);
         let buffers = Buffers::new(outgoing.as_ptr().cast(), incoming.as_mut_ptr().cast());
         // SAFETY: the spans tile the two vectors, and any bytes are a `T`.

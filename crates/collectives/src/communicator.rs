@@ -1,20 +1,20 @@
 //! Blocking collectives on slices, with no `unsafe` on either side.
 
 use std::convert::Infallible;
-use std::task::Poll;
 
 use bytemuck::Pod;
 
 use crate::execution::Plan;
 use crate::mailbox::{Posted, Sorter};
 use crate::{
-    Blocking, Buffer, Buffers, Collective, CostModel, Error, Execution, Executor, Group,
-    InvalidCall, LogGp, Mailbox, Operation, Rank, Reducible, Reduction, Schedule, Step,
+    Blocking, Buffers, Collective, CostModel, Error, Execution, Executor, Group, InvalidCall,
+    LogGp, Mailbox, Operation, Progress, Rank, Reducible, Reduction, typed,
 };
 
 /// One rank of a group whose messages go through a [`Mailbox`].
 ///
-/// After an error other than [`Error::Invalid`], the ranks are no longer in step.
+/// Every call takes its place in the group's order, even one that fails. The ranks that needed a
+/// failed call get [`Error::Failed`], and later collectives work.
 pub struct Communicator<M> {
     group: Group,
     executor: Executor<Infallible, Posted>,
@@ -41,6 +41,12 @@ impl<M: Mailbox> Communicator<M> {
         &self.group
     }
 
+    /// Takes the place of a collective that this rank cannot call. It does not wait.
+    pub fn refuse(&mut self) {
+        self.group.refuse();
+        self.group.send_refusals(&mut self.network);
+    }
+
     /// Returns once every rank has called it.
     pub fn barrier(&mut self) -> Result<(), Error<M::Error>> {
         self.run::<u8>(&Collective::Barrier, &[], &mut [])
@@ -63,7 +69,7 @@ impl<M: Mailbox> Communicator<M> {
         data: &mut [T],
         operation: Operation,
     ) -> Result<(), Error<M::Error>> {
-        let reduction = Reduction::of::<T>(operation)?;
+        let reduction = Reduction::of::<T>(operation).inspect_err(|_| self.refuse())?;
         self.run_in_place(
             &Collective::Allreduce {
                 len: size_of_val(data),
@@ -73,7 +79,10 @@ impl<M: Mailbox> Communicator<M> {
         )
     }
 
-    /// Runs any collective, after checking that it stays within the slices.
+    /// Runs any collective, after checking it against the slices.
+    ///
+    /// A collective counts bytes, and must stay within its slices. Unless `T` is `u8`, it must also
+    /// reach the end of each slice that it uses, keep elements whole, and reduce values of `T`.
     pub fn run<T: Pod>(
         &mut self,
         collective: &Collective<'_>,
@@ -83,7 +92,7 @@ impl<M: Mailbox> Communicator<M> {
         let lens = [size_of_val(input), size_of_val(output)];
         let buffers = Buffers::new(input.as_ptr().cast(), output.as_mut_ptr().cast());
         // SAFETY: the slices are borrowed for the call, and any bytes are a `T`.
-        unsafe { self.run_within(collective, buffers, lens) }
+        unsafe { self.run_within::<T>(collective, buffers, lens) }
     }
 
     /// The same, with one slice as both input and output.
@@ -95,7 +104,7 @@ impl<M: Mailbox> Communicator<M> {
         let lens = [size_of_val(data); 2];
         // SAFETY: the slice is borrowed for the call, and any bytes are a `T`.
         unsafe {
-            self.run_within(
+            self.run_within::<T>(
                 collective,
                 Buffers::in_place(data.as_mut_ptr().cast()),
                 lens,
@@ -105,18 +114,34 @@ impl<M: Mailbox> Communicator<M> {
 
     /// # Safety
     /// The input and output are valid for `lens` bytes, and nothing else uses them.
-    unsafe fn run_within(
+    unsafe fn run_within<T: Pod>(
         &mut self,
         collective: &Collective<'_>,
         buffers: Buffers,
         lens: [usize; 2],
     ) -> Result<(), Error<M::Error>> {
-        let plan = self
-            .executor
-            .plan(&self.group, collective, buffers.in_place)?;
-        check_bounds(&plan.schedule, lens)?;
+        let plan = self.plan(collective, buffers)?;
+        typed::check::<T>(
+            &self.group,
+            collective,
+            &plan.schedule,
+            lens,
+            buffers.in_place,
+        )
+        .inspect_err(|_| self.refuse())?;
         // SAFETY: every step is within the buffers.
         unsafe { self.run_plan(plan, collective, buffers) }
+    }
+
+    fn plan(
+        &mut self,
+        collective: &Collective<'_>,
+        buffers: Buffers,
+    ) -> Result<Box<Plan<Infallible, Posted>>, InvalidCall> {
+        let plan = self
+            .executor
+            .plan(&self.group, collective, buffers.in_place);
+        plan.inspect_err(|_| self.refuse())
     }
 
     /// # Safety
@@ -128,7 +153,7 @@ impl<M: Mailbox> Communicator<M> {
         buffers: Buffers,
     ) -> Result<(), Error<M::Error>> {
         self.network.clear_receives();
-        // SAFETY: the caller's promise, and the execution ends in this call. Spans
+        // SAFETY: the caller keeps those bytes valid, and the execution ends in this call. Spans
         // that overlap and panics are both harmless, because the sorter touches memory only inside
         // a call, one message at a time.
         let mut execution = unsafe {
@@ -136,10 +161,13 @@ impl<M: Mailbox> Communicator<M> {
                 .launch(plan, &mut self.group, collective, buffers)
         };
         let outcome = self.complete(&mut execution);
-        if outcome.is_err() {
-            execution.abandon(&mut self.network);
+        if let Err(error) = &outcome {
+            execution.fail(&mut self.network, error);
         }
         self.executor.finish(&mut self.group, execution);
+        if let Err(Error::Panicked(panic)) = &outcome {
+            panic.resume();
+        }
         outcome
     }
 
@@ -148,14 +176,16 @@ impl<M: Mailbox> Communicator<M> {
         execution: &mut Execution<Infallible, Posted>,
     ) -> Result<(), Error<M::Error>> {
         loop {
-            if let Poll::Ready(outcome) = execution.step(&mut self.network) {
-                return outcome;
-            }
-            let stalled = !self.network.has_matched();
-            execution.check(&mut self.network)?;
-            self.group.check(&mut self.network)?;
-            if stalled {
-                self.network.wait().map_err(Error::Network)?;
+            match execution.advance(&mut self.network)? {
+                Progress::Complete => return Ok(()),
+                Progress::MustReduce => execution.reduce(),
+                Progress::Pending => {
+                    let stalled = !self.network.has_matched();
+                    execution.diagnose(&mut self.group, &mut self.network)?;
+                    if stalled && !self.network.wait().map_err(Error::Network)? {
+                        execution.inquire(&mut self.network)?;
+                    }
+                }
             }
         }
     }
@@ -179,30 +209,12 @@ unsafe impl<M: Mailbox> Blocking for Communicator<M> {
         collective: &Collective<'_>,
         buffers: Buffers,
     ) -> Result<(), Self::Error> {
-        let plan = self
-            .executor
-            .plan(&self.group, collective, buffers.in_place)?;
-        // SAFETY: the caller's promise.
+        let plan = self.plan(collective, buffers)?;
+        // SAFETY: the caller keeps the bytes that the collective describes valid.
         unsafe { self.run_plan(plan, collective, buffers) }
     }
-}
 
-fn check_bounds(schedule: &Schedule, [input, output]: [usize; 2]) -> Result<(), InvalidCall> {
-    for region in schedule.steps().iter().flat_map(Step::regions) {
-        let len = match region.buffer {
-            Buffer::Input => input,
-            Buffer::Output => output,
-            Buffer::Scratch => continue,
-        };
-        let end = usize::try_from(region.offset)
-            .ok()
-            .and_then(|start| start.checked_add(region.len));
-        if region.len > 0 && end.is_none_or(|end| end > len) {
-            return Err(InvalidCall::OutOfBounds {
-                buffer: region.buffer,
-                len,
-            });
-        }
+    fn refuse(&mut self) {
+        Communicator::refuse(self);
     }
-    Ok(())
 }

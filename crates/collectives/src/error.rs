@@ -1,10 +1,11 @@
 //! Why a collective was refused or failed.
 
+use std::any::Any;
 use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::group::describe_sequence;
 use crate::signature::Signature;
-use crate::{Buffer, Element, Operation, Rank, Stray};
+use crate::{Buffer, Element, Operation, Rank, sequence};
 
 /// Why a collective failed.
 #[derive(Debug, thiserror::Error)]
@@ -18,6 +19,12 @@ pub enum Error<E> {
     /// This rank's own arguments are wrong.
     #[error(transparent)]
     Invalid(#[from] InvalidCall),
+    /// The collective failed on a rank that this one needs.
+    #[error(transparent)]
+    Failed(#[from] Failure),
+    /// A user's reduction function panicked in [`Execution::reduce`](crate::Execution::reduce).
+    #[error(transparent)]
+    Panicked(#[from] Panic),
 }
 
 impl<E> From<Mismatch> for Error<E> {
@@ -26,7 +33,8 @@ impl<E> From<Mismatch> for Error<E> {
     }
 }
 
-/// Arguments that are wrong whatever the other ranks do. Nothing was sent.
+/// Arguments that are wrong whatever the other ranks do. No data was sent, and the call has
+/// used up its place in the group's order.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the messages explain the variants")]
@@ -54,6 +62,17 @@ pub enum InvalidCall {
     },
     #[error("the collective reaches outside the {len} bytes of its {buffer:?} buffer")]
     OutOfBounds { buffer: Buffer, len: usize },
+    #[error(
+        "the collective describes {described} bytes of its {buffer:?} slice, which has {len}: sizes \
+         are in bytes, and must reach the end of a typed slice"
+    )]
+    SliceLength {
+        buffer: Buffer,
+        len: usize,
+        described: usize,
+    },
+    #[error("the reduction does not work on elements of `{given}`")]
+    ElementType { given: &'static str },
     #[error("the data is larger than the address space")]
     TooLarge,
     #[error("cannot allocate {bytes} bytes of scratch memory")]
@@ -62,45 +81,111 @@ pub enum InvalidCall {
     Schedule(Box<str>),
 }
 
+/// Names the rank on which a collective failed first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub(crate) sequence: u32,
+    pub(crate) rank: Rank,
+    pub(crate) cause: Cause,
+}
+
+/// What happened on the rank that a [`Failure`] names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cause {
+    /// Its own arguments were wrong.
+    Refused,
+    /// It gave up the call, or the whole group.
+    Abandoned,
+    /// Its network failed.
+    Network,
+    /// It found that its call differs from this rank's.
+    Disagreed(Rank),
+}
+
+impl Failure {
+    /// The rank on which the collective failed first.
+    pub fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    /// What happened there.
+    pub fn cause(&self) -> Cause {
+        self.cause
+    }
+}
+
+impl std::error::Error for Failure {}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let call = sequence::describe(self.sequence);
+        write!(f, "{call} failed, because {} ", self.rank)?;
+        match self.cause {
+            Cause::Refused => f.write_str("gave it a bad argument"),
+            Cause::Abandoned => f.write_str("abandoned it, or has left the group"),
+            Cause::Network => f.write_str("could not reach another rank"),
+            Cause::Disagreed(other) => write!(f, "and {other} disagree on a collective"),
+        }
+    }
+}
+
+/// What a user's reduction function unwound with.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the reduction's function panicked or threw an exception")]
+pub struct Panic(Arc<Mutex<Option<Box<dyn Any + Send>>>>);
+
+impl Panic {
+    pub(crate) fn new(payload: Box<dyn Any + Send>) -> Self {
+        Self(Arc::new(Mutex::new(Some(payload))))
+    }
+
+    /// Goes on unwinding. The first call gets the original payload.
+    pub fn resume(&self) -> ! {
+        let payload = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        std::panic::resume_unwind(payload.unwrap_or_else(|| Box::new(self.to_string())))
+    }
+}
+
 /// Two ranks disagree on a collective, its root, its size or its operation. Displays both calls.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mismatch {
-    rank: Rank,
-    ranks: u32,
-    /// `None` if this rank's call is too long ago to be remembered.
-    ours: Option<Signature>,
-    /// `None` if this rank expected no message.
-    expected_len: Option<usize>,
-    message: Stray,
+    pub(crate) sequence: u32,
+    pub(crate) ranks: u32,
+    pub(crate) rank: Rank,
+    pub(crate) ours: Signature,
+    pub(crate) peer: Rank,
+    pub(crate) theirs: Signature,
+    pub(crate) evidence: Evidence,
+}
+
+/// What showed a [`Mismatch`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Evidence {
+    /// The peer's message is not the one that this rank expected.
+    Sent { sent: usize, expected: usize },
+    /// This rank expected none.
+    Unwanted { sent: usize },
+    /// The peer waits for a message that this rank does not send.
+    NeverSent,
+    /// This rank waits for one that the peer does not send.
+    NeverReceived,
 }
 
 impl Mismatch {
-    #[cold]
-    pub(crate) fn new(
-        rank: Rank,
-        ranks: u32,
-        ours: Option<Signature>,
-        expected_len: Option<usize>,
-        message: Stray,
-    ) -> Self {
-        Self {
-            rank,
-            ranks,
-            ours,
-            expected_len,
-            message,
-        }
-    }
-
     /// The rank that this one disagrees with.
     pub fn peer(&self) -> Rank {
-        self.message.from
+        self.peer
     }
 
     /// Whether the peer sent more bytes than this rank had room for.
     pub fn truncated(&self) -> bool {
-        self.expected_len
-            .is_some_and(|expected| self.message.envelope.len > expected)
+        matches!(self.evidence, Evidence::Sent { sent, expected } if sent > expected)
+    }
+
+    /// Whether the two ranks made different calls as the collective `sequence`.
+    pub(crate) fn is_about_the_call(&self, sequence: u32) -> bool {
+        self.sequence == sequence && self.ours.contradicts(self.theirs)
     }
 }
 
@@ -110,39 +195,50 @@ impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {
             rank,
-            ranks,
-            message:
-                Stray {
-                    from: peer,
-                    sequence,
-                    envelope,
-                },
+            ours,
+            peer,
+            theirs,
             ..
         } = *self;
-        let theirs = Signature(envelope.signature);
-        let call = theirs.describe(ranks);
-        write!(f, "ranks disagree on {}: ", describe_sequence(sequence))?;
-        match self.ours {
-            None => write!(
+        let (our_call, call) = (ours.describe(self.ranks), theirs.describe(self.ranks));
+        write!(
+            f,
+            "ranks disagree on {}: ",
+            sequence::describe(self.sequence)
+        )?;
+        match self.evidence {
+            _ if ours.contradicts(theirs) => {
+                write!(f, "{rank} called {our_call}, but {peer} called {call}")
+            }
+            _ if ours == Signature::UNKNOWN => write!(
                 f,
                 "{peer} called {call}, but {rank} finished its own call without that message"
             ),
-            Some(ours) if ours == theirs => write!(
+            Evidence::NeverReceived => write!(
                 f,
-                "in {call}, {peer} sent {} bytes where {rank} expected {}",
-                envelope.len,
-                self.expected_len.unwrap_or(0)
+                "in {our_call}, {rank} waits for a message that the call of {peer} does not send"
             ),
-            Some(ours) if ours.same_call(theirs) => write!(
+            _ if ours != theirs => write!(
                 f,
                 "{rank} and {peer} chose different algorithms for {call}; \
                  give every rank the same cost model, hosts and reduction"
             ),
-            Some(ours) => write!(
+            Evidence::NeverSent => write!(
                 f,
-                "{rank} called {}, but {peer} called {call}",
-                ours.describe(ranks)
+                "in {call}, {peer} waits for a message that the call of {rank} does not send"
             ),
+            Evidence::Sent { sent, expected } => {
+                write!(
+                    f,
+                    "in {call}, {peer} sent {sent} bytes where {rank} expected {expected}"
+                )
+            }
+            Evidence::Unwanted { sent } => {
+                write!(
+                    f,
+                    "in {call}, {peer} sent {sent} bytes where {rank} expected 0"
+                )
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use crate::execution::{Execution, Plan};
+use crate::execution::{Execution, Plan, State};
 use crate::reduction::Function;
 use crate::scratch::Scratch;
 use crate::{Buffers, Collective, CostModel, Group, InvalidCall, LogGp};
@@ -94,8 +94,11 @@ impl<S: Copy, R: Copy> Executor<S, R> {
     /// Gives `collective` the group's next sequence number. Nothing is read, written or sent
     /// before the first [`Execution::step`], and the collective's slices are not kept.
     ///
+    /// An error [refuses](Group::refuse) the collective: call [`Group::check`] to tell the others.
+    ///
     /// # Safety
-    /// - From the first step until one is ready or the execution is abandoned, the bytes of
+    /// - From the first step until the execution is complete, or has failed and
+    ///   [let go](Execution::has_let_go), the bytes of
     ///   `buffers` that the collective describes are valid, nothing else writes them, and nothing
     ///   else reads the output. Bytes written overlap no others. During that time the execution is
     ///   not dropped, and is always given the same network, which keeps the promises of
@@ -111,8 +114,10 @@ impl<S: Copy, R: Copy> Executor<S, R> {
         collective: &Collective<'_>,
         buffers: Buffers,
     ) -> Result<Execution<S, R>, InvalidCall> {
-        let plan = self.plan(group, collective, buffers.in_place)?;
-        // SAFETY: the caller's promises.
+        let plan = self
+            .plan(group, collective, buffers.in_place)
+            .inspect_err(|_| group.refuse())?;
+        // SAFETY: the caller keeps the buffers and the function valid for the execution.
         Ok(unsafe { self.launch(plan, group, collective, buffers) })
     }
 
@@ -158,7 +163,6 @@ impl<S: Copy, R: Copy> Executor<S, R> {
         buffers: Buffers,
     ) -> Execution<S, R> {
         self.adopt(&mut plan, collective);
-        plan.settles = true;
         let sequence = group.begin(plan.schedule.signature);
         Execution::new(plan, sequence, buffers)
     }
@@ -174,9 +178,10 @@ impl<S: Copy, R: Copy> Executor<S, R> {
         collective: &Collective<'_>,
         buffers: Buffers,
     ) -> Result<Execution<S, R>, InvalidCall> {
-        let mut plan = self.plan(group, collective, buffers.in_place)?;
+        let mut plan = self
+            .plan(group, collective, buffers.in_place)
+            .inspect_err(|_| group.refuse_persistent())?;
         self.adopt(&mut plan, collective);
-        plan.settles = false;
         Ok(Execution::new(plan, group.reserve(), buffers))
     }
 
@@ -198,8 +203,12 @@ impl<S: Copy, R: Copy> Executor<S, R> {
     #[inline(always)]
     pub fn finish(&mut self, group: &mut Group, execution: Execution<S, R>) {
         let mut plan = execution.into_plan();
-        if plan.settles {
-            group.end();
+        group.end(plan.sequence);
+        if !matches!(plan.state, State::Running) {
+            std::hint::cold_path();
+            if let State::Failed(failure) = mem::replace(&mut plan.state, State::Running) {
+                group.note_failure(failure);
+            }
         }
         if plan.scratch.len() > SMALL_SCRATCH {
             self.reclaim_scratch(&mut plan);

@@ -1,99 +1,15 @@
-//! Who takes part, where they run, and how many collectives they have started.
+//! One rank's view of a group, which keeps its collectives in order.
 
-use std::collections::HashMap;
-use std::fmt;
-use std::hash::Hash;
-use std::sync::Arc;
+use std::ops::Range;
 
+use crate::error::Evidence;
+use crate::notice::Notice;
+use crate::sequence::{INQUIRY, NUMBER, PERSISTENT, precedes};
 use crate::signature::Signature;
-use crate::{Error, Mismatch, Network, Stray};
-
-/// A member of a group, counted from zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Rank(pub u32);
-
-impl Rank {
-    pub(crate) fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-impl fmt::Display for Rank {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "rank {}", self.0)
-    }
-}
-
-/// The size of a group and which of its ranks share a host. Cloning is O(1).
-#[derive(Clone, Debug)]
-pub struct Hosts {
-    ranks: u32,
-    /// The ranks of each host, ascending, hosts ordered by their lowest rank. `None` for one host.
-    members: Option<Arc<Vec<Vec<Rank>>>>,
-}
-
-impl Hosts {
-    /// `ranks` ranks on one host. Allocates nothing.
-    #[inline]
-    pub fn single(ranks: u32) -> Self {
-        Self {
-            ranks,
-            members: None,
-        }
-    }
-
-    /// One rank for each item, in rank order; equal items mean the same host.
-    pub fn new<H: Hash + Eq>(host_of_each_rank: impl IntoIterator<Item = H>) -> Self {
-        let mut numbers = HashMap::new();
-        let mut members: Vec<Vec<Rank>> = Vec::new();
-        let mut ranks = 0;
-        for host in host_of_each_rank {
-            let number = *numbers.entry(host).or_insert_with(|| {
-                members.push(Vec::new());
-                members.len() - 1
-            });
-            members[number].push(Rank(ranks));
-            ranks += 1;
-        }
-        Self {
-            ranks,
-            members: (members.len() > 1).then(|| Arc::new(members)),
-        }
-    }
-
-    /// The ranks of each host, if there are several hosts.
-    pub(crate) fn members(&self) -> Option<&[Vec<Rank>]> {
-        self.members.as_deref().map(Vec::as_slice)
-    }
-
-    /// Equal for clones, and unique while one of them lives.
-    #[inline]
-    pub(crate) fn identity(&self) -> usize {
-        self.members
-            .as_ref()
-            .map_or(0, |members| Arc::as_ptr(members).addr())
-    }
-}
+use crate::{Cause, Error, Failure, Hosts, Mismatch, Network, Rank, Stray};
 
 /// How many of the latest collectives an error can still describe.
 const REMEMBERED: usize = 4;
-/// Marks the sequence numbers of persistent collectives, which outlive any number of others.
-const PERSISTENT: u32 = 1 << 31;
-
-pub(crate) fn describe_sequence(sequence: u32) -> impl fmt::Display {
-    let sort = if sequence & PERSISTENT == 0 {
-        ""
-    } else {
-        "persistent "
-    };
-    fmt::from_fn(move |f| {
-        write!(
-            f,
-            "the group's {sort}collective number {}",
-            sequence & !PERSISTENT
-        )
-    })
-}
 
 /// One rank's view of a group. Every rank must start the group's collectives in the same order.
 ///
@@ -105,13 +21,20 @@ pub struct Group {
     hosts: Hosts,
     /// The first rank of the second side; zero if there are no sides.
     split: u32,
-    /// Persistent collectives, which the other counts leave out.
-    prepared: u32,
-    started: u64,
-    finished: u64,
-    /// Every collective numbered below this has finished.
-    settled: u64,
+    /// The number of the next ordinary collective, before it is cut to [`NUMBER`].
+    started: u32,
     recent: [Signature; REMEMBERED],
+    /// Whether the latest one is running. Blocking calls need no more than this.
+    latest_runs: bool,
+    /// The earlier ones that are running, and the persistent ones that are not finished. Sorted.
+    running: Vec<u32>,
+    /// How many persistent collectives have been numbered.
+    prepared: u32,
+    /// The newest ordinary collective that failed here. Data for it or an older one is no surprise.
+    failure: Option<Failure>,
+    /// Collectives that this rank refused, until the others have been told.
+    refused: Vec<u32>,
+    is_closed: bool,
 }
 
 impl Group {
@@ -130,11 +53,14 @@ impl Group {
             rank,
             hosts,
             split: 0,
-            prepared: 0,
             started: 0,
-            finished: 0,
-            settled: 0,
             recent: Default::default(),
+            latest_runs: false,
+            running: Vec::new(),
+            prepared: 0,
+            failure: None,
+            refused: Vec::new(),
+            is_closed: false,
         }
     }
 
@@ -182,57 +108,232 @@ impl Group {
         &self.hosts
     }
 
-    /// Looks for a message left over from a collective that this rank has finished, which proves
-    /// that its sender called something else (two roots of one broadcast, say).
-    ///
-    /// Call it when a later collective stalls, and before the group is dropped.
-    pub fn check<N: Network>(&self, network: &mut N) -> Result<(), Error<N::Error>> {
-        if network.peek(None, None).is_none() {
-            return Ok(());
+    /// The ranks of this side and of the side that it works with. Without sides, both are all ranks.
+    pub(crate) fn sides(&self) -> (Range<usize>, Range<usize>) {
+        let (split, size) = (self.split as usize, self.size() as usize);
+        match split {
+            0 => (0..size, 0..size),
+            _ if self.rank.index() < split => (0..split, split..size),
+            _ => (split..size, 0..split),
         }
-        let is_ordinary = |stray: &Stray| stray.sequence & PERSISTENT == 0;
-        for peer in (0..self.size()).map(Rank) {
-            let Some(stray) = network.peek(Some(peer), None).filter(is_ordinary) else {
-                continue;
-            };
-            // Negative for a peer that is ahead of this rank.
-            let age = ((self.started as u32).wrapping_sub(stray.sequence) << 1) as i32 >> 1;
-            let Ok(age @ 1..) = u64::try_from(age) else {
-                continue;
-            };
-            let Some(number) = self.started.checked_sub(age) else {
-                continue;
-            };
-            let ours =
-                (age <= REMEMBERED as u64).then(|| self.recent[number as usize % REMEMBERED]);
-            let theirs = Signature(stray.envelope.signature);
-            if number < self.settled || ours.is_some_and(|ours| !ours.same_call(theirs)) {
-                return Err(Mismatch::new(self.rank, self.size(), ours, None, stray).into());
+    }
+
+    pub(crate) fn others(&self) -> impl Iterator<Item = Rank> + use<> {
+        (0..self.rank.0)
+            .chain(self.rank.0 + 1..self.size())
+            .map(Rank)
+    }
+
+    /// Takes the place of a collective that this rank cannot start, because its arguments are
+    /// wrong. Call [`check`](Self::check) next, which tells the others: those that need this rank
+    /// get a [`Failure`], and later collectives work.
+    #[cold]
+    pub fn refuse(&mut self) {
+        let sequence = self.begin(Signature::UNKNOWN);
+        self.end(sequence);
+        self.note_failure(Failure {
+            sequence,
+            rank: self.rank,
+            cause: Cause::Refused,
+        });
+        self.refused.push(sequence);
+    }
+
+    /// As [`refuse`](Self::refuse), where the others [`prepare`](crate::Executor::prepare).
+    #[cold]
+    pub fn refuse_persistent(&mut self) {
+        let sequence = self.reserve();
+        self.end(sequence);
+        self.refused.push(sequence);
+    }
+
+    /// Says that this rank will start no more collectives. From now on [`check`](Self::check) gives
+    /// a [`Failure`] to any rank that needs it in one.
+    pub fn close(&mut self) {
+        self.is_closed = true;
+    }
+
+    /// Tells the others what this rank has refused, and deals with the messages of the collectives
+    /// that it has finished: it answers inquiries, and drops the rest. Data for one that succeeded
+    /// is an error, since its sender called something else (two roots of one broadcast, say).
+    ///
+    /// Call it after a refusal, when this rank stalls, and before the group is dropped.
+    pub fn check<N: Network>(&mut self, network: &mut N) -> Result<(), Error<N::Error>> {
+        self.send_refusals(network);
+        let mut verdict = Ok(());
+        // A network may show only the oldest message of each sender.
+        loop {
+            let mut strays = self.strays(network, None);
+            strays.retain(|stray| self.is_over(stray.sequence));
+            if strays.is_empty() {
+                return verdict;
+            }
+            for stray in strays {
+                network.discard(stray.from, stray.sequence);
+                verdict = verdict.and(self.answer(network, stray));
             }
         }
+    }
+
+    pub(crate) fn send_refusals(&mut self, network: &mut impl Network) {
+        for sequence in std::mem::take(&mut self.refused) {
+            let failure = Failure {
+                sequence,
+                rank: self.rank,
+                cause: Cause::Refused,
+            };
+            tracing::debug!(rank = self.rank.0, "{failure}");
+            // The root and the algorithm are not known, so any rank may be waiting.
+            (self.others()).for_each(|peer| Notice::from(failure).send(network, peer, sequence));
+        }
+    }
+
+    /// The unmatched messages that come from the other members.
+    pub(crate) fn strays(&self, network: &mut impl Network, sequence: Option<u32>) -> Vec<Stray> {
+        let mut strays = network.unmatched(self.size(), sequence);
+        strays.retain(|stray| stray.from.0 < self.size() && stray.from != self.rank);
+        strays
+    }
+
+    /// One for the latest ordinary collective, and more for earlier ones.
+    fn age(&self, sequence: u32) -> u32 {
+        self.started.wrapping_sub(sequence) & NUMBER
+    }
+
+    fn has_begun(&self, sequence: u32) -> bool {
+        match sequence & PERSISTENT {
+            0 => precedes(sequence, self.started),
+            _ => precedes(sequence, self.prepared.wrapping_add(1)),
+        }
+    }
+
+    /// Whether no execution will ever look at a message with this number.
+    fn is_over(&self, number: u32) -> bool {
+        let sequence = number & !INQUIRY;
+        if self.running.binary_search(&sequence).is_ok() {
+            // A persistent collective may never run again, and an inquiry will be repeated.
+            return number & (PERSISTENT | INQUIRY) == PERSISTENT | INQUIRY;
+        }
+        let runs = self.latest_runs && sequence == self.latest();
+        !runs && (self.is_closed || self.has_begun(sequence))
+    }
+
+    /// Answers a message that [is over](Self::is_over).
+    fn answer<N: Network>(&self, network: &mut N, stray: Stray) -> Result<(), Error<N::Error>> {
+        let Stray { from, envelope, .. } = stray;
+        let (sequence, is_inquiry) = (stray.sequence & !INQUIRY, stray.sequence & INQUIRY != 0);
+        if Notice::decode(envelope.signature).is_some()
+            || self.running.binary_search(&sequence).is_ok()
+        {
+            return Ok(());
+        }
+        let age = self.age(sequence);
+        let ours = match age as usize <= REMEMBERED {
+            true => self.recent[sequence as usize % REMEMBERED],
+            false => Signature::UNKNOWN,
+        };
+        let succeeded = sequence & PERSISTENT == 0
+            && self.has_begun(sequence)
+            && self
+                .failure
+                .is_none_or(|failure| age < self.age(failure.sequence));
+        let notice = match self.failure {
+            _ if succeeded => Notice::Done(ours),
+            Some(failure) if failure.sequence == sequence => failure.into(),
+            _ => Notice::Failed(self.rank, Cause::Abandoned),
+        };
+        if is_inquiry {
+            notice.send(network, from, sequence);
+        } else if succeeded {
+            let (theirs, sent) = (Signature(envelope.signature), envelope.len);
+            let mismatch = self.mismatch(sequence, ours, from, theirs, Evidence::Unwanted { sent });
+            return Err(mismatch.into());
+        }
         Ok(())
+    }
+
+    #[cold]
+    pub(crate) fn mismatch(
+        &self,
+        sequence: u32,
+        ours: Signature,
+        peer: Rank,
+        theirs: Signature,
+        evidence: Evidence,
+    ) -> Mismatch {
+        Mismatch {
+            sequence,
+            ranks: self.size(),
+            rank: self.rank,
+            ours,
+            peer,
+            theirs,
+            evidence,
+        }
+    }
+
+    #[inline]
+    fn latest(&self) -> u32 {
+        self.started.wrapping_sub(1) & NUMBER
+    }
+
+    /// Whether it is time for a [`check`](Self::check) by a rank that never stalls, so that what
+    /// nobody will receive does not pile up.
+    #[inline]
+    pub fn needs_check(&self) -> bool {
+        self.started % 1024 == 1023
     }
 
     /// Numbers a new collective.
     #[inline]
     pub(crate) fn begin(&mut self, signature: Signature) -> u32 {
-        let number = self.started;
-        self.recent[number as usize % REMEMBERED] = signature;
-        self.started += 1;
-        number as u32 & !PERSISTENT
+        if self.latest_runs {
+            self.keep_running(self.latest());
+        }
+        let sequence = self.started & NUMBER;
+        self.recent[sequence as usize % REMEMBERED] = signature;
+        (self.started, self.latest_runs) = (self.started.wrapping_add(1), true);
+        sequence
+    }
+
+    #[cold]
+    fn keep_running(&mut self, sequence: u32) {
+        let place = self.running.partition_point(|&other| other < sequence);
+        self.running.insert(place, sequence);
     }
 
     /// Numbers a new persistent collective.
     pub(crate) fn reserve(&mut self) -> u32 {
+        // It uses up an ordinary number too, which exposes a rank that makes an ordinary call instead.
+        let ordinary = self.begin(Signature::UNKNOWN);
+        self.end(ordinary);
         self.prepared = self.prepared.wrapping_add(1);
-        self.prepared | PERSISTENT
+        let sequence = self.prepared & NUMBER | PERSISTENT;
+        self.keep_running(sequence);
+        sequence
     }
 
     #[inline]
-    pub(crate) fn end(&mut self) {
-        self.finished += 1;
-        if self.finished == self.started {
-            self.settled = self.started;
+    pub(crate) fn end(&mut self, sequence: u32) {
+        match sequence == self.latest() {
+            true => self.latest_runs = false,
+            false => self.end_earlier(sequence),
+        }
+    }
+
+    #[cold]
+    fn end_earlier(&mut self, sequence: u32) {
+        if let Ok(place) = self.running.binary_search(&sequence) {
+            self.running.remove(place);
+        }
+    }
+
+    #[cold]
+    pub(crate) fn note_failure(&mut self, failure: Failure) {
+        let is_newest =
+            (self.failure).is_none_or(|old| self.age(failure.sequence) <= self.age(old.sequence));
+        if failure.sequence & PERSISTENT == 0 && is_newest {
+            self.failure = Some(failure);
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::convert::Infallible;
 use std::ptr::NonNull;
+use std::time::Duration;
 
 use crate::{Envelope, Landing, Network, Rank, Stray};
 
@@ -31,6 +32,14 @@ pub trait Mailbox {
 
     /// Waits for the next message from any rank.
     fn receive(&mut self) -> Result<Letter, Self::Error>;
+
+    /// As [`receive`](Self::receive), but returns `None` if nothing comes within `timeout`.
+    ///
+    /// It never ends a collective. It lets ranks find out that they wait for each other although no
+    /// message has crossed, as when each names the other as root. By default they wait for ever.
+    fn receive_timeout(&mut self, _timeout: Duration) -> Result<Option<Letter>, Self::Error> {
+        self.receive().map(Some)
+    }
 }
 
 fn label(sequence: u32, signature: u64) -> Label {
@@ -92,9 +101,11 @@ impl<M: Mailbox> Sorter<M> {
         self.matched.clear();
     }
 
-    /// Waits for one letter, and files it.
-    pub(crate) fn wait(&mut self) -> Result<(), M::Error> {
-        let letter = self.mailbox.receive()?;
+    /// Waits for one letter, and files it. Returns false if a second passed without one.
+    pub(crate) fn wait(&mut self) -> Result<bool, M::Error> {
+        let Some(letter) = self.mailbox.receive_timeout(Duration::from_secs(1))? else {
+            return Ok(false);
+        };
         let Stray { from, sequence, .. } = letter.header();
         if let Some(&key) = self
             .waiting
@@ -106,7 +117,7 @@ impl<M: Mailbox> Sorter<M> {
         } else {
             self.unmatched.entry(from).or_default().push_back(letter);
         }
-        Ok(())
+        Ok(true)
     }
 
     fn take_unmatched(&mut self, from: Rank, sequence: u32) -> Option<Letter> {
@@ -177,6 +188,12 @@ impl<M: Mailbox> Network for Sorter<M> {
     fn abandon_receive(&mut self, receive: Posted) {
         self.waiting.remove(&receive.key);
         self.matched.remove(&receive.key.2);
+    }
+
+    fn unmatched(&mut self, _ranks: u32, sequence: Option<u32>) -> Vec<Stray> {
+        let headers = self.unmatched.values().flatten().map(Letter::header);
+        let is_wanted = |header: &Stray| sequence.is_none_or(|own| own == header.sequence);
+        headers.filter(is_wanted).collect()
     }
 
     fn peek(&mut self, from: Option<Rank>, sequence: Option<u32>) -> Option<Stray> {

@@ -14,8 +14,8 @@ use crate::reduction::Kernel;
 /// is posted. No rank sends to itself. Nothing here needs to drive progress: the caller does that
 /// between calls of [`Execution::step`](crate::Execution::step).
 ///
-/// A request is over once a test has reported completion or an error, or it was abandoned. Its
-/// handle is not used again.
+/// A request is over once a test has reported completion or an error, or it was abandoned and
+/// released. Its handle is not used again.
 pub trait Network {
     /// The handle of a send in flight.
     type Send: Copy;
@@ -54,14 +54,14 @@ pub trait Network {
     ///
     /// # Safety
     /// As for [`receive`](Self::receive).
-    #[inline(always)]
+    #[inline]
     unsafe fn receive_alone(
         &mut self,
         from: Rank,
         sequence: u32,
         landing: Landing,
     ) -> Result<Arrival<Self::Receive>, Self::Error> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the landing valid until the request is over.
         unsafe { self.receive(from, sequence, landing) }.map(Arrival::Posted)
     }
 
@@ -71,14 +71,64 @@ pub trait Network {
     /// The envelope of the message, once all of it has landed.
     fn test_receive(&mut self, receive: Self::Receive) -> Result<Option<Envelope>, Self::Error>;
 
-    /// Gives up a send, complete or not. Its data must not be read after this returns.
+    /// Gives up a send, complete or not. Its data must not be read once it is
+    /// [released](Self::has_released_send), which by default is when this returns.
     fn abandon_send(&mut self, send: Self::Send);
 
-    /// Gives up a receive, complete or not. Its landing must not be used after this returns.
+    /// Gives up a receive, complete or not. Its landing must not be used once it is
+    /// [released](Self::has_released_receive), which by default is when this returns.
     fn abandon_receive(&mut self, receive: Self::Receive);
 
     /// The oldest message that has arrived and matched no receive; `None` arguments are wildcards.
     fn peek(&mut self, from: Option<Rank>, sequence: Option<u32>) -> Option<Stray>;
+
+    /// Whether an abandoned send has let go of its data. Override it if that can take a peer's answer.
+    fn has_released_send(&mut self, _send: Self::Send) -> bool {
+        true
+    }
+
+    /// Whether an abandoned receive has let go of its landing.
+    fn has_released_receive(&mut self, _receive: Self::Receive) -> bool {
+        true
+    }
+
+    /// Asked now and then about a send that has waited for long: an error says that it can never
+    /// complete, as when its peer has shut down. The request is not over.
+    fn watch_send(&mut self, _send: Self::Send, _to: Rank) -> Result<(), Self::Error> {
+        Ok(())
+    }
+
+    /// The same for a receive.
+    fn watch_receive(&mut self, _receive: Self::Receive, _from: Rank) -> Result<(), Self::Error> {
+        Ok(())
+    }
+
+    /// Sends an empty message whose fate nobody asks about. Override it if a send that is never
+    /// tested would leak.
+    fn signal(&mut self, to: Rank, sequence: u32, signature: u64) {
+        // SAFETY: no bytes are lent.
+        let _ = unsafe { self.send(to, sequence, signature, NonNull::from(&[][..])) };
+    }
+
+    /// Drops the message that [`peek`](Self::peek) would show, and lets its send complete.
+    fn discard(&mut self, from: Rank, sequence: u32) {
+        let nowhere = Landing::plain(NonNull::from(&[][..]));
+        // SAFETY: no bytes are lent.
+        if let Ok(receive) = unsafe { self.receive(from, sequence, nowhere) }
+            && let Ok(None) = self.test_receive(receive)
+        {
+            self.abandon_receive(receive);
+        }
+    }
+
+    /// The messages that have matched no receive, in a group of `ranks`; with a `sequence`, only
+    /// its own. By default these are the oldest of each sender, so that a message which is early
+    /// hides those behind it until it is received.
+    fn unmatched(&mut self, ranks: u32, sequence: Option<u32>) -> Vec<Stray> {
+        let senders = self.peek(None, sequence).map_or(0, |_| ranks);
+        let oldest = |from| self.peek(Some(Rank(from)), sequence);
+        (0..senders).filter_map(oldest).collect()
+    }
 }
 
 /// How [`Network::receive_alone`] went.
@@ -124,7 +174,7 @@ pub struct Landing {
 
 // SAFETY: a landing is only addresses; every access through it is an `unsafe` call.
 unsafe impl Send for Landing {}
-// SAFETY: as for `Send`.
+// SAFETY: sharing the addresses accesses nothing either.
 unsafe impl Sync for Landing {}
 
 /// As [`Landing::plain`].
@@ -198,7 +248,8 @@ impl Landing {
         } else {
             (local, incoming)
         };
-        // SAFETY: as above; `local` is as long as `out`, and equal to it or apart from it.
+        // SAFETY: `len` is clamped to the piece and to `out`, which the caller keeps valid and apart.
+        // `local` is as long as `out`, and equal to it or apart from it.
         unsafe { kernel(left, right, out, len) }
     }
 }

@@ -60,6 +60,14 @@ impl Step {
         }
     }
 
+    /// The rank at the other end of this step's message.
+    pub(crate) fn peer(&self) -> Option<Rank> {
+        match *self {
+            Self::Send { to, .. } => Some(to),
+            _ => self.expected().map(|(from, _)| from),
+        }
+    }
+
     /// The memory that this step touches, perhaps with repeats.
     pub(crate) fn regions(&self) -> [Region; 3] {
         match *self {
@@ -156,8 +164,8 @@ impl Schedule {
             (0, _) | (_, Collective::Barrier | Collective::Neighbors { .. }) => {
                 call.translate(collective, summary.len)?
             }
-            (split, _) => {
-                Between::new(&mut call, split as usize).translate(collective, summary)?;
+            _ => {
+                Between::new(&mut call).translate(collective, summary)?;
                 self.signature = call.builder.signature;
                 Algorithm::Direct
             }

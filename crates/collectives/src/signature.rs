@@ -73,17 +73,19 @@ pub(crate) struct Summary {
     pub(crate) reduction: u16,
 }
 
-/// From the lowest bit: kind, reduction, algorithm, the root in as few bits as the group needs, and
-/// the length in all the rest, saturating (at 4 GiB for 1,024 ranks).
+/// From the lowest bit: zeros that tell data from notices, kind, reduction, algorithm, the root in as
+/// few bits as the group needs, and the length in all the rest, saturating (at 4 GiB for 1,024 ranks).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Signature(pub(crate) u64);
 
-const REDUCTION: u32 = 5;
+pub(crate) const NOTICE_BITS: u32 = 2;
+const KIND: u32 = NOTICE_BITS;
+const REDUCTION: u32 = KIND + 5;
 const ALGORITHM: u32 = REDUCTION + reduction::CODE_BITS;
 const TWO_LEVEL: u32 = ALGORITHM + Algorithm::CODES.ilog2();
 const ROOT: u32 = TWO_LEVEL + 1;
 
-fn mask(from: u32, to: u32) -> u64 {
+const fn mask(from: u32, to: u32) -> u64 {
     (1 << to) - (1 << from)
 }
 
@@ -93,11 +95,14 @@ fn len_shift(ranks: u32) -> u32 {
 }
 
 impl Signature {
+    /// Stands for a call that is too long ago to be remembered.
+    pub(crate) const UNKNOWN: Self = Self(mask(KIND, REDUCTION));
+
     /// The signature of a call, with no algorithm yet.
     pub(crate) fn new(summary: Summary, ranks: u32) -> Self {
         let shift = len_shift(ranks);
         Self(
-            summary.kind as u64
+            (summary.kind as u64) << KIND
                 | u64::from(summary.reduction) << REDUCTION
                 | u64::from(summary.root.0) << ROOT
                 | (summary.len as u64).min(u64::MAX >> shift) << shift,
@@ -120,6 +125,11 @@ impl Signature {
         (self.0 ^ other.0) & !mask(ALGORITHM, ROOT) == 0
     }
 
+    /// Whether both are known, and come from different calls.
+    pub(crate) fn contradicts(self, other: Self) -> bool {
+        ![self, other].contains(&Self::UNKNOWN) && !self.same_call(other)
+    }
+
     fn bits(self, from: u32, to: u32) -> u64 {
         (self.0 & mask(from, to)) >> from
     }
@@ -127,7 +137,7 @@ impl Signature {
     /// The call in words. Any bits are accepted, since they come from a peer.
     pub(crate) fn describe(self, ranks: u32) -> impl fmt::Display {
         fmt::from_fn(move |f| {
-            let Some(&(name, rooted, unit)) = KINDS.get(self.bits(0, REDUCTION) as usize) else {
+            let Some(&(name, rooted, unit)) = KINDS.get(self.bits(KIND, REDUCTION) as usize) else {
                 return write!(f, "an unknown collective ({:#x})", self.0);
             };
             f.write_str(name)?;

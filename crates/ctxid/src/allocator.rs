@@ -194,13 +194,27 @@ impl<O> Allocator<O> {
         loop {
             match step {
                 Step::Agreed(id) => return Ok(id),
-                Step::Exchange(agreement) => match allreduce(agreement.proposal) {
-                    Ok(combined) => step = self.advance(agreement, combined)?,
-                    Err(error) => {
-                        self.abandon(agreement);
-                        return Err(error);
-                    }
-                },
+                Step::Exchange(agreement) => {
+                    let exchanged = allreduce(agreement.proposal);
+                    step = self.end_round(agreement, exchanged)?;
+                }
+            }
+        }
+    }
+
+    /// [Advances](Self::advance) an agreement whose exchange succeeded, and [abandons](Self::abandon)
+    /// one whose exchange failed. It is the body of [`complete`](Self::complete), for an allreduce
+    /// that does not block.
+    pub fn end_round<E: From<Error>>(
+        &mut self,
+        agreement: Agreement<O>,
+        exchanged: Result<Proposal, E>,
+    ) -> Result<Step<O>, E> {
+        match exchanged {
+            Ok(combined) => Ok(self.advance(agreement, combined)?),
+            Err(error) => {
+                self.abandon(agreement);
+                Err(error)
             }
         }
     }

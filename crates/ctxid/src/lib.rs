@@ -5,6 +5,7 @@ mod agreement;
 mod allocator;
 mod error;
 mod id;
+pub mod leaders;
 mod mask;
 mod proposal;
 mod table;

@@ -1,38 +1,24 @@
 //! What a communicator is made of.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use collectives::Hosts;
+use collectives::{GroupId, Hosts};
 use ctxid::ContextId;
 use eager_rndv::{Context, Peer};
 
-use super::channel::Channel;
+use super::channel::Route;
+use super::context::Traffic;
 use super::leaks::Item;
-use super::{Core, Runtime, Topology};
+use super::{Runtime, Topology};
 use crate::{Error, ErrorKind, Group, Rank, Result, lock};
 
-/// A context ID leaves its top two bits to us. Point-to-point messages have neither.
-const COLLECTIVE: u64 = 1 << 62;
-const AD_HOC: u64 = 2 << 62;
-const BETWEEN: u64 = 3 << 62;
-
-/// A context in which processes that share no communicator of their own can agree on one.
-pub(crate) fn ad_hoc_context(name: impl Hash) -> Context {
-    Context(AD_HOC | BuildHasherDefault::<DefaultHasher>::new().hash_one(name) >> 2)
-}
-
-pub(crate) fn is_ad_hoc(context: Context) -> bool {
-    context.0 >> 62 == AD_HOC >> 62
-}
-
-/// Where the [`State`] of a communicator's collectives is.
+/// Names a group of a worker's scheduler of collectives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Slot {
     pub(crate) worker: u8,
-    /// Its place in that worker's [`Core::comms`].
-    pub(crate) index: u32,
+    pub(crate) index: GroupId,
 }
 
 /// A communicator, until it is given to [`Runtime::free`].
@@ -50,6 +36,8 @@ pub struct Comm {
     /// This side of an inter-communicator, whose `peers` are the other.
     local: Option<Group>,
     pub(crate) topology: Option<Arc<Topology>>,
+    /// Whether a call is in one of its collectives.
+    pub(crate) in_collective: AtomicBool,
 }
 
 /// The root of a collective between the two sides of an inter-communicator.
@@ -61,15 +49,6 @@ pub enum Root {
     ThisSide,
     /// This rank of the other side.
     Remote(Rank),
-}
-
-/// What a communicator's collectives need. For an inter-communicator they span both sides.
-pub(crate) struct State {
-    pub(crate) sequence: collectives::Group,
-    pub(crate) members: Group,
-    context: Context,
-    /// The communicator, and each collective in the background.
-    pub(crate) users: u32,
 }
 
 impl Comm {
@@ -95,6 +74,11 @@ impl Comm {
     #[inline]
     pub fn remote_group(&self) -> Option<&Group> {
         self.local.is_some().then_some(&self.peers)
+    }
+
+    /// The processes of its collectives, in their order. Those of an inter-communicator are both sides.
+    pub(crate) fn members(&self) -> Group {
+        (self.remote_group()).map_or_else(|| self.peers.clone(), |remote| self.group().join(remote))
     }
 
     /// How [`Runtime::run`] numbers `root`.
@@ -125,6 +109,7 @@ impl Comm {
             peers: self.peers.clone(),
             local: self.local.clone(),
             topology: self.topology.clone(),
+            in_collective: false.into(),
             ..*self
         }
     }
@@ -136,7 +121,7 @@ impl Comm {
 
     #[inline]
     pub(crate) fn context(&self) -> Context {
-        Context(self.id.to_u64())
+        Traffic::Messages.on(self.id)
     }
 
     #[inline]
@@ -171,17 +156,33 @@ impl Runtime {
         (nth % u32::from(self.worker_count)) as u8
     }
 
-    /// Gives `worker` the state of collectives among `members`.
-    pub(crate) fn add_state(
+    pub(crate) fn rank_in(&self, members: &Group) -> Rank {
+        Rank(members.rank_of(self.me).expect("this process is a member"))
+    }
+
+    /// Has `worker` run the collectives of `group`, whose ranks are `members`.
+    pub(crate) fn add_group(
         &self,
         worker: u8,
+        group: collectives::Group,
         members: Group,
-        hosts: Hosts,
         context: Context,
     ) -> Slot {
         self.in_use.fetch_or(1 << worker, Relaxed);
-        let index = self.on(worker, |core| core.add_state(members, hosts, context));
+        let route = Route {
+            members,
+            context,
+            me: self.me,
+        };
+        let index = self.on(worker, |core| core.collectives.add_group(group, route));
         Slot { worker, index }
+    }
+
+    pub(crate) fn remove_group(&self, slot: Slot) {
+        self.on(slot.worker, |core| {
+            let (scheduler, carrier) = &mut core.scheduler();
+            scheduler.remove_group(slot.index, carrier);
+        });
     }
 
     /// Makes the communicator `id` of `local`, which has this process in it.
@@ -210,24 +211,16 @@ impl Runtime {
             } else {
                 remote
             };
-            let slot = self.add_state(
-                worker,
-                members.clone(),
-                hosts.clone(),
-                Context(id.to_u64() | BETWEEN),
-            );
-            self.on(worker, |core| {
-                let sequence = &mut core.comms[slot.index as usize].sequence;
-                *sequence =
-                    collectives::Group::between(sequence.rank(), hosts.clone(), first.size());
-            });
-            slot
+            let group =
+                collectives::Group::between(self.rank_in(&members), hosts.clone(), first.size());
+            self.add_group(worker, group, members.clone(), Traffic::Secondary.on(id))
         });
-        let slot = self.add_state(worker, members, hosts, Context(id.to_u64() | COLLECTIVE));
+        let group = collectives::Group::new(self.rank_in(&members), hosts);
+        let slot = self.add_group(worker, group, members, Traffic::Collectives.on(id));
         if ![ContextId::WORLD, ContextId::SELF].contains(&id) {
             self.note(Item::Comm(slot));
         }
-        let rank = Rank(local.rank_of(self.me).expect("this process is a member"));
+        let rank = self.rank_in(&local);
         let (peers, local) = match remote {
             Some(remote) => (remote, Some(local)),
             None => (local, None),
@@ -240,6 +233,7 @@ impl Runtime {
             peers,
             local,
             topology: None,
+            in_collective: false.into(),
         }
     }
 
@@ -251,70 +245,9 @@ impl Runtime {
         }
         self.forget(Item::Comm(comm.slot));
         (lock(&self.ids).free(comm.id)).expect("a communicator's ID is live");
-        self.on(comm.slot.worker, |core| {
-            core.release_state(comm.slot.index);
-            if comm.public_slot != comm.slot {
-                core.release_state(comm.public_slot.index);
-            }
-        });
-    }
-}
-
-impl Core {
-    pub(crate) fn add_state(&mut self, members: Group, hosts: Hosts, context: Context) -> u32 {
-        let rank = Rank(members.rank_of(self.me).expect("this process is a member"));
-        let sequence = collectives::Group::new(rank, hosts);
-        self.comms.insert(State {
-            sequence,
-            members,
-            context,
-            users: 1,
-        }) as u32
-    }
-
-    pub(crate) fn release_state(&mut self, slot: u32) {
-        let state = &mut self.comms[slot as usize];
-        state.users -= 1;
-        if state.users == 0 {
-            self.note_strays(slot);
-            self.comms.remove(slot as usize);
+        self.remove_group(comm.slot);
+        if comm.public_slot != comm.slot {
+            self.remove_group(comm.public_slot);
         }
-    }
-
-    /// Keeps, for finalize, the proof that ranks disagreed on a collective that has finished here.
-    pub(crate) fn note_strays(&mut self, slot: u32) {
-        let (mut channel, sequence) = self.channel(slot);
-        if let Err(error) = sequence.check(&mut channel) {
-            self.unreported.get_or_insert(error.into());
-        }
-    }
-
-    #[inline]
-    pub(crate) fn channel(&mut self, slot: u32) -> (Channel<'_>, &collectives::Group) {
-        let State {
-            sequence,
-            members,
-            context,
-            ..
-        } = &self.comms[slot as usize];
-        let Self {
-            engine,
-            posted,
-            me,
-            bootstrap,
-            ..
-        } = self;
-        (
-            Channel {
-                engine,
-                posted,
-                members,
-                context: *context,
-                me: *me,
-                bootstrap,
-                spin: None,
-            },
-            sequence,
-        )
     }
 }

@@ -1,44 +1,16 @@
 //! Making communicators. Each call is collective.
 
 use std::hash::Hash;
-use std::iter;
-use std::sync::{Arc, OnceLock};
 
-use bytemuck::{Pod, Zeroable};
 use collectives::Blocking;
-use ctxid::{ContextId, Proposal, Step};
-use eager_rndv::Peer;
+use ctxid::leaders::Vote;
+use ctxid::{ContextId, Step};
 
-use super::comm::{Slot, ad_hoc_context};
-use super::{Buffers, Collective, Comm, Reduction, Request, Runtime};
-use crate::{Error, Group, Rank, Result, Tag, lock};
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Choice {
-    /// One more than the colour, or zero for none.
-    colour: u64,
-    key: i64,
-}
-
-/// A duplicate in the making, for [`Runtime::finish_duplicate`].
-#[derive(Debug)]
-#[must_use]
-pub struct Duplication(Arc<OnceLock<ContextId>>);
-
-/// The allreduce of a round of an agreement.
-pub(crate) fn proposal_exchange() -> Collective<'static> {
-    fn combine(left: &[u8], right: &mut [u8]) {
-        let read = bytemuck::pod_read_unaligned::<Proposal>;
-        let combined = read(left).combine(read(right));
-        right.copy_from_slice(bytemuck::bytes_of(&combined));
-    }
-    let len = size_of::<Proposal>();
-    Collective::Allreduce {
-        len,
-        reduction: Reduction::user(len, true, &combine),
-    }
-}
+use crate::collective::Members;
+use crate::context::ad_hoc_context;
+use crate::{
+    Buffers, Collective, Comm, Duplication, Error, Group, Rank, Request, Result, Runtime, Tag, lock,
+};
 
 impl Runtime {
     /// Gives back `checked`, the outcome of checking this rank's arguments, unless that failed on
@@ -48,54 +20,68 @@ impl Runtime {
         comm: &Comm,
         checked: Result<T, E>,
     ) -> Result<T, E> {
-        let first = self.members(comm.slot).first_to_object(checked.is_err());
+        let first = (self.members(comm)).and_then(|mut all| all.first_to_object(checked.is_err()));
         let value = checked?;
         match first? {
             None => Ok(value),
-            Some(rank) => Err(Error::argument(format!("{rank} gave a bad argument")).into()),
+            Some(rank) => Err(blame(rank).into()),
         }
     }
 
     /// A communicator like `comm`, whose messages are apart from its.
     #[track_caller]
     pub fn duplicate(&self, comm: &Comm) -> Result<Comm> {
-        let id = self.derive_id(comm)?;
+        let id = self.derive_id(comm, &self.members(comm)?)?;
         Ok(self.copy(comm, id, self.worker_of(id)))
     }
 
     /// As [`duplicate`](Self::duplicate), on the worker that has the windows.
     #[track_caller]
     pub(crate) fn duplicate_for_window(&self, comm: &Comm) -> Result<Comm> {
-        Ok(self.copy(comm, self.derive_id(comm)?, 0))
+        Ok(self.copy(comm, self.derive_id(comm, &self.convene(comm)?)?, 0))
     }
 
     /// Starts to [`duplicate`](Self::duplicate). There is a request unless no message is needed.
     #[track_caller]
     pub fn start_duplicate(&self, comm: &Comm) -> Result<(Duplication, Option<Request>)> {
+        let _turn = self.members(comm)?;
         let step = lock(&self.ids).derive_overlapping(comm.id, ())?;
-        Ok(match step {
-            Step::Agreed(id) => (Duplication(Arc::new(id.into())), None),
-            Step::Exchange(agreement) => {
-                let agreed = Arc::new(OnceLock::new());
-                let request = self.start_agreement(comm.slot, agreement, agreed.clone())?;
-                (Duplication(agreed), Some(request))
+        self.start_agreement(comm.slot, step)
+    }
+
+    /// As [`refuse`](Self::refuse), in place of a duplicate of either kind. Most of those need no
+    /// message, so the others may succeed, and fail only in a collective on their duplicate.
+    #[cold]
+    pub fn refuse_duplicate(&self, comm: &Comm) {
+        let Ok(_turn) = self.members(comm) else {
+            return;
+        };
+        let step = lock(&self.ids).derive_overlapping(comm.id, ());
+        match step {
+            Ok(Step::Agreed(id)) => self.free(self.copy(comm, id, self.worker_of(id))),
+            Ok(Step::Exchange(agreement)) => {
+                lock(&self.ids).abandon(agreement);
+                self.on(comm.slot.worker, |core| {
+                    let (scheduler, carrier) = &mut core.scheduler();
+                    scheduler.refuse_persistent(comm.slot.index, carrier);
+                });
             }
-        })
+            Err(_) => {}
+        }
     }
 
     /// The duplicate of `comm`, once the request from [`start_duplicate`](Self::start_duplicate) has succeeded.
     #[track_caller]
     pub fn finish_duplicate(&self, comm: &Comm, duplication: Duplication) -> Result<Comm> {
-        let unfinished = || Error::argument("the duplicate's request has not succeeded");
-        let id = *duplication.0.get().ok_or_else(unfinished)?;
+        let id = duplication.id()?;
         Ok(self.copy(comm, id, self.worker_of(id)))
     }
 
     #[track_caller]
     fn copy(&self, comm: &Comm, id: ContextId, worker: u8) -> Comm {
         let (members, hosts) = self.on(comm.slot.worker, |core| {
-            let state = &core.comms[comm.slot.index as usize];
-            (state.members.clone(), state.sequence.hosts().clone())
+            let (group, route) = core.collectives.group(comm.slot.index);
+            (route.members.clone(), group.hosts().clone())
         });
         let mut copy = self.assemble_on(
             worker,
@@ -113,30 +99,26 @@ impl Runtime {
     /// and then by rank. An inter-communicator needs the colour on both sides.
     #[track_caller]
     pub fn split(&self, comm: &Comm, colour: Option<u32>, key: i32) -> Result<Option<Comm>> {
-        let colour = colour.map_or(0, |colour| u64::from(colour) + 1);
-        let (members, choices) = self.share(
-            comm,
-            Choice {
-                colour,
-                key: key.into(),
-            },
-        )?;
-        let choices = choices.as_ref();
-        let part = |side: &Group| {
+        let mut all = match comm.remote_group() {
+            None => self.members(comm)?,
+            Some(_) => self.convene(comm)?,
+        };
+        let choices = all.allgather_one([colour.map_or(-1, i64::from), key.into()])?;
+        let (members, choices) = (comm.members(), choices.as_ref());
+        let part = |side: &Group, colour: u32| {
             let choice = |process| choices[members.rank_of(process).expect("a member") as usize];
             side.split(
-                colour,
-                side.iter()
-                    .map(choice)
-                    .map(|choice| (choice.colour, choice.key)),
+                colour.into(),
+                side.iter().map(choice).map(<(i64, i64)>::from),
             )
         };
-        let local = if colour == 0 {
-            Group::EMPTY
-        } else {
-            part(comm.group())?
-        };
-        self.derive(comm, local, comm.remote_group().map(part).transpose()?)
+        let part = |side| colour.map_or(Ok(Group::EMPTY), |colour| part(side, colour));
+        self.derive(
+            comm,
+            &all,
+            part(comm.group())?,
+            comm.remote_group().map(part).transpose()?,
+        )
     }
 
     /// The communicator of those who share this process's host and pass a `key`.
@@ -151,16 +133,22 @@ impl Runtime {
     /// with groups that are equal or disjoint.
     #[track_caller]
     pub fn create(&self, comm: &Comm, group: &Group) -> Result<Option<Comm>> {
-        // A rank with a bad group still takes part, or its later IDs would differ from the others'.
+        // A rank with a bad group still takes part, since the groups without it do not need it.
         let checked = check_subset(comm, group);
         let group = checked.as_ref().map_or(Group::EMPTY, |()| group.clone());
-        let made = if comm.remote_group().is_none() {
-            self.derive(comm, group, None)
-        } else {
+        if comm.remote_group().is_some() {
             let rank = group.rank_of(self.me);
-            self.split(comm, rank.map(|_| 0), rank.unwrap_or(0) as i32)
-        };
-        checked.and(made)
+            return checked.and(self.split(comm, rank.map(|_| 0), rank.unwrap_or(0) as i32));
+        }
+        let mut all = self.members(comm)?;
+        let objections = all.allgather_one(u8::from(checked.is_err()))?;
+        let mut ranks = group
+            .iter()
+            .filter_map(|member| comm.group().rank_of(member));
+        let objector = ranks.find(|&rank| objections.as_ref()[rank as usize] != 0);
+        drop(ranks);
+        let made = self.derive(comm, &all, objector.map_or(group, |_| Group::EMPTY), None);
+        checked.and(objector.map_or(made, |rank| Err(blame(Rank(rank)))))
     }
 
     /// As [`create`](Self::create), but only the members of `group` need call.
@@ -178,8 +166,8 @@ impl Runtime {
     /// alone passes a `bridge`: a communicator and the other leader's rank in it.
     /// `tag` tells apart calls that run at once.
     ///
-    /// A bad argument on one rank fails the call on its whole side, and on the other too if the
-    /// leader can reach it.
+    /// A bad argument on one rank fails the call in both groups, unless it is the leader's bridge,
+    /// without which the other group cannot be reached.
     #[track_caller]
     pub fn connect(
         &self,
@@ -188,21 +176,22 @@ impl Runtime {
         bridge: Option<(&Comm, Rank)>,
         tag: Tag,
     ) -> Result<Comm> {
-        let checked = self.check_together(local, local.peer(leader));
-        let ours = checked.is_ok().then(|| local.group());
-        let met = (local.rank() == leader).then(|| self.meet_leader(ours, bridge, tag));
-        checked?;
-        let mut card = met.iter().flatten().flatten().copied().collect();
-        self.members(local.slot).broadcast_list(leader, &mut card)?;
-        met.transpose()?;
-
-        let Some((name, others)) = card.split_first() else {
-            return Err(Error::argument(
-                "the leader or a rank of the other group gave a bad argument",
-            ));
-        };
-        let remote = Group::new(others.iter().map(|&process| process as u32))?;
+        let introduced = self.introduce(local, Vote::new(Some(leader.0), false), bridge, Some(tag));
+        let (name, remote) = local.peer(leader).and(introduced)?;
         self.found(local.group(), Some(remote), name)
+    }
+
+    /// Takes the place of [`connect`](Self::connect), and fails it in both groups. `None` stands for a
+    /// bad argument. It waits for the others, since this rank may be the leader.
+    #[cold]
+    pub fn refuse_connect(
+        &self,
+        local: &Comm,
+        leader: Rank,
+        bridge: Option<(&Comm, Rank)>,
+        tag: Option<Tag>,
+    ) {
+        let _ = self.introduce(local, Vote::new(Some(leader.0), true), bridge, tag);
     }
 
     /// The communicator of `local`, which has this process in it, or the inter-communicator between
@@ -221,11 +210,12 @@ impl Runtime {
             }
             Some(remote) => local.join(remote),
         };
-        let id = self.among(members, name, |slot| {
-            let step = lock(&self.ids).agree(());
-            self.settle_id(slot, step)
-        })?;
-        Ok(self.assemble(id, local.clone(), remote))
+        let group = collectives::Group::new(self.rank_in(&members), self.hosts_of(&members));
+        let slot = self.add_group(0, group, members, ad_hoc_context(name));
+        let step = lock(&self.ids).agree(());
+        let id = self.agree_on_id(slot, step);
+        self.remove_group(slot);
+        Ok(self.assemble(id?, local.clone(), remote))
     }
 
     /// The communicator of both sides of an inter-communicator. A side that says
@@ -233,13 +223,23 @@ impl Runtime {
     #[track_caller]
     pub fn merge(&self, comm: &Comm, high: bool) -> Result<Comm> {
         if comm.remote_group().is_none() {
+            self.refuse(comm);
             return Err(Error::argument("only an inter-communicator can be merged"));
         }
-        let (members, highs) = self.share(comm, u8::from(high))?;
-        let merged = members.split((), highs.as_ref().iter().map(|&high| ((), high)))?;
-        Ok(self
-            .derive(comm, merged, None)?
-            .expect("everyone is a member"))
+        let mut all = self.convene(comm)?;
+        let highs = all.allgather_one(u8::from(high))?;
+        let merged = comm
+            .members()
+            .split((), highs.as_ref().iter().map(|&high| ((), high)))?;
+        Ok((self.derive(comm, &all, merged, None)?).expect("everyone is a member"))
+    }
+
+    /// The members of `comm`, once it is clear that none of them has [refused](Self::refuse). An ID
+    /// may be taken with no message, and must be taken by all or by none.
+    pub(crate) fn convene<'a>(&'a self, comm: &'a Comm) -> Result<Members<'a>> {
+        // SAFETY: a barrier touches no memory.
+        unsafe { self.run(comm, &Collective::Barrier, Buffers::NONE) }?;
+        self.members(comm)
     }
 
     /// The communicator of `local` and `remote` within `parent`, if this process is in it.
@@ -247,10 +247,11 @@ impl Runtime {
     pub(crate) fn derive(
         &self,
         parent: &Comm,
+        all: &Members<'_>,
         local: Group,
         remote: Option<Group>,
     ) -> Result<Option<Comm>> {
-        let id = self.derive_id(parent)?;
+        let id = self.derive_id(parent, all)?;
         if local.contains(self.me) && remote.as_ref().is_none_or(|remote| remote.size() > 0) {
             return Ok(Some(self.assemble(id, local, remote)));
         }
@@ -258,77 +259,14 @@ impl Runtime {
         Ok(None)
     }
 
-    fn derive_id(&self, parent: &Comm) -> Result<ContextId> {
+    fn derive_id(&self, parent: &Comm, _turn: &Members<'_>) -> Result<ContextId> {
         let step = lock(&self.ids).derive(parent.id, ())?;
-        self.settle_id(parent.slot, step)
+        self.agree_on_id(parent.slot, step)
     }
+}
 
-    /// Lends `work` a slot for collectives among `members`, who all pass the same `name`.
-    fn among<R>(&self, members: Group, name: impl Hash, work: impl FnOnce(Slot) -> R) -> R {
-        let hosts = self.hosts_of(&members);
-        let slot = self.add_state(0, members, hosts, ad_hoc_context(name));
-        let result = work(slot);
-        self.with(|core| core.release_state(slot.index));
-        result
-    }
-
-    /// Runs an agreement to its end. The runtime is free between exchanges, so
-    /// that agreements on other threads can interleave.
-    fn settle_id(&self, slot: Slot, mut step: Step<()>) -> Result<ContextId> {
-        loop {
-            let agreement = match step {
-                Step::Agreed(id) => return Ok(id),
-                Step::Exchange(agreement) => agreement,
-            };
-            let mut proposal = agreement.proposal();
-            // SAFETY: the buffer is `len` bytes of plain data, and outlives the call.
-            if let Err(error) = unsafe {
-                self.run_on(
-                    slot,
-                    &proposal_exchange(),
-                    Buffers::in_place((&raw mut proposal).cast()),
-                )
-            } {
-                lock(&self.ids).abandon(agreement);
-                return Err(error);
-            }
-            step = lock(&self.ids).advance(agreement, proposal)?;
-        }
-    }
-
-    /// The members on both sides of `comm`, and the `value` of each.
-    fn share<T: Pod>(&self, comm: &Comm, value: T) -> Result<(Group, impl AsRef<[T]>)> {
-        let members = self.on(comm.slot.worker, |core| {
-            core.comms[comm.slot.index as usize].members.clone()
-        });
-        Ok((members, self.members(comm.slot).allgather_one(value)?))
-    }
-
-    /// Swaps cards with the other leader, out of reach of the program's receives on the bridge. A
-    /// card has a name for the call and then a group. It is blank if that side has given up.
-    fn meet_leader(
-        &self,
-        ours: Option<&Group>,
-        bridge: Option<(&Comm, Rank)>,
-        tag: Tag,
-    ) -> Result<Vec<u64>> {
-        let (bridge, other) =
-            bridge.ok_or_else(|| Error::argument("the leader needs a bridge of this job"))?;
-        let (me, Peer(other)) = (self.me, bridge.peer(other)?);
-        // Other leaders may use the same bridge and tag at the same time, even for the same groups.
-        let call = (bridge.id, tag, me.min(other), me.max(other));
-        let card = |ours: &Group| {
-            let name = ad_hoc_context(call).0;
-            iter::once(name).chain(ours.iter().map(u64::from)).collect()
-        };
-        let leaders = Group::single(me).join(&Group::single(other));
-        let cards: Vec<_> = (leaders.iter())
-            .map(|leader| ours.filter(|_| leader == other).map_or(Vec::new(), card))
-            .collect();
-        self.among(leaders, call, |slot| {
-            self.members(slot).alltoall_lists(&cards)
-        })
-    }
+fn blame(rank: Rank) -> Error {
+    Error::argument(format!("{rank} gave a bad argument"))
 }
 
 fn check_subset(comm: &Comm, group: &Group) -> Result<()> {

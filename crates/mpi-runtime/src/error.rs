@@ -62,6 +62,12 @@ pub enum ErrorKind {
     /// Two ranks made different collective calls.
     #[error(transparent)]
     Mismatch(Box<collectives::Mismatch>),
+    /// A collective failed on a rank that this one needs.
+    #[error(transparent)]
+    CollectiveFailed(collectives::Failure),
+    /// A user's reduction function unwound.
+    #[error(transparent)]
+    Panicked(collectives::Panic),
     /// A collective's arguments are wrong on this rank.
     #[error(transparent)]
     Collective(#[from] collectives::InvalidCall),
@@ -150,6 +156,8 @@ impl From<collectives::Error<Error>> for ErrorKind {
             collectives::Error::Network(error) => *error.0,
             collectives::Error::Mismatch(mismatch) => Self::Mismatch(mismatch),
             collectives::Error::Invalid(invalid) => Self::Collective(invalid),
+            collectives::Error::Failed(failure) => Self::CollectiveFailed(failure),
+            collectives::Error::Panicked(panic) => Self::Panicked(panic),
         }
     }
 }

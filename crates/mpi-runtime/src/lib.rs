@@ -1,10 +1,12 @@
 #![doc = include_str!("../README.md")]
 
+mod agreement;
 mod buffer;
 mod builder;
 mod channel;
 mod collective;
 mod comm;
+mod context;
 mod create;
 mod error;
 mod hang;
@@ -26,9 +28,9 @@ mod worker;
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use eager_rndv::{RecvId, SendId};
 use mpi_transports::{AnyNetwork, Mixed};
 
+pub use agreement::Duplication;
 pub use biased_lock::{Held, Lock};
 pub use builder::{Builder, Language};
 pub use collective::Prepared;
@@ -36,7 +38,6 @@ pub use collectives::{
     Buffers, Collective, Edge, Element, Operation, Rank, Reduction, Span, UserFunction,
 };
 pub use comm::{Comm, Root};
-pub use create::Duplication;
 pub use eager_rndv::{Mode, Tag};
 pub use error::{Error, ErrorKind, Result};
 pub use mpi_datatype::Region;
@@ -55,7 +56,6 @@ use wait::Workers;
 use worker::{Core, Worker};
 
 type Engine = eager_rndv::Engine<Mixed<AnyNetwork>, buffer::Source, buffer::Place>;
-type Execution = collectives::Execution<SendId, RecvId>;
 
 /// One rank's instance of MPI, from [`Builder::build`] to [`finalize`](Self::finalize).
 ///
@@ -85,7 +85,7 @@ pub struct Runtime {
     hosts: Option<Vec<u32>>,
     ids: Arc<Mutex<ctxid::Allocator>>,
     /// No thread waits for a worker's lock while it holds this.
-    bootstrap: Arc<Mutex<Box<dyn Bootstrap>>>,
+    bootstrap: Mutex<Box<dyn Bootstrap>>,
     ledger: Option<leaks::Ledger>,
     settings: Settings,
 }

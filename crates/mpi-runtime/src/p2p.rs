@@ -41,7 +41,7 @@ impl From<eager_rndv::Status> for Status {
 /// A message that is set aside for [`Runtime::start_recv_claimed`].
 #[derive(Debug)]
 #[must_use]
-pub struct Message(eager_rndv::Message, u8);
+pub struct Message(pub(crate) eager_rndv::Message, pub(crate) u8);
 
 impl Message {
     /// Its source, tag and length.
@@ -53,15 +53,15 @@ impl Message {
 /// Where a send goes, checked by [`Comm::destination`].
 #[derive(Clone, Copy)]
 pub struct Destination {
-    envelope: Envelope,
-    worker: u8,
+    pub(crate) envelope: Envelope,
+    pub(crate) worker: u8,
 }
 
 /// What a receive accepts, checked by [`Comm::origin`].
 #[derive(Clone, Copy)]
 pub struct Origin {
-    pattern: Pattern,
-    worker: u8,
+    pub(crate) pattern: Pattern,
+    pub(crate) worker: u8,
 }
 
 impl Comm {
@@ -174,7 +174,7 @@ impl Runtime {
             worker,
             #[inline(always)]
             // Polling for this message alone would hold up the collectives in the background.
-            move |core| match core.background.is_idle() {
+            move |core| match core.collectives.is_idle() {
                 true => core
                     .engine
                     .recv_polling(pattern, place, self.spinner(worker)),
@@ -328,7 +328,7 @@ impl Runtime {
         Ok(found.map(|message| Message(message, comm.slot.worker)))
     }
 
-    fn search<R>(
+    pub(crate) fn search<R>(
         &self,
         Origin { pattern, worker }: Origin,
         block: bool,

@@ -22,7 +22,7 @@ pub struct Request {
 pub(crate) enum Kind {
     Send(SendId),
     Recv(RecvId),
-    Collective(u32),
+    Collective(collectives::Ticket),
     Access(u32),
 }
 
@@ -91,7 +91,7 @@ impl Core {
         match kind {
             Kind::Send(id) => self.engine.is_sent(id),
             Kind::Recv(id) => self.engine.is_received(id),
-            Kind::Collective(id) => self.background.has_ended(id),
+            Kind::Collective(id) => self.collectives.peek(id).is_ready(),
             Kind::Access(id) => self.one_sided.has_ended(id),
         }
     }
@@ -128,7 +128,7 @@ impl Core {
         Some(match kind {
             Kind::Recv(id) => self.collect_recv(id)?,
             Kind::Send(id) => self.collect_send(id)?.map(|()| NO_MESSAGE),
-            Kind::Collective(id) => self.background.collect(id)?.map(|()| NO_MESSAGE),
+            Kind::Collective(id) => self.collect_collective(id)?.map(|()| NO_MESSAGE),
             Kind::Access(id) => self.collect_access(id)?.map(|()| NO_MESSAGE),
         })
     }
@@ -227,10 +227,10 @@ impl Runtime {
         });
     }
 
-    /// As [`cancel`](Self::cancel), and a collective ends too, which leaves its other ranks waiting.
+    /// As [`cancel`](Self::cancel), and a collective ends too, which fails the ranks that need this one.
     pub fn abandon(&self, request: &Request) {
         match request.kind {
-            Kind::Collective(id) => self.on(request.worker, |core| core.abandon(id)),
+            Kind::Collective(id) => self.on(request.worker, |core| core.abandon_collective(id)),
             _ => self.cancel(request),
         }
     }

@@ -31,9 +31,9 @@ impl Runtime {
         for core in &mut cores {
             while core.engine.progress() {}
             core.sweep_orphans();
-            let slots: Vec<_> = core.comms.iter().map(|(slot, _)| slot as u32).collect();
-            slots.into_iter().for_each(|slot| core.note_strays(slot));
-            unreported = core.unreported.take().or(unreported);
+            let (scheduler, carrier) = &mut core.scheduler();
+            let mismatch = scheduler.check(carrier).err().map(Into::into);
+            unreported = core.unreported.take().or(mismatch).or(unreported);
         }
         let mut lines = self.ledger.map_or(Vec::new(), |ledger| ledger.report());
         let statistics = cores.iter().flat_map(Core::statistics).collect();
@@ -45,9 +45,7 @@ impl Runtime {
         // In one write, so that ranks do not interleave. A closed stderr is no failure.
         let _ = std::io::stderr().write_all(String::from_iter(lines.iter().map(line)).as_bytes());
 
-        let bootstrap = Arc::into_inner(self.bootstrap)
-            .expect("the cores are gone")
-            .into_inner();
+        let bootstrap = self.bootstrap.into_inner();
         bootstrap
             .unwrap_or_else(PoisonError::into_inner)
             .finalize()?;

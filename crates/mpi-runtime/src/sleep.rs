@@ -66,8 +66,10 @@ impl Runtime {
         for worker in ours {
             self.look(worker, |core| {
                 core.send_what_waits();
-                core.step_background(true);
-                wait.stalls.append(&mut core.stalls);
+                core.diagnose_background();
+                let waiting = core.collectives.waiting();
+                (wait.stalls)
+                    .extend(waiting.map(|task| crate::Stall::Collective(task.to_string())));
             });
         }
         self.hear_launcher(&wait.stalls);

@@ -7,7 +7,7 @@ use std::io::Write;
 use std::sync::{Arc, Mutex};
 
 use bytemuck::{Pod, Zeroable};
-use collectives::{Executor, Link, LogGp};
+use collectives::{Link, LogGp, Scheduler};
 use ctxid::ContextId;
 use eager_rndv::Peer;
 use mpi_launch::{Bootstrap, Client};
@@ -112,7 +112,7 @@ pub(crate) fn start(mut parts: Builder) -> Result<(Runtime, Comm, Comm)> {
     let selection = selection.expect("a complaint would have stopped the job");
     let ids = Arc::new(Mutex::new(ctxid::Allocator::new(me.into())));
     bootstrap.listen()?;
-    let (is_process, bootstrap) = (bootstrap.is_process(), Arc::new(Mutex::new(bootstrap)));
+    let (is_process, bootstrap) = (bootstrap.is_process(), Mutex::new(bootstrap));
     let mut distinct = Vec::new();
     for (index, endpoint) in endpoints.into_iter().take(workers).enumerate() {
         let addresses: Vec<_> = neighbours().map(|(peer, m)| (peer, m.shm[index])).collect();
@@ -133,13 +133,10 @@ pub(crate) fn start(mut parts: Builder) -> Result<(Runtime, Comm, Comm)> {
             engine,
             // SAFETY: the core has one engine, and drops it first. The peers are the job's own ranks.
             one_sided: unsafe { OneSided::new(me, parts.threads, true, host_memory) },
-            executor: Executor::new(selection.clone()),
-            comms: Default::default(),
-            background: Default::default(),
+            collectives: Scheduler::new(selection.clone()),
+            patrolled: std::time::Instant::now(),
             orphans: Default::default(),
             me,
-            ids: ids.clone(),
-            bootstrap: bootstrap.clone(),
             unreported: None,
             stalls: Vec::new(),
             posted: false,

@@ -8,7 +8,7 @@ use crate::{Core, Runtime, lock};
 
 impl Core {
     pub(crate) fn statistics(&self) -> Vec<Statistics> {
-        let (engine, executor) = (self.engine.counters(), self.executor.counters());
+        let (engine, executor) = (self.engine.counters(), self.collectives.counters());
         let transport = self.engine.transport();
         let shm = transport
             .shm()

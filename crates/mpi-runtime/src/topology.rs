@@ -23,16 +23,19 @@ impl Runtime {
     pub fn with_topology(&self, comm: &Comm, topology: Topology) -> Result<Option<Comm>> {
         let available = comm.group().size();
         let size = topology.size().unwrap_or(available);
-        check_intra(comm)?;
-        if size > available {
-            return Err(Error::argument(format!(
-                "the topology needs {size} ranks, but there are {available}"
-            )));
-        }
+        let fits = || {
+            (size <= available).then_some(()).ok_or_else(|| {
+                Error::argument(format!(
+                    "the topology needs {size} ranks, but there are {available}"
+                ))
+            })
+        };
+        check_intra(comm)
+            .and_then(|()| fits())
+            .inspect_err(|_| self.refuse(comm))?;
         let group = crate::Group::new(comm.group().iter().take(size as usize))?;
-        Ok(self
-            .derive(comm, group, None)?
-            .map(|comm| comm.shaped(topology)))
+        let made = self.derive(comm, &self.convene(comm)?, group, None)?;
+        Ok(made.map(|comm| comm.shaped(topology)))
     }
 
     /// The part of a graph that concerns this rank, when any rank may name any of its `edges`. Collective.
@@ -42,11 +45,11 @@ impl Runtime {
         edges: &[mpi_group::Edge],
         weighted: bool,
     ) -> Result<DistGraph> {
-        check_intra(comm)?;
+        check_intra(comm).inspect_err(|_| self.refuse(comm))?;
         let size = comm.group().size();
         let routed = DistGraph::route(size, edges).map_err(Error::from);
         let lists = self.check_together(comm, routed)?;
-        let edges = self.members(comm.slot).alltoall_lists(&lists)?;
+        let edges = self.members(comm)?.alltoall_lists(&lists)?;
         Ok(DistGraph::from_edges(
             size,
             comm.rank().0,
@@ -58,13 +61,15 @@ impl Runtime {
     /// The slice of a grid through this rank that spans the axes marked in `keep`.
     #[track_caller]
     pub fn subgrid(&self, comm: &Comm, keep: &[bool]) -> Result<Comm> {
-        let Some(Topology::Cartesian(grid)) = comm.topology() else {
-            return Err(Error::argument("the communicator is not a grid"));
+        let sliced = match comm.topology() {
+            Some(Topology::Cartesian(grid)) => grid
+                .sub(comm.group(), comm.rank().0, keep)
+                .map_err(Error::from),
+            _ => Err(Error::argument("the communicator is not a grid")),
         };
-        let (grid, group) = grid.sub(comm.group(), comm.rank().0, keep)?;
-        let slice = self
-            .derive(comm, group, None)?
-            .expect("a rank is in its own slice");
+        let (grid, group) = sliced.inspect_err(|_| self.refuse(comm))?;
+        let slice = self.derive(comm, &self.convene(comm)?, group, None)?;
+        let slice = slice.expect("a rank is in its own slice");
         Ok(slice.shaped(Topology::Cartesian(grid)))
     }
 }

@@ -185,7 +185,7 @@ impl Runtime {
         for worker in wait.workers {
             let mut spinner = self.spinner(worker);
             let mut spin = || spinner() && wait.backoff.as_mut().is_some_and(Backoff::spin);
-            advanced |= self.look(worker, |core| {
+            advanced |= self.drive(worker, |core| {
                 is_watched |= core.state == State::Armed;
                 while core.state != State::Armed {
                     if core.progress() {
@@ -239,7 +239,7 @@ impl Runtime {
     }
 
     fn poll_once(&self, worker: u8) -> bool {
-        self.look(worker, |core| {
+        self.drive(worker, |core| {
             let advanced = core.state != State::Armed && core.progress();
             if !advanced {
                 core.send_what_waits();
@@ -276,6 +276,7 @@ impl Runtime {
         }
         if count.is_multiple_of(TESTS_PER_LISTEN) {
             self.help(self.all_workers().without(own));
+            own.for_each(|worker| self.look(worker, Core::diagnose_background));
             self.hear_launcher(&[]);
         }
         if self.crowded || self.threads {

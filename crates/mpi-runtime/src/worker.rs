@@ -3,16 +3,15 @@
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU32};
-use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use biased_lock::Lock;
-use eager_rndv::{RecvId, SendId, Transport};
+use eager_rndv::Transport;
 use mpi_transports::Sleeper;
-use slab::Slab;
 
+use crate::channel::Route;
 use crate::hang::Stall;
-use crate::{Engine, Error, Runtime, collective, comm, request, window};
+use crate::{Engine, Error, Runtime, request, window};
 
 /// The most workers that a runtime can have.
 pub const MAX_WORKERS: usize = 16;
@@ -40,15 +39,12 @@ pub(crate) struct Core {
     pub(crate) engine: Engine,
     /// After the engine, which may be using its buffers until it is dropped.
     pub(crate) one_sided: window::OneSided,
-    pub(crate) executor: collectives::Executor<SendId, RecvId>,
-    pub(crate) comms: Slab<comm::State>,
-    pub(crate) background: collective::Background,
+    pub(crate) collectives: collectives::Scheduler<Route>,
+    /// When the scheduler last patrolled.
+    pub(crate) patrolled: Instant,
     pub(crate) orphans: request::Orphans,
     /// This process's rank in the world.
     pub(crate) me: u32,
-    /// The runtime's, which all workers share.
-    pub(crate) ids: Arc<Mutex<ctxid::Allocator>>,
-    pub(crate) bootstrap: Arc<Mutex<Box<dyn crate::Bootstrap>>>,
     /// An error that had no call to be returned from, for `finalize` to return.
     pub(crate) unreported: Option<Error>,
     /// Where a wait that has stalled says what it waits for.
@@ -141,8 +137,8 @@ impl Core {
             if !self.one_sided.windows.is_idle() {
                 self.serve_windows();
             }
-            if !self.background.is_idle() {
-                self.step_background(false);
+            if !self.collectives.is_idle() {
+                self.step_background();
             }
         }
         advanced
@@ -158,7 +154,7 @@ impl Core {
     /// Readies the transports for a thread to sleep on, until the deadline inside. `None` means
     /// that there is something to do instead.
     pub(crate) fn arm(&mut self) -> Option<Option<Instant>> {
-        if self.progress() {
+        if self.progress() || self.collectives.must_reduce() {
             return None;
         }
         let transport = self.engine.transport_mut();

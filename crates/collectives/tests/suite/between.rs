@@ -44,7 +44,9 @@ fn every_collective_moves_data_to_the_other_side() {
                     vec![[0; 2]; count]
                 };
                 let untouched = output[wanted.len()..].to_vec();
-                communicator.run(&collective, &input, &mut output).unwrap();
+                communicator
+                    .run(&collective, input.as_flattened(), output.as_flattened_mut())
+                    .unwrap();
                 assert_eq!(
                     output,
                     [wanted, &untouched].concat(),

@@ -1,7 +1,9 @@
 //! The safe interface, with a thread for each rank.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, RecvError, Sender, channel};
 use std::thread;
+use std::time::Duration;
 
 use collectives::{
     Blocking, Buffer, Collective, Communicator, Error, Group, Hosts, InvalidCall, Label, Letter,
@@ -29,6 +31,11 @@ impl Mailbox for Channels {
 
     fn receive(&mut self) -> Result<Letter, RecvError> {
         self.inbox.recv()
+    }
+
+    /// Far less patient than it is asked to be, so that inquiries meet legal programs too.
+    fn receive_timeout(&mut self, _: Duration) -> Result<Option<Letter>, RecvError> {
+        Ok(self.inbox.recv_timeout(Duration::from_millis(1)).ok())
     }
 }
 
@@ -169,10 +176,17 @@ fn different_types_of_the_same_size_agree() {
 }
 
 #[test]
-fn a_call_outside_its_slices_is_refused_and_can_be_retried() {
+fn a_call_outside_its_slices_is_refused_and_keeps_the_order() {
     on_ranks(2, |rank, communicator| {
         let mut output = [0_u32; 2];
-        for offset in [5, -4, isize::MAX].into_iter().filter(|_| rank == 0) {
+        for offset in [5, -4, isize::MAX] {
+            if rank == 1 {
+                let spans = &[0, 4].map(|offset| Span { offset, len: 4 });
+                let failed =
+                    communicator.run(&Collective::Allgatherv { spans }, &[rank], &mut output);
+                assert!(matches!(failed, Err(Error::Failed(failure)) if failure.rank() == Rank(0)));
+                continue;
+            }
             let spans = &[Span { offset: 0, len: 4 }, Span { offset, len: 4 }];
             let refused = communicator.run(&Collective::Allgatherv { spans }, &[rank], &mut output);
             assert!(matches!(
@@ -207,5 +221,85 @@ fn a_longer_message_is_an_error_and_overruns_nothing() {
             (Rank(1 - rank), rank == 0)
         );
         assert_eq!(data[1..], [1; 3]);
+    });
+}
+
+#[test]
+fn a_gather_after_a_refused_one_gets_its_own_data() {
+    on_ranks(3, |rank, communicator| {
+        let gather = Collective::Gather {
+            root: Rank(0),
+            block: 4,
+        };
+        let too_short = communicator.run(&gather, &[10 + rank], &mut [0]);
+        assert_eq!(too_short.is_err(), rank == 0);
+        let mut all = [0; 3];
+        communicator.run(&gather, &[20 + rank], &mut all).unwrap();
+        assert_eq!(all, if rank == 0 { [20, 21, 22] } else { [0; 3] });
+        communicator.barrier().unwrap();
+    });
+}
+
+#[test]
+fn ranks_that_name_each_other_as_root_get_an_error() {
+    on_ranks(2, |rank, communicator| {
+        let outcome = communicator.broadcast(Rank(1 - rank), &mut [0_u8]);
+        assert!(matches!(outcome, Err(Error::Mismatch(_))), "{outcome:?}");
+        communicator.barrier().unwrap();
+    });
+}
+
+#[test]
+fn a_reduction_that_panics_unwinds_and_keeps_the_order() {
+    on_ranks(2, |rank, communicator| {
+        let reduction = Reduction::user(1, true, &|_, _| std::panic::resume_unwind(Box::new(7)));
+        let reduce = Collective::Scan { len: 1, reduction };
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            communicator.run_in_place(&reduce, &mut [0_u8])
+        }));
+        if rank == 1 {
+            assert_eq!(outcome.unwrap_err().downcast_ref(), Some(&7));
+        }
+        let mut sum = [1];
+        communicator.allreduce(&mut sum, Operation::Sum).unwrap();
+        assert_eq!(sum, [2]);
+    });
+}
+
+#[test]
+fn typed_slices_must_be_what_the_collective_describes() {
+    let sum = |len| Collective::Allreduce {
+        len,
+        reduction: Reduction::of::<f32>(Operation::Sum).unwrap(),
+    };
+    let refusal = |outcome| match outcome {
+        Err(Error::Invalid(invalid)) => format!("{invalid}"),
+        other => panic!("{other:?}"),
+    };
+    on_ranks(2, |_, communicator| {
+        let in_elements = communicator.run_in_place(&sum(4), &mut [1_f32; 4]);
+        assert!(refusal(in_elements).contains("describes 4 bytes"));
+        let spans = &[0, 4].map(|offset| Span { offset, len: 4 });
+        let in_elements = communicator.run(
+            &Collective::Allgatherv { spans },
+            &[1_f32; 4],
+            &mut [0.0; 8],
+        );
+        assert!(refusal(in_elements).contains("describes 4 bytes"));
+        let in_halves =
+            communicator.run_in_place(&Collective::Allgather { block: 4 }, &mut [1_f64]);
+        assert!(refusal(in_halves).contains("8-byte elements"));
+
+        assert!(refusal(communicator.run_in_place(&sum(8), &mut [1_f64])).contains("`f64`"));
+        assert!(refusal(communicator.run_in_place(&sum(4), &mut [1_u32])).contains("`u32`"));
+        assert!(refusal(communicator.run_in_place(&sum(4), &mut [[1_i32]])).contains("`[i32; 1]`"));
+        let reduction = Reduction::user(4, true, &|_, _| ());
+        let halves =
+            communicator.run_in_place(&Collective::Allreduce { len: 8, reduction }, &mut [1_f64]);
+        assert!(refusal(halves).contains("`f64`"));
+
+        let mut data = [1_f32; 4];
+        communicator.run_in_place(&sum(16), &mut data).unwrap();
+        assert_eq!(data, [2.0; 4]);
     });
 }

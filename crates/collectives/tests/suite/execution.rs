@@ -1,8 +1,8 @@
 //! The executor on a simulated network.
 
 use collectives::{
-    Algorithm, Buffers, Collective, Error, Executor, Group, Hosts, InvalidCall, LogGp, Operation,
-    Rank, Reduction,
+    Algorithm, Buffers, Cause, Collective, Error, Executor, Group, Hosts, InvalidCall, LogGp,
+    Operation, Rank, Reduction,
 };
 use fastrand::Rng;
 
@@ -101,13 +101,14 @@ fn a_network_error_abandons_every_request() {
     let mut job = Job::new(&case, Prefer(Algorithm::Direct), Some(Rank(5)));
     job.start_all(&case);
     job.settle();
-    assert!(job.calls[5].execution.to_string().starts_with(
-        "alltoall of 32 bytes per rank (the group's collective number 0), waiting for rank"
-    ));
+    let Some(Err(Error::Failed(failure))) = &job.calls[5].outcome else {
+        panic!("{:?}", job.calls[5].outcome)
+    };
+    assert_eq!(failure.cause(), Cause::Network);
     for call in &job.calls[..5] {
         assert!(matches!(
             call.outcome,
-            Some(Err(Error::Network(Unreachable(Rank(5)))))
+            Some(Err(Error::Network(Unreachable(Rank(5))) | Error::Failed(_)))
         ));
         assert_eq!(call.execution.awaited().count(), 0);
     }

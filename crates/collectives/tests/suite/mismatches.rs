@@ -18,22 +18,11 @@ fn case(form: Form, root: usize, elements: usize) -> Case {
 
 /// Everything that the ranks report, during their calls and after them.
 fn reports(mut job: Job) -> String {
-    job.settle();
-    let during: Vec<_> = job
-        .finish()
-        .into_iter()
-        .flatten()
-        .filter_map(Result::err)
-        .collect();
-    let text = |error: Error<Unreachable>| match error {
-        Error::Mismatch(mismatch) => format!("{mismatch}\n"),
+    let text = |(_, error): (_, Error<Unreachable>)| match error {
+        Error::Mismatch(_) | Error::Failed(_) => format!("{error}\n"),
         other => panic!("{other:?}"),
     };
-    during
-        .into_iter()
-        .chain(job.leftovers())
-        .map(text)
-        .collect()
+    job.conclude().into_iter().map(text).collect()
 }
 
 /// Under every timing, one of the ranks says all of `phrases`.
@@ -156,7 +145,7 @@ fn hosts_may_differ_in_their_own_level_but_not_between_leaders() {
 }
 
 #[test]
-fn when_no_message_is_sent_each_rank_says_what_it_waits_for() {
+fn two_ranks_that_name_each_other_as_root_both_name_both_calls() {
     let mut job = Job::new(&case(Form::Broadcast, 0, 1), LogGp::default(), None);
     (0..2).for_each(|rank| job.start(rank, &case(Form::Broadcast, 1 - rank, 1), Operation::Sum));
     job.settle();
@@ -164,7 +153,53 @@ fn when_no_message_is_sent_each_rank_says_what_it_waits_for() {
         job.calls[0].execution.to_string(),
         "broadcast of 8 bytes with root 1 (the group's collective number 0), waiting for rank 1"
     );
-    assert_eq!(reports(job), "");
+    let reports = reports(job);
+    assert_eq!(reports.lines().count(), 2);
+    for line in reports.lines() {
+        assert!(
+            line.contains("rank 0 called broadcast of 8 bytes with root 1"),
+            "{line}"
+        );
+        assert!(
+            line.contains("rank 1 called broadcast of 8 bytes with root 0"),
+            "{line}"
+        );
+    }
+}
+
+#[test]
+fn a_rank_that_has_finished_tells_one_that_waits_for_it() {
+    assert_reported(
+        summing([case(Form::Broadcast, 1, 1), case(Form::Gather, 0, 1)]),
+        &["rank 0 called broadcast", "rank 1 called gather"],
+    );
+    assert_reported(
+        summing([case(Form::Alltoallv, 0, 100), case(Form::Alltoallv, 0, 0)]),
+        &["in alltoallv, rank 0"],
+    );
+}
+
+#[test]
+fn slow_ranks_are_never_accused() {
+    for seed in 0..400 {
+        random::slow_program(2 + seed as usize % 7, seed);
+    }
+}
+
+#[test]
+fn a_refusal_reaches_all_who_need_it_and_leaves_nothing_behind() {
+    for seed in 0..800 {
+        random::refused_program(2 + seed as usize % 7, seed);
+    }
+}
+
+#[test]
+fn a_closed_group_fails_those_who_wait_for_it() {
+    let case = case(Form::Allreduce, 0, 1);
+    let mut job = Job::new(&case, LogGp::default(), None);
+    job.groups[1].close();
+    job.start(0, &case, Operation::Sum);
+    assert!(reports(job).contains("rank 1 abandoned it, or has left the group"));
 }
 
 #[test]

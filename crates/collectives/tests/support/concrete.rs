@@ -40,7 +40,7 @@ fn apply_lopsided(left: &[u8], right: &mut [u8]) {
 /// One rank's call of one collective: a built-in sum, or if it does not commute, [`lopsided`].
 pub(crate) struct Call {
     case: Case,
-    rank: usize,
+    pub(crate) rank: usize,
     arguments: Arguments,
     input: Vec<f64>,
     output: Vec<f64>,
@@ -197,6 +197,52 @@ impl Job {
         }
     }
 
+    /// Lets much time pass: ranks finish the calls that end, and inquire about the others. Returns
+    /// every error, with the rank that got it. No call may be left waiting, and no message left over.
+    pub(crate) fn conclude(&mut self) -> Vec<(usize, Error<Unreachable>)> {
+        let mut errors = Vec::new();
+        for _ in 0..64 {
+            self.settle();
+            for mut call in self.calls.extract_if(.., |call| call.outcome.is_some()) {
+                errors.extend(
+                    call.outcome
+                        .take()
+                        .and_then(Result::err)
+                        .map(|error| (call.rank, error)),
+                );
+                self.executors[call.rank].finish(&mut self.groups[call.rank], call.execution);
+            }
+            for (rank, group) in self.groups.iter_mut().enumerate() {
+                errors.extend(
+                    group
+                        .check(&mut self.world.port(rank))
+                        .err()
+                        .map(|error| (rank, error)),
+                );
+            }
+            if self.calls.is_empty() && self.world.is_empty() {
+                assert!(self.world.requests_are_over());
+                return errors;
+            }
+            self.inquire();
+        }
+        let waiting: Vec<_> = self
+            .calls
+            .iter()
+            .map(|call| call.execution.to_string())
+            .collect();
+        panic!("never ended: {waiting:?}");
+    }
+
+    /// Has every call that waits act as if it had waited for long.
+    pub(crate) fn inquire(&mut self) {
+        for call in &mut self.calls {
+            call.execution
+                .inquire(&mut self.world.port(call.rank))
+                .unwrap();
+        }
+    }
+
     /// Ends every call, and returns each one's outcome.
     pub(crate) fn finish(&mut self) -> Vec<Outcome> {
         let finish = |mut call: Call| {
@@ -212,10 +258,10 @@ impl Job {
     }
 
     /// What each rank finds left over from collectives that it has started.
-    pub(crate) fn leftovers(&self) -> Vec<Error<Unreachable>> {
+    pub(crate) fn leftovers(&mut self) -> Vec<Error<Unreachable>> {
         let checks = self
             .groups
-            .iter()
+            .iter_mut()
             .enumerate()
             .map(|(rank, group)| group.check(&mut self.world.port(rank)));
         checks.filter_map(Result::err).collect()

@@ -1,6 +1,6 @@
 //! Random programs, for both the property tests and the fuzzer.
 
-use collectives::{Error, Operation};
+use collectives::{Cause, Error, Operation, Rank};
 use fastrand::Rng;
 
 use super::case::{Case, FORMS, Form, Prefer};
@@ -49,7 +49,8 @@ pub(crate) fn legal_program(ranks: usize, seed: u64) {
     }
 }
 
-/// One rank makes another call. Every error names it, and another collective never goes unnoticed.
+/// One rank makes another call. Every error names it, another collective never goes unnoticed,
+/// nobody waits for ever, and the next call works.
 pub(crate) fn erroneous_program(ranks: usize, seed: u64) {
     let rng = &mut Rng::with_seed(seed);
     let (ours, model) = case(ranks, rng);
@@ -73,31 +74,72 @@ pub(crate) fn erroneous_program(ranks: usize, seed: u64) {
             Operation::Sum,
         );
     }
-    job.settle();
-    let outcomes = job.finish();
-    let all_succeeded = outcomes
-        .iter()
-        .all(|outcome| matches!(outcome, Some(Ok(()))));
-    let errors: Vec<_> = outcomes
-        .into_iter()
-        .flatten()
-        .filter_map(Result::err)
-        .chain(job.leftovers())
-        .collect();
-    for error in &errors {
-        let Error::Mismatch(mismatch) = error else {
-            panic!("seed {seed}: {error:?}")
-        };
+    let errors = job.conclude();
+    for (_, error) in &errors {
         assert!(
-            mismatch.to_string().contains(&format!("rank {odd_one} ")),
-            "seed {seed}: {mismatch}"
+            format!("{error} ").contains(&format!("rank {odd_one} ")),
+            "seed {seed}: {error}"
         );
     }
     let sparse = ours.form == Form::Alltoallv;
     if ranks > 1 && ours.form != theirs.form && !sparse {
-        assert!(
-            !all_succeeded || !errors.is_empty(),
-            "seed {seed}: nobody noticed"
-        );
+        assert!(!errors.is_empty(), "seed {seed}: nobody noticed");
     }
+    job.start_all(&ours);
+    job.complete();
+}
+
+/// Ranks start one by one, and each is asked about meanwhile. Nobody is accused.
+pub(crate) fn slow_program(ranks: usize, seed: u64) {
+    let rng = &mut Rng::with_seed(seed);
+    let (case, model) = case(ranks, rng);
+    let case = if rng.bool() { case.spread(rng) } else { case };
+    let mut job = Job::new(&case, model, None);
+    job.persistent = rng.bool();
+    let mut order: Vec<_> = (0..ranks).collect();
+    rng.shuffle(&mut order);
+    for rank in order {
+        job.start(rank, &case, Operation::Sum);
+        job.settle();
+        job.inquire();
+    }
+    job.settle();
+    job.calls.iter().for_each(Call::assert_correct);
+    assert!(job.conclude().is_empty(), "seed {seed}");
+}
+
+/// One rank refuses a call. With no inquiry, each other rank gets the right result or an error that
+/// names it, and the next call works.
+pub(crate) fn refused_program(ranks: usize, seed: u64) {
+    let rng = &mut Rng::with_seed(seed);
+    let (case, model) = case(ranks, rng);
+    let case = if rng.bool() { case.spread(rng) } else { case };
+    let mut job = Job::new(&case, model, None);
+    job.persistent = rng.bool();
+    let refuser = rng.usize(..ranks);
+    match job.persistent {
+        true => job.groups[refuser].refuse_persistent(),
+        false => job.groups[refuser].refuse(),
+    }
+    assert!(job.leftovers().is_empty());
+    for rank in (0..ranks).filter(|&rank| rank != refuser) {
+        job.start(rank, &case, Operation::Sum);
+    }
+    job.settle();
+    // This network shows only a sender's oldest message, so a send may wait to be dropped.
+    assert!(job.leftovers().is_empty(), "seed {seed}");
+    job.settle();
+    for call in &job.calls {
+        match &call.outcome {
+            Some(Err(Error::Failed(failure))) => assert_eq!(
+                (failure.rank(), failure.cause()),
+                (Rank(refuser as u32), Cause::Refused)
+            ),
+            _ => call.assert_correct(),
+        }
+    }
+    let is_failure = |(_, error): &(_, _)| matches!(error, Error::Failed(_));
+    assert!(job.conclude().iter().all(is_failure), "seed {seed}");
+    job.start_all(&case);
+    job.complete();
 }

@@ -13,6 +13,12 @@ use fastrand::Rng;
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Unreachable(pub(crate) Rank);
 
+impl std::fmt::Display for Unreachable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "cannot reach {}", self.0)
+    }
+}
+
 enum Payload {
     Buffered(Vec<u8>),
     Lent { data: NonNull<[u8]>, request: usize },
@@ -100,6 +106,12 @@ impl World {
             }
         }
         busy
+    }
+
+    /// Whether every message was received or dropped.
+    pub(crate) fn is_empty(&self) -> bool {
+        let is_empty = |inbox: &Inbox| inbox.travelling.is_empty() && inbox.unexpected.is_empty();
+        self.0.borrow().inboxes.iter().all(is_empty)
     }
 
     /// Whether every request was seen to its end or abandoned.
@@ -247,11 +259,23 @@ impl Network for Port<'_> {
             .inboxes
             .iter_mut()
             .flat_map(|inbox| [&mut inbox.travelling, &mut inbox.unexpected]);
-        for message in queues.flatten() {
-            if matches!(message.payload, Payload::Lent { request, .. } if request == send) {
-                message.payload = Payload::Buffered(Vec::new());
-            }
+        for queue in queues {
+            queue.retain(|message| !matches!(message.payload, Payload::Lent { request, .. } if request == send));
         }
+    }
+
+    fn signal(&mut self, to: Rank, sequence: u32, signature: u64) {
+        let (from, envelope) = (Rank(self.1 as u32), Envelope { len: 0, signature });
+        let (header, payload) = (
+            Stray {
+                from,
+                sequence,
+                envelope,
+            },
+            Payload::Buffered(Vec::new()),
+        );
+        let inbox = &mut self.0.borrow_mut().inboxes[to.0 as usize];
+        inbox.travelling.push(Message { header, payload });
     }
 
     fn abandon_receive(&mut self, receive: usize) {

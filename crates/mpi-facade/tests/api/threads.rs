@@ -103,11 +103,11 @@ fn a_panic_with_buffers_in_flight_stops_a_thread_that_sleeps() {
 }
 
 #[test]
-#[should_panic = "must not call MPI"]
-fn a_reduction_that_calls_mpi_panics_and_does_not_deadlock() {
-    Mpi::with_ranks(2).multithreaded().run_in_threads(|world| {
-        world.allreduce_one(1, |a: u8, b: u8| world.barrier().map_or(a, |()| b))
+fn a_reduction_that_starts_a_collective_on_its_communicator_gets_an_error() {
+    let sums = Mpi::with_ranks(2).multithreaded().run_in_threads(|world| {
+        world.allreduce_one(1, |a: u8, b: u8| world.barrier().map_or(a + b, |()| 0))
     });
+    assert_eq!(sums, [2, 2]);
 }
 
 #[test]

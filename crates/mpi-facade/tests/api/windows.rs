@@ -131,6 +131,7 @@ fn collectives_of_the_program_cannot_stand_in_for_those_of_a_window() {
             let _forged = world.window::<u8>(1)?;
             panic!("it made a window from a forged card");
         }
+        world.barrier()?;
         let copy = world.duplicate()?;
         let cards = copy.start().allgather(vec![0u8; CARD], vec![0; 2 * CARD])?;
         for _ in 0..100 {

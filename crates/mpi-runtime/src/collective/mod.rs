@@ -1,159 +1,169 @@
-//! Running collectives. Those that outlast their call are in [`background`].
+//! Blocking collectives, and refusals. Those that outlast their call are in [`background`].
 
 mod background;
 
-use std::task::Poll;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use collectives::Blocking;
+use collectives::{Blocking, Effort, Progress};
 use eager_rndv::Peer;
 use mpi_transports::Backoff;
 
-pub(super) use background::Background;
 pub use background::Prepared;
 
-use super::channel::Channel;
-use super::{Buffers, Collective, Comm, Core, Execution, Runtime, Stall};
+use crate::channel::Route;
 use crate::comm::Slot;
-use crate::{Error, Rank, Result};
+use crate::wait::Stage;
+use crate::{Buffers, Collective, Comm, Core, Error, Rank, Result, Runtime, Stall};
 
-/// The members of a slot, for the exchanges that make communicators.
-pub(super) struct Members<'a> {
-    runtime: &'a Runtime,
-    slot: Slot,
+type Task = collectives::Task<Route>;
+
+/// A call's exclusive use of a communicator's collectives. Ranks could not agree on the order of
+/// calls that overlap.
+pub(crate) struct Turn<'a>(&'a AtomicBool);
+
+impl Drop for Turn<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.store(false, Release);
+    }
 }
 
-// SAFETY: the size is that of the slot's group, and the runtime halts if a collective unwinds.
+impl Comm {
+    /// The core shows that its worker is locked, which makes the test and the set one step.
+    #[inline]
+    fn take_turn(&self, _locked: &Core) -> Result<Turn<'_>> {
+        if self.in_collective.load(Acquire) {
+            return Err(Error::argument(
+                "another call is in a collective on this communicator: give each thread a duplicate",
+            ));
+        }
+        self.in_collective.store(true, Relaxed);
+        Ok(Turn(&self.in_collective))
+    }
+}
+
+/// The members of a communicator, for the exchanges that make others.
+pub(crate) struct Members<'a> {
+    runtime: &'a Runtime,
+    slot: Slot,
+    rank: Rank,
+    size: u32,
+    _turn: Turn<'a>,
+}
+
+// SAFETY: the size is that of the slot's group, and a task lets go of its buffers before it ends.
 unsafe impl Blocking for Members<'_> {
     type Error = Error;
 
     fn rank(&self) -> Rank {
-        (self.runtime).on(self.slot.worker, |core| {
-            core.comms[self.slot.index as usize].sequence.rank()
-        })
+        self.rank
     }
 
     fn size(&self) -> u32 {
-        (self.runtime).on(self.slot.worker, |core| {
-            core.comms[self.slot.index as usize].sequence.size()
-        })
+        self.size
     }
 
-    #[inline]
     unsafe fn run_unchecked(
         &mut self,
         collective: &Collective<'_>,
         buffers: Buffers,
     ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.runtime.run_on(self.slot, collective, buffers) }
+        let task = self.runtime.on(self.slot.worker, |core| {
+            let (scheduler, carrier) = &mut core.scheduler();
+            // SAFETY: the caller lends the buffers until this call returns, and the task ends first.
+            unsafe { scheduler.begin(self.slot.index, collective, buffers, carrier) }
+        })?;
+        self.runtime.complete(self.slot, task)
+    }
+
+    fn refuse(&mut self) {
+        self.runtime
+            .on(self.slot.worker, |core| core.refuse(self.slot));
     }
 }
 
 impl Core {
-    /// # Safety
-    /// As for [`Runtime::start`].
-    #[inline(always)]
-    unsafe fn begin(
-        &mut self,
-        slot: u32,
-        collective: &Collective<'_>,
-        buffers: Buffers,
-    ) -> Result<Execution> {
-        // SAFETY: the caller vouches for the buffers; we step the execution to its end on one channel.
-        Ok(unsafe {
-            self.executor
-                .start(&mut self.comms[slot as usize].sequence, collective, buffers)
-        }?)
+    fn refuse(&mut self, slot: Slot) {
+        let (scheduler, carrier) = &mut self.scheduler();
+        scheduler.refuse(slot.index, carrier);
     }
 
-    /// Advances an execution. One that is `stalled` is first searched for the reason.
-    #[inline(never)]
-    fn step(&mut self, slot: u32, execution: &mut Execution, stalled: bool) -> Option<Result<()>> {
-        if stalled && let Err(error) = self.diagnose(slot, execution) {
-            return Some(Err(error));
-        }
-        self.advance(slot, execution, None)
-    }
-
-    #[inline(always)]
-    fn advance(
-        &mut self,
-        slot: u32,
-        execution: &mut Execution,
-        spin: Option<&mut dyn FnMut() -> bool>,
-    ) -> Option<Result<()>> {
-        match execution.step(&mut Channel {
-            spin: spin.map(|spin| spin as _),
-            ..self.channel(slot).0
-        }) {
-            Poll::Ready(result) => Some(result.map_err(Into::into)),
-            Poll::Pending => None,
+    /// `None` while the task waits for the network.
+    fn step(&mut self, task: &mut Task, effort: Effort) -> Option<Result<Progress>> {
+        let (scheduler, carrier) = &mut self.scheduler();
+        match scheduler.advance_with(task, effort, carrier) {
+            Ok(Progress::Pending) => None,
+            progress => Some(progress.map_err(Error::from)),
         }
     }
 
     /// Spins for as long as no other rank could use this one's core, which a yield would hand round
     /// for nothing. The rank that comes last on its core thus also leaves first, and saves a switch.
-    fn linger(&mut self, slot: u32, execution: &mut Execution) -> Option<Result<()>> {
+    fn linger(&mut self, slot: Slot, task: &mut Task) -> Option<Result<Progress>> {
         self.engine.transport().shm()?.announce_core();
         // Polling the engine alone serves nothing else.
-        if !self.background.is_idle() || !self.one_sided.windows.is_idle() {
-            return None;
-        }
+        let is_alone = self.collectives.is_idle() && self.one_sided.windows.is_idle();
         let mut backoff = Backoff::new(false);
-        while execution.hears_from_all() {
-            if let Err(error) = execution.test_all(&mut self.channel(slot).0) {
-                return Some(Err(error.into()));
-            }
-            let members = &self.comms[slot as usize].members;
-            let is_heard = |Peer(mate)| {
-                members
-                    .rank_of(mate)
-                    .is_some_and(|mate| execution.awaited().all(|rank| rank.0 != mate))
-            };
-            if !self.engine.transport().shm()?.core_mates().all(is_heard) {
-                break;
-            }
-            while !self.engine.progress() {
+        while is_alone && task.execution().hears_from_all() {
+            let (scheduler, carrier) = &mut self.scheduler();
+            scheduler.test_all(task, carrier);
+            let members = &self.collectives.group(slot.index).1.members;
+            let is_heard = |mate| task.execution().awaited().all(|rank| rank.0 != mate);
+            let mut mates = self.engine.transport().shm()?.core_mates();
+            let may_spin = mates.all(|Peer(mate)| members.rank_of(mate).is_some_and(is_heard));
+            drop(mates);
+            while may_spin && !self.engine.progress() {
                 backoff.spin().then_some(())?;
             }
-            if let Some(result) = self.step(slot, execution, false) {
-                return Some(result);
+            let progress = self.step(task, Effort::Step);
+            if progress.is_some() || !may_spin {
+                return progress;
             }
         }
         None
     }
-
-    #[cold]
-    fn diagnose(&mut self, slot: u32, execution: &mut Execution) -> Result<()> {
-        self.stalls.push(Stall::Collective(execution.to_string()));
-        let (mut channel, sequence) = self.channel(slot);
-        let verdict = execution
-            .check(&mut channel)
-            .and_then(|()| sequence.check(&mut channel));
-        Ok(verdict.inspect_err(|_| execution.abandon(&mut channel))?)
-    }
-
-    #[inline(always)]
-    fn end(&mut self, slot: u32, execution: Execution) {
-        self.executor
-            .finish(&mut self.comms[slot as usize].sequence, execution);
-    }
 }
 
 impl Runtime {
-    pub(super) fn members(&self, slot: Slot) -> Members<'_> {
-        Members {
-            runtime: self,
-            slot,
-        }
+    /// Takes the turn at `comm`. On an inter-communicator, the members are both sides.
+    pub(crate) fn members<'a>(&'a self, comm: &'a Comm) -> Result<Members<'a>> {
+        self.on(comm.slot.worker, |core| {
+            let (group, _) = core.collectives.group(comm.slot.index);
+            let (rank, size, _turn) = (group.rank(), group.size(), comm.take_turn(core)?);
+            Ok(Members {
+                runtime: self,
+                slot: comm.slot,
+                rank,
+                size,
+                _turn,
+            })
+        })
+    }
+
+    /// Takes the place of a blocking or nonblocking collective, or of a call that makes a
+    /// communicator or window, whose arguments the caller has found wrong. It does not wait.
+    ///
+    /// The ranks that need this one get [`ErrorKind::CollectiveFailed`](crate::ErrorKind), and later
+    /// collectives work. A call of the runtime that returns an error has done this itself. See also
+    /// [`refuse_persistent`](Self::refuse_persistent), [`refuse_duplicate`](Self::refuse_duplicate)
+    /// and [`refuse_connect`](Self::refuse_connect).
+    #[cold]
+    pub fn refuse(&self, comm: &Comm) {
+        self.on(comm.slot.worker, |core| {
+            if let Ok(_turn) = comm.take_turn(core) {
+                core.refuse(comm.public_slot);
+            }
+        });
     }
 
     /// Runs a collective. On an inter-communicator it goes from each side to the other, with the
     /// arguments that [`collectives::Group::between`] describes and a root from
-    /// [`Comm::root_between`].
+    /// [`Comm::root_between`]. A user's reduction is called on this thread, with no lock held.
     ///
     /// # Safety
-    /// As for [`start`](Self::start), until the call returns.
+    /// Until the call returns, the bytes of `buffers` that the collective describes are valid and
+    /// otherwise untouched, and the output may take any bytes.
     #[inline(always)]
     pub unsafe fn run(
         &self,
@@ -165,58 +175,78 @@ impl Runtime {
         if comm.peers.size() == 1 && comm.remote_group().is_none() {
             self.serve();
         }
-        // SAFETY: the caller's promise.
-        unsafe { self.run_on(comm.public_slot, collective, buffers) }
+        // SAFETY: the task ends before the call does.
+        let (_turn, task) = unsafe { self.begin(comm, collective, buffers) }?;
+        self.complete(comm.public_slot, task)
     }
 
     /// # Safety
-    /// As for [`run`](Self::run).
+    /// The buffers and the reduction are lent to the task until it has ended.
     #[inline(always)]
-    pub(super) unsafe fn run_on(
+    unsafe fn begin<'a>(
         &self,
-        slot: Slot,
+        comm: &'a Comm,
         collective: &Collective<'_>,
         buffers: Buffers,
-    ) -> Result<()> {
-        // SAFETY: the execution ends before the call does.
-        let execution = self.on(
-            slot.worker,
+    ) -> Result<(Turn<'a>, Task)> {
+        self.on(
+            comm.slot.worker,
             #[inline(always)]
-            |core| unsafe { core.begin(slot.index, collective, buffers) },
-        )?;
-        self.complete(slot, execution)
+            |core| {
+                let (turn, group) = (comm.take_turn(core)?, comm.public_slot.index);
+                let (scheduler, carrier) = &mut core.scheduler();
+                // SAFETY: the caller lends them, and borrows the communicator meanwhile.
+                Ok((turn, unsafe {
+                    scheduler.begin(group, collective, buffers, carrier)
+                }?))
+            },
+        )
     }
 
     #[inline(never)]
-    fn complete(&self, slot: Slot, mut execution: Execution) -> Result<()> {
-        let pending = self.on(
+    fn complete(&self, slot: Slot, mut task: Task) -> Result<()> {
+        let unfinished = self.on(
             slot.worker,
             #[inline(always)]
             |core| {
                 let mut spinner = self.spinner(slot.worker);
-                let spin =
-                    (!self.crowded && core.background.is_idle()).then_some(&mut spinner as _);
-                let Some(result) = core.advance(slot.index, &mut execution, spin) else {
-                    return Ok(Some(execution));
-                };
-                core.end(slot.index, execution);
-                result.map(|()| None)
+                let (scheduler, mut carrier) = core.scheduler();
+                carrier.spin = (!self.crowded && scheduler.is_idle()).then_some(&mut spinner as _);
+                match scheduler.advance(&mut task, &mut carrier) {
+                    Ok(Progress::Pending | Progress::MustReduce) => Ok(Some(task)),
+                    ended => {
+                        scheduler.finish(task);
+                        ended.map(|_| None).map_err(Error::from)
+                    }
+                }
             },
         )?;
-        pending.map_or(Ok(()), |execution| self.wait_out(slot, execution))
+        unfinished.map_or(Ok(()), |task| self.wait_out(slot, task))
     }
 
     #[inline(never)]
-    fn wait_out(&self, slot: Slot, mut execution: Execution) -> Result<()> {
-        let result = self.block_on(slot.worker, |core, stage| {
-            let stalled = stage.is_stalled();
-            let result = core.step(slot.index, &mut execution, stalled);
-            match self.crowded && !self.threads && !stalled {
-                true => result.or_else(|| core.linger(slot.index, &mut execution)),
-                false => result,
+    fn wait_out(&self, slot: Slot, mut task: Task) -> Result<()> {
+        let result = loop {
+            task.reduce();
+            let progress = self.block_on(slot.worker, |core, stage| {
+                let effort = match stage {
+                    Stage::Polling => Effort::Step,
+                    Stage::Stalled => Effort::Diagnose,
+                    Stage::Overdue(_) => Effort::Inquire,
+                };
+                let progress = core.step(&mut task, effort);
+                if progress.is_none() && stage.is_stalled() {
+                    core.stalls.push(Stall::Collective(task.to_string()));
+                } else if progress.is_none() && self.crowded && !self.threads {
+                    return core.linger(slot, &mut task);
+                }
+                progress
+            });
+            if !matches!(progress, Ok(Progress::MustReduce)) {
+                break progress.map(drop);
             }
-        });
-        self.on(slot.worker, |core| core.end(slot.index, execution));
+        };
+        self.on(slot.worker, |core| core.collectives.finish(task));
         result
     }
 }

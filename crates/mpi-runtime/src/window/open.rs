@@ -62,7 +62,8 @@ impl Runtime {
         // Another rank could match this with a duplicate and collectives of its own, and so forge
         // the addresses on a card, or the barrier after which memory is freed.
         let (members, hosts) = (own.group().clone(), self.hosts_of(own.group()));
-        own.public_slot = self.add_state(0, members, hosts, hidden_context(own.id));
+        let group = collectives::Group::new(own.rank(), hosts);
+        own.public_slot = self.add_group(0, group, members, hidden_context(own.id));
         // SAFETY: the caller's promise.
         match unsafe { self.open_window(&own, memory, unit) } {
             Ok(inner) => {

@@ -1,20 +1,20 @@
 //! Running a schedule over a network, without ever blocking.
 
-use std::collections::BTreeSet;
+mod failure;
+
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, NonNull};
 use std::task::Poll;
 
 use copy_kernels::raw::copy;
 
 use crate::executor::Key;
-use crate::group::describe_sequence;
 use crate::reduction::Function;
 use crate::scratch::Scratch;
-use crate::signature::Signature;
 use crate::{
-    Arrival, Buffers, Envelope, Error, Group, Landing, Mismatch, Network, Rank, Region, Schedule,
-    Step, Stray,
+    Arrival, Buffers, Envelope, Error, Failure, Group, Landing, Network, Panic, Rank, Region,
+    Schedule, Step, sequence,
 };
 
 #[derive(Clone, Copy)]
@@ -28,6 +28,35 @@ enum Request<S, R> {
         from: Rank,
         expected: Envelope,
     },
+    AbandonedSend {
+        handle: S,
+        to: Rank,
+    },
+    AbandonedReceive {
+        handle: R,
+        from: Rank,
+    },
+}
+
+#[repr(u8)] // A plain tag is quicker to test than a niche.
+pub(crate) enum State {
+    Running,
+    /// The next step calls a user's function.
+    MustReduce,
+    /// That call has ended, and the rest of its round is still to be posted.
+    Reduced(Result<(), Panic>),
+    Failed(Failure),
+}
+
+/// How far [`Execution::advance`] got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// The collective is complete.
+    Complete,
+    /// It waits for the network.
+    Pending,
+    /// It waits for a call of [`Execution::reduce`].
+    MustReduce,
 }
 
 /// A schedule with all that running it needs. Boxed, so that starting and finishing move a pointer.
@@ -41,17 +70,18 @@ pub(crate) struct Plan<S, R> {
     pub(crate) scratch: Scratch,
     in_flight: Vec<Request<S, R>>,
     next_step: usize,
-    /// Whether its end proves that all its messages were received: not if it was abandoned, or may run again.
-    pub(crate) settles: bool,
-    sequence: u32,
+    pub(crate) state: State,
+    pub(crate) sequence: u32,
+    /// How often this run has been asked to [`Execution::inquire`].
+    inquiries: u32,
     /// The address of each [`Buffer`](crate::Buffer).
     bases: [*mut u8; 3],
     /// A user's function dangles between executions, so it is kept as a pointer.
     pub(crate) function: Option<Function>,
 }
 
-// SAFETY: the pointers and the function are used only by `step`, and the caller of
-// `Executor::start` vouched for them on any thread that steps.
+// SAFETY: the pointers and the function are used only while the execution runs, and the caller of
+// `Executor::start` vouched for them on any thread that runs it.
 unsafe impl<S: Send, R: Send> Send for Plan<S, R> {}
 
 impl<S, R> Plan<S, R> {
@@ -65,7 +95,8 @@ impl<S, R> Plan<S, R> {
             scratch: Scratch::default(),
             in_flight: Vec::new(),
             next_step: 0,
-            settles: false,
+            state: State::Running,
+            inquiries: 0,
             sequence: 0,
             bases: [ptr::null_mut(); 3],
             function: None,
@@ -86,29 +117,6 @@ impl<S, R> Plan<S, R> {
         )
     }
 
-    #[cold]
-    fn mismatch<E>(
-        &self,
-        ours: u64,
-        expected_len: Option<usize>,
-        from: Rank,
-        envelope: Envelope,
-    ) -> Error<E> {
-        let message = Stray {
-            from,
-            sequence: self.sequence,
-            envelope,
-        };
-        Mismatch::new(
-            self.group.rank(),
-            self.group.size(),
-            Some(Signature(ours)),
-            expected_len,
-            message,
-        )
-        .into()
-    }
-
     #[inline(always)]
     fn compare<E>(
         &self,
@@ -119,7 +127,16 @@ impl<S, R> Plan<S, R> {
         if envelope == expected {
             return Ok(());
         }
-        Err(self.mismatch(expected.signature, Some(expected.len), from, envelope))
+        Err(self.unexpected(from, envelope, expected))
+    }
+
+    #[inline]
+    fn reduce(&self, left: Region, right: Region, out: Region) {
+        let function = self.function.expect("only reductions reduce");
+        let (left, right) = (self.address(left), self.address(right));
+        // SAFETY: `start`'s caller keeps the buffers and a user's function valid, and the regions of
+        // a step are equal or apart, as `apply` asks.
+        unsafe { function.apply(left, right, self.address(out), out.len) };
     }
 
     /// Ready when the request is over.
@@ -128,7 +145,11 @@ impl<S, R> Plan<S, R> {
         &self,
         request: Request<S, R>,
         network: &mut N,
-    ) -> Poll<Result<(), Error<N::Error>>> {
+    ) -> Poll<Result<(), Error<N::Error>>>
+    where
+        S: Copy,
+        R: Copy,
+    {
         match request {
             Request::Send { handle, .. } => {
                 match network.test_send(handle).map_err(Error::Network)? {
@@ -144,6 +165,8 @@ impl<S, R> Plan<S, R> {
                 None => Poll::Pending,
                 Some(envelope) => Poll::Ready(self.compare(from, envelope, expected)),
             },
+            _ if request.is_released(network) => Poll::Ready(Ok(())),
+            _ => Poll::Pending,
         }
     }
 }
@@ -151,7 +174,8 @@ impl<S, R> Plan<S, R> {
 /// A collective in progress, from [`Executor::start`](crate::Executor::start).
 ///
 /// A blocking call steps it until it is ready; a nonblocking one keeps it; a persistent one, from
-/// [`Executor::prepare`](crate::Executor::prepare), also [`rewind`](Self::rewind)s it. It displays as what it waits for, for reports of hangs.
+/// [`Executor::prepare`](crate::Executor::prepare), also [`rewind`](Self::rewind)s it. It displays
+/// as what it waits for, for reports of hangs.
 #[must_use = "a collective does nothing until it is stepped"]
 pub struct Execution<S, R>(Box<Plan<S, R>>);
 
@@ -164,6 +188,7 @@ impl<S: Copy, R: Copy> Execution<S, R> {
             plan.scratch.as_mut_ptr(),
         ];
         plan.next_step = 0;
+        plan.inquiries = 0;
         plan.sequence = sequence;
         Self(plan)
     }
@@ -179,48 +204,91 @@ impl<S: Copy, R: Copy> Execution<S, R> {
     }
 
     /// Does all that can be done without waiting. While it is pending, let the network progress
-    /// and call again. An error abandons the execution.
-    #[inline(always)]
+    /// and call again. An error [abandons](Self::abandon) the execution, and so does a panic of a
+    /// user's function, which then goes on unwinding.
+    #[inline]
     pub fn step<N: Network<Send = S, Receive = R>>(
         &mut self,
         network: &mut N,
     ) -> Poll<Result<(), Error<N::Error>>> {
-        match self.advance(network) {
-            Ok(true) => Poll::Ready(Ok(())),
-            Ok(false) => Poll::Pending,
-            Err(error) => {
-                self.abandon(network);
-                Poll::Ready(Err(error))
+        loop {
+            match self.advance(network) {
+                Ok(Progress::Complete) => return Poll::Ready(Ok(())),
+                Ok(Progress::Pending) => return Poll::Pending,
+                Ok(Progress::MustReduce) => self.reduce(),
+                Err(Error::Panicked(panic)) => panic.resume(),
+                Err(error) => return Poll::Ready(Err(error)),
             }
         }
     }
 
+    /// As [`step`](Self::step), but it stops before each call of a user's function, so that the
+    /// caller can first let go of the network and its locks.
     #[inline(always)]
-    fn advance<N: Network<Send = S, Receive = R>>(
+    pub fn advance<N: Network<Send = S, Receive = R>>(
         &mut self,
         network: &mut N,
-    ) -> Result<bool, Error<N::Error>> {
+    ) -> Result<Progress, Error<N::Error>> {
+        let progress = self.run_rounds(network);
+        if let Err(error) = &progress {
+            self.fail(network, error);
+        }
+        progress
+    }
+
+    /// Calls the user's function that [`advance`](Self::advance) stopped at, if it did. A panic is
+    /// caught, and becomes the error of the next `advance`.
+    pub fn reduce(&mut self) {
+        let plan = &mut *self.0;
+        if let (State::MustReduce, Some(&Step::Reduce { left, right, out })) =
+            (&plan.state, plan.schedule.steps().get(plan.next_step))
+        {
+            let outcome = catch_unwind(AssertUnwindSafe(|| plan.reduce(left, right, out)));
+            plan.state = State::Reduced(outcome.map_err(Panic::new));
+            plan.next_step += 1;
+        }
+    }
+
+    #[inline(always)]
+    fn run_rounds<N: Network<Send = S, Receive = R>>(
+        &mut self,
+        network: &mut N,
+    ) -> Result<Progress, Error<N::Error>> {
+        let mut is_mid_round = false;
+        if !matches!(self.0.state, State::Running) {
+            std::hint::cold_path();
+            match &self.0.state {
+                State::Failed(failure) => return Err((*failure).into()),
+                State::Reduced(Err(panic)) => return Err(panic.clone().into()),
+                State::Reduced(Ok(())) => (self.0.state, is_mid_round) = (State::Running, true),
+                _ => return Ok(Progress::MustReduce),
+            }
+        }
         loop {
             // One unfinished request holds up the round, so a fruitless call tests only one.
-            while let Some(&request) = self.0.in_flight.last() {
+            while !is_mid_round && let Some(&request) = self.0.in_flight.last() {
                 let Poll::Ready(outcome) = self.0.test(request, network) else {
-                    return Ok(false);
+                    return Ok(Progress::Pending);
                 };
                 self.0.in_flight.pop();
                 outcome?;
             }
-            if self.0.next_step == self.0.schedule.steps().len() {
-                return Ok(true);
+            if !is_mid_round && self.0.next_step == self.0.schedule.steps().len() {
+                return Ok(Progress::Complete);
             }
-            self.post_round(network)?;
+            if !self.post_round(network)? {
+                return Ok(Progress::MustReduce);
+            }
+            is_mid_round = false;
         }
     }
 
+    /// Returns false if it stopped at a user's function.
     #[inline(always)]
     fn post_round<N: Network<Send = S, Receive = R>>(
         &mut self,
         network: &mut N,
-    ) -> Result<(), Error<N::Error>> {
+    ) -> Result<bool, Error<N::Error>> {
         let plan = &mut *self.0;
         while let Some(step) = plan.schedule.steps().get(plan.next_step) {
             plan.next_step += 1;
@@ -271,17 +339,13 @@ impl<S: Copy, R: Copy> Execution<S, R> {
                     unsafe { copy(plan.address(data), plan.address(out), out.len) };
                     continue;
                 }
+                Step::Reduce { .. } if matches!(plan.function, Some(Function::User(_))) => {
+                    plan.next_step -= 1;
+                    plan.state = State::MustReduce;
+                    return Ok(false);
+                }
                 Step::Reduce { left, right, out } => {
-                    let function = plan.function.expect("only reductions reduce");
-                    // SAFETY: the buffers are valid, and `Step` promises what `apply` asks.
-                    unsafe {
-                        function.apply(
-                            plan.address(left),
-                            plan.address(right),
-                            plan.address(out),
-                            out.len,
-                        )
-                    };
+                    plan.reduce(left, right, out);
                     continue;
                 }
             };
@@ -313,76 +377,12 @@ impl<S: Copy, R: Copy> Execution<S, R> {
                 }
             }
         }
-        Ok(())
-    }
-
-    /// Looks harder for a reason why the execution is stalled: a failure of any of its requests,
-    /// or a message from a rank that made a different call. An error abandons the execution.
-    ///
-    /// It can take time in proportion to the group, so call it before sleeping, not while
-    /// spinning; and step again before the sleep, since it may complete requests.
-    pub fn check<N: Network<Send = S, Receive = R>>(
-        &mut self,
-        network: &mut N,
-    ) -> Result<(), Error<N::Error>> {
-        self.test_all(network)?;
-        self.check_strays(network)
-            .inspect_err(|_| self.abandon(network))
-    }
-
-    /// Tests every request in flight, so that [`awaited`](Self::awaited) is exact. An error
-    /// abandons the execution.
-    pub fn test_all<N: Network<Send = S, Receive = R>>(
-        &mut self,
-        network: &mut N,
-    ) -> Result<(), Error<N::Error>> {
-        for index in (0..self.0.in_flight.len()).rev() {
-            if let Poll::Ready(outcome) = self.0.test(self.0.in_flight[index], network) {
-                self.0.in_flight.swap_remove(index);
-                outcome.inspect_err(|_| self.abandon(network))?;
-            }
-        }
-        Ok(())
-    }
-
-    fn check_strays<N: Network>(&self, network: &mut N) -> Result<(), Error<N::Error>> {
-        let plan = &*self.0;
-        if network.peek(None, Some(plan.sequence)).is_none() {
-            return Ok(());
-        }
-        // A message may be early, even for the next run of a persistent collective, but it must be
-        // one that this schedule receives.
-        let expected: BTreeSet<_> = plan
-            .schedule
-            .steps()
-            .iter()
-            .filter_map(Step::expected)
-            .collect();
-        for peer in (0..plan.group.size()).map(Rank) {
-            if let Some(Stray { envelope, .. }) = network.peek(Some(peer), Some(plan.sequence))
-                && !expected.contains(&(peer, envelope.signature))
-            {
-                return Err(plan.mismatch(plan.schedule.signature.0, None, peer, envelope));
-            }
-        }
-        Ok(())
-    }
-
-    /// Gives up every request in flight and skips the remaining steps.
-    #[cold]
-    pub fn abandon<N: Network<Send = S, Receive = R>>(&mut self, network: &mut N) {
-        for request in self.0.in_flight.drain(..) {
-            match request {
-                Request::Send { handle, .. } => network.abandon_send(handle),
-                Request::Receive { handle, .. } => network.abandon_receive(handle),
-            }
-        }
-        self.0.next_step = self.0.schedule.steps().len();
-        self.0.settles = false;
+        Ok(true)
     }
 
     /// Makes the execution ready to run again on the same buffers. It keeps its sequence number,
-    /// so ranks may restart their persistent collectives in different orders.
+    /// so ranks may restart their persistent collectives in different orders. One that has failed
+    /// stays so, since messages of the failed run may still be on their way.
     ///
     /// # Safety
     /// The promises made to [`Executor::start`](crate::Executor::start) hold for the new run too.
@@ -395,7 +395,11 @@ impl<S: Copy, R: Copy> Execution<S, R> {
             self.0.in_flight.is_empty(),
             "rewound a collective that has messages in flight"
         );
-        self.0.next_step = 0;
+        (self.0.next_step, self.0.inquiries) = (0, 0);
+    }
+
+    pub(crate) fn sequence(&self) -> u32 {
+        self.0.sequence
     }
 
     /// Whether the current round receives from every other rank. Then one that is no longer
@@ -412,7 +416,10 @@ impl<S: Copy, R: Copy> Execution<S, R> {
     /// The ranks whose messages, or whose receives, the current round may still be waiting for.
     pub fn awaited(&self) -> impl Iterator<Item = Rank> {
         self.0.in_flight.iter().map(|request| match *request {
-            Request::Send { to: peer, .. } | Request::Receive { from: peer, .. } => peer,
+            Request::Send { to: peer, .. }
+            | Request::Receive { from: peer, .. }
+            | Request::AbandonedSend { to: peer, .. }
+            | Request::AbandonedReceive { from: peer, .. } => peer,
         })
     }
 }
@@ -421,7 +428,7 @@ impl<S: Copy, R: Copy> fmt::Display for Execution<S, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plan = &*self.0;
         let call = plan.schedule.signature.describe(plan.group.size());
-        write!(f, "{call} ({})", describe_sequence(plan.sequence))?;
+        write!(f, "{call} ({})", sequence::describe(plan.sequence))?;
         match self.awaited().last() {
             Some(peer) => write!(f, ", waiting for {peer}"),
             None => Ok(()),
