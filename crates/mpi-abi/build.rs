@@ -1,4 +1,4 @@
-//! Generates the types and entry points, and compiles the reductions that Rust cannot express.
+//! Generates the types and entry points, and compiles what Rust cannot express.
 
 use std::path::PathBuf;
 use std::{env, fs, io};
@@ -17,7 +17,13 @@ fn main() -> io::Result<()> {
     // The C programs that the tests load find the library in the test binary.
     println!("cargo::rustc-link-arg-tests=-rdynamic");
 
-    println!("cargo::rerun-if-changed=src/wide.c");
-    cc::Build::new().file("src/wide.c").compile("wide");
+    let sources = ["src/exception.c", "src/wide.c"];
+    for source in sources {
+        println!("cargo::rerun-if-changed={source}");
+    }
+    cc::Build::new()
+        .files(sources)
+        .flag("-fasynchronous-unwind-tables")
+        .compile("parts_in_c");
     Ok(())
 }

@@ -42,19 +42,19 @@ impl Integer for MPI_Aint {}
 impl Integer for MPI_Count {}
 
 impl<T> Arg<T> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(name: &'static str, value: T) -> Self {
         Self { name, value }
     }
 
     /// Another value that stands for this argument, such as one of its elements.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn with<U>(&self, value: U) -> Arg<U> {
         Arg::new(self.name, value)
     }
 
     /// An error whose message is this argument's name and then `problem`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn error(&self, class: c_int, problem: impl Display) -> Error {
         named_error(self.name, class, problem)
     }
@@ -74,12 +74,12 @@ fn wrong_value(name: &str, value: i64, class: c_int, rule: impl Display) -> Erro
 
 impl<T: Integer> Arg<T> {
     /// An error that gives this argument's value and the `rule` that it breaks.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn but(self, class: c_int, rule: impl Display) -> Error {
         wrong_value(self.name, self.value.wide(), class, rule)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn unsigned(self, class: c_int) -> Result<usize> {
         usize::try_from(self.value.wide())
             .map_err(move |_| self.but(class, "it cannot be negative"))
@@ -87,13 +87,13 @@ impl<T: Integer> Arg<T> {
 }
 
 impl<T: Copy> Out<'_, T> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn get(self) -> Arg<T> {
         self.with(self.value.get())
     }
 
     /// Sets the output. Returns `Ok`, since most calls end this way.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn put(self, value: impl Into<T>) -> Result {
         self.value.set(value.into());
         Ok(())
@@ -138,13 +138,13 @@ impl Cells<'_, u8> {
 }
 
 impl<T> Arg<*const T> {
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn slice<'a>(self, len: Count) -> Result<Slice<'a, T>> {
         // SAFETY: the caller's promise.
         unsafe { self.first(len.unsigned(MPI_ERR_COUNT)?) }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn first<'a>(self, len: usize) -> Result<Slice<'a, T>> {
         if len == 0 {
             Ok(self.with(&[][..]))
@@ -156,7 +156,7 @@ impl<T> Arg<*const T> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn read(self) -> Result<T>
     where
         T: Copy,
@@ -170,7 +170,7 @@ impl<T> Arg<*const T> {
 pub(crate) const FIRST_PAGE: usize = 4096;
 
 /// `buffer`, unless it is null or `MPI_IN_PLACE`, which are in the first page or negative.
-#[inline(always)]
+#[inline]
 pub(crate) fn data_address(buffer: *const c_void) -> Option<NonNull<u8>> {
     NonNull::new(buffer.cast_mut().cast()).filter(|_| buffer as isize >= FIRST_PAGE as isize)
 }
@@ -186,18 +186,18 @@ impl Arg<*const u8> {
 }
 
 impl<T> Arg<*mut T> {
-    #[inline(always)]
+    #[inline]
     fn as_cells(self) -> Open<Cell<T>> {
         self.with(self.value.cast_const().cast())
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn cells<'a>(self, len: Count) -> Result<Cells<'a, T>> {
         // SAFETY: the caller's promise, and a `Cell<T>` is laid out as a `T`.
         unsafe { self.as_cells().slice(len) }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn cell<'a>(self) -> Result<Out<'a, T>> {
         // SAFETY: as in `cells`.
         Ok(self.with(&unsafe { self.as_cells().first(1) }?.value[0]))
@@ -218,7 +218,7 @@ impl Statuses<'_> {
     pub(crate) const IGNORED: Self = Self(&[]);
 
     /// Sets a status but for its error, which the standard has most calls leave alone.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn set(self, index: usize, mut status: MPI_Status) {
         if let Some(cell) = self.0.get(index) {
             status.MPI_ERROR = cell.get().MPI_ERROR;
@@ -236,7 +236,7 @@ impl Statuses<'_> {
 }
 
 impl Arg<*mut MPI_Status> {
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn statuses<'a>(self, len: Count) -> Result<Statuses<'a>> {
         if self.value as isize == MPI_STATUSES_IGNORE {
             return Ok(Statuses::IGNORED);
@@ -245,7 +245,7 @@ impl Arg<*mut MPI_Status> {
         Ok(Statuses(unsafe { self.cells(len) }?.value))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn status<'a>(self) -> Result<Statuses<'a>> {
         // SAFETY: the caller's promise.
         unsafe { self.statuses(self.with(1)) }
@@ -260,25 +260,25 @@ pub(crate) struct Address(*mut u8);
 pub(crate) type Buffer = Arg<Address>;
 
 impl Arg<*const c_void> {
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn buffer(self) -> Buffer {
         self.with(Address(self.value.cast_mut().cast()))
     }
 }
 
 impl Buffer {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn is_in_place(self) -> bool {
         self.value.0 as isize == MPI_IN_PLACE
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn address(self) -> *mut u8 {
         self.value.0
     }
 
     /// The address, checked for use with `bytes` of data.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn holding(self, bytes: usize) -> Result<NonNull<u8>> {
         if let Some(address) = NonNull::new(self.value.0).filter(|_| !self.is_in_place()) {
             Ok(address)
@@ -293,7 +293,7 @@ impl Buffer {
 }
 
 impl Arg<*mut c_void> {
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn buffer(self) -> Buffer {
         self.with(Address(self.value.cast()))
     }

@@ -4,11 +4,13 @@ use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::abi::*;
-use crate::chapters::environment;
-use crate::chapters::errors::{self, Handled};
+use crate::api::errors;
+use crate::api::handler::Handled;
 use crate::error::{Error, Result};
+use crate::instance;
 
-/// Runs `work`, and gives its error to the handler of `object`.
+/// Runs `work`, and gives its error to the handler of `object`. Only the exception of a callback
+/// unwinds from here.
 #[inline(always)]
 pub(crate) fn call(
     function: &'static str,
@@ -17,15 +19,38 @@ pub(crate) fn call(
 ) -> c_int {
     match catch_unwind(AssertUnwindSafe(work)) {
         Ok(Ok(())) => MPI_SUCCESS,
-        Ok(Err(error)) => errors::raise(function, object, error),
-        // The library may hold buffers that the caller thinks are free, so it cannot go on.
+        Ok(Err(error)) => failed(function, object, error),
         Err(_) => panicked(function),
     }
 }
 
+/// `work`, followed by `refuse` if it fails.
+#[inline]
+pub(crate) fn or_else(
+    work: impl FnOnce() -> Result,
+    refuse: impl FnOnce(Error) -> Error,
+) -> impl FnOnce() -> Result {
+    move || work().map_err(refuse)
+}
+
+#[cold]
+#[inline(never)]
+fn failed(function: &str, object: impl Handled, error: Error) -> c_int {
+    match catch_unwind(AssertUnwindSafe(|| errors::raise(function, object, error))) {
+        Ok(Ok(code)) => code,
+        Ok(Err(exception)) => {
+            exception.throw();
+            let message = format!("{function}: a callback threw an exception that nothing catches");
+            instance::fail(MPI_ERR_OTHER, &message)
+        }
+        Err(_) => panicked(function),
+    }
+}
+
+/// The library may hold buffers that the caller thinks are free, so it cannot go on.
 #[cold]
 fn panicked(function: &str) -> ! {
-    environment::fail(
+    instance::fail(
         MPI_ERR_INTERN,
         &format!("{function}: Tenon has a bug; see above"),
     )

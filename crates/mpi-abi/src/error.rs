@@ -1,20 +1,21 @@
 //! What a call returns when it fails, and the error class of each failure below this layer.
 
+use std::any::Any;
 use std::ffi::c_int;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use collectives::InvalidCall;
-use mpi_facade::ErrorKind;
+use mpi_runtime::window as rma;
+use mpi_runtime::{BufferFull, ErrorKind};
 
 use crate::abi::*;
-use crate::arg::Arg;
-use crate::chapters::codes;
-use crate::chapters::comm::Comm;
-use crate::chapters::errors::{Handled, Recipient};
+use crate::callback::{Exception, Recipient, Thrown};
 
 pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 /// Boxed, so that success is a null pointer in a register.
+#[derive(Clone)]
 pub(crate) struct Error(pub(crate) Box<Fault>);
 
 #[derive(Clone)]
@@ -23,6 +24,10 @@ pub(crate) struct Fault {
     pub(crate) message: String,
     /// Whose handler gets the error, if that is not an object among the call's arguments.
     pub(crate) recipient: Option<Recipient>,
+    /// What a callback threw, which the call throws again in place of calling a handler.
+    pub(crate) thrown: Option<Thrown>,
+    /// Whether a collective call that ends with this has taken its turn among the ranks' calls.
+    pub(crate) took_part: bool,
 }
 
 impl Error {
@@ -33,42 +38,48 @@ impl Error {
             class,
             message: message.to_string(),
             recipient: None,
+            thrown: None,
+            took_part: false,
         }))
     }
 
-    #[cold]
-    pub(crate) fn on(mut self, comm: &Comm) -> Self {
-        self.0.recipient = Some(Recipient::of(comm));
+    pub(crate) fn after_taking_part(mut self) -> Self {
+        self.0.took_part = true;
         self
     }
 
-    /// Sends the error to the handler of `object`, if that is live.
-    #[cold]
-    pub(crate) fn at(mut self, object: impl Handled) -> Self {
-        self.0.recipient = Recipient::find(Arg::new("object", object)).ok();
-        self
+    /// The error of a question to the runtime, which a call asks before it takes part.
+    pub(crate) fn before_taking_part(error: impl Into<Self>) -> Self {
+        let mut error = error.into();
+        error.0.took_part = false;
+        error
     }
 
-    /// The failure, if any, of a `callback` of the program's that returned `code`.
-    pub(crate) fn from_callback(code: c_int, callback: &str) -> Result {
-        if code == MPI_SUCCESS {
-            return Ok(());
+    #[cold]
+    pub(crate) fn thrown_by(callback: &str, exception: Exception) -> Self {
+        let mut error = Self::new(MPI_ERR_OTHER, format_args!("{callback} threw an exception"));
+        error.0.thrown = Some(Thrown::new(exception));
+        error.after_taking_part()
+    }
+
+    /// What the program's reduction unwound with, which it does once it has caught an exception.
+    #[cold]
+    pub(crate) fn from_reduction(payload: Box<dyn Any + Send>) -> Self {
+        match payload.downcast() {
+            Ok(exception) => Self::thrown_by("`op`", *exception),
+            Err(_) => Self::new(MPI_ERR_OTHER, "`op` has failed").after_taking_part(),
         }
-        // A code that the program added stands for itself, as its classes do.
-        let class = codes::look_up(code).map(|(class, _)| match code {
-            ..=MPI_ERR_LASTCODE => class,
-            _ => code,
-        });
-        let class = class.filter(|&class| class != MPI_SUCCESS);
-        let message = format_args!("{callback} returned {code}");
-        Err(Self::new(class.unwrap_or(MPI_ERR_OTHER), message))
     }
 }
 
-impl From<mpi_facade::Error> for Error {
+impl From<mpi_runtime::Error> for Error {
     #[cold]
-    fn from(error: mpi_facade::Error) -> Self {
+    fn from(error: mpi_runtime::Error) -> Self {
         let class = match error.kind() {
+            ErrorKind::Panicked(panic) => {
+                let Err(payload) = catch_unwind(AssertUnwindSafe(|| panic.resume()));
+                return Self::from_reduction(payload);
+            }
             ErrorKind::Rank { .. } => MPI_ERR_RANK,
             ErrorKind::Argument(_) => MPI_ERR_ARG,
             ErrorKind::Truncated { .. } => MPI_ERR_TRUNCATE,
@@ -81,11 +92,11 @@ impl From<mpi_facade::Error> for Error {
             ErrorKind::Collective(InvalidCall::OwnEdges { .. }) => MPI_ERR_TOPOLOGY,
             ErrorKind::Collective(_) => MPI_ERR_COUNT,
             ErrorKind::Group(error) => group_class(error),
-            ErrorKind::Window(error) => crate::chapters::window::error_class(error),
+            ErrorKind::Window(error) => window_class(error),
             ErrorKind::Unsupported(_) => MPI_ERR_UNSUPPORTED_OPERATION,
             _ => MPI_ERR_OTHER,
         };
-        Self::new(class, error)
+        Self::new(class, error).after_taking_part()
     }
 }
 
@@ -101,5 +112,52 @@ fn group_class(error: &mpi_group::Error) -> c_int {
         RankOutOfRange { .. } | DuplicateRank(_) => MPI_ERR_RANK,
         AxisOutOfRange { .. } | EmptyAxis(_) | GridTooLarge(_) | Indivisible { .. } => MPI_ERR_DIMS,
         _ => MPI_ERR_ARG,
+    }
+}
+
+fn window_class(error: &rma::Error) -> c_int {
+    use rma::Error::*;
+    match error {
+        Rank { .. } => MPI_ERR_RANK,
+        Stranger(_) => MPI_ERR_GROUP,
+        Sync(_) => MPI_ERR_RMA_SYNC,
+        Range { .. } | Refused(_) => MPI_ERR_RMA_RANGE,
+        Sizes { .. } | Datatype(_) => MPI_ERR_TYPE,
+        Operand(_) => MPI_ERR_OP,
+        NotDynamic => MPI_ERR_RMA_FLAVOR,
+        Overlap(_) | NotAttached(_) => MPI_ERR_RMA_ATTACH,
+        NotShared(_) | Unmapped(_) => MPI_ERR_RMA_SHARED,
+        Memory { .. } | Declined(_) => MPI_ERR_NO_MEM,
+        _ => MPI_ERR_OTHER,
+    }
+}
+
+impl From<rma::Error> for Error {
+    #[cold]
+    fn from(error: rma::Error) -> Self {
+        Self::new(window_class(&error), error)
+    }
+}
+
+impl From<mpi_datatype::Error> for Error {
+    #[cold]
+    fn from(error: mpi_datatype::Error) -> Self {
+        let class = match error {
+            mpi_datatype::Error::TooDeep => MPI_ERR_TYPE,
+            _ => MPI_ERR_ARG,
+        };
+        Self::new(class, error)
+    }
+}
+
+impl From<mpi_datatype::OutOfMemory> for Error {
+    fn from(error: mpi_datatype::OutOfMemory) -> Self {
+        Self::new(MPI_ERR_NO_MEM, error)
+    }
+}
+
+impl From<BufferFull> for Error {
+    fn from(error: BufferFull) -> Self {
+        Self::new(MPI_ERR_BUFFER, error)
     }
 }

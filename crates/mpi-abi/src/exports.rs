@@ -12,17 +12,17 @@
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicUsize;
 
-use mpi_facade::Group;
-use mpi_facade::raw::Mode::{Standard, Synchronous};
+use mpi_runtime::Group;
+use mpi_runtime::Mode::{Standard, Synchronous};
 
 use crate::abi::*;
+use crate::api::collective::reduction::Rootless;
+use crate::api::completion::Style;
+use crate::api::form::Blocking;
+use crate::api::staging::Blocks::{OneEach, OneForAll};
 use crate::arg::Arg;
-use crate::chapters::collective::Blocking;
-use crate::chapters::collective::Blocks::{OneEach, OneForAll};
-use crate::chapters::completion::Patience;
-use crate::chapters::reduction::Rootless;
 use crate::handles::Handle;
-use crate::{chapters, entry};
+use crate::{api, entry};
 
 include!(concat!(env!("OUT_DIR"), "/exports.rs"));
 
@@ -30,13 +30,13 @@ include!(concat!(env!("OUT_DIR"), "/exports.rs"));
 macro_rules! sentinels {
     ($($name:ident: $type:ty = $address:expr;)+) => {$(
         #[unsafe(no_mangle)]
-        pub(crate) static $name: $type = $address;
+        static $name: $type = $address;
     )+};
 }
 
 sentinels! {
     // The MPICH ABI leaves these values open, and the standard ABI fixes them.
-    MPI_UNWEIGHTED: usize = 10;
+    MPI_UNWEIGHTED: usize = api::topology::UNWEIGHTED;
     MPI_WEIGHTS_EMPTY: usize = 11;
     MPI_T_PVAR_ALL_HANDLES: usize = 1;
     // The Fortran library stores the addresses of its own variables in these.
@@ -58,12 +58,18 @@ fn callable<H: Handle>(copy: Option<CopyFunction<H>>) -> Option<CopyFunction<H>>
     copy
 }
 
-type CopyFunction<H> =
-    unsafe extern "C" fn(H, c_int, *mut c_void, *mut c_void, *mut *mut c_void, *mut c_int) -> c_int;
+type CopyFunction<H> = unsafe extern "C-unwind" fn(
+    H,
+    c_int,
+    *mut c_void,
+    *mut c_void,
+    *mut *mut c_void,
+    *mut c_int,
+) -> c_int;
 
 /// `MPI_COMM_DUP_FN` and its relatives, which copy an attribute as it is.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn MPIR_Dup_fn(
+unsafe extern "C-unwind" fn MPIR_Dup_fn(
     object: Bits,
     keyval: c_int,
     extra_state: *mut c_void,

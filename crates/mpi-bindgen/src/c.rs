@@ -1,5 +1,9 @@
 //! Writes the C header and the linker's version script.
 
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs, io};
+
 use crate::abi::{Definition, Type};
 use crate::function::{Direction, Function, Parameter};
 use crate::{Api, comma_separated};
@@ -34,6 +38,31 @@ impl Api {
             .replace("@TYPES@", &types)
             .replace("@CALLBACKS@", &callbacks)
             .replace("@FUNCTIONS@", &functions)
+    }
+
+    /// For the build script of a `cdylib` that holds `mpi_abi::library!`: has cargo link it under the
+    /// ABI's soname, with the `MPI_` names that rustc alone would hide.
+    ///
+    /// Only LLD accepts a second version script, so this selects it: Rust's own copy, if it has one.
+    pub fn link_cdylib(&self) -> io::Result<()> {
+        let variable = |name| {
+            env::var(name).map_err(|_| io::Error::other(format!("cargo did not set {name}")))
+        };
+        let script = Path::new(&variable("OUT_DIR")?).join("exports");
+        fs::write(&script, self.version_script())?;
+        let sysroot = Command::new(variable("RUSTC")?)
+            .arg("--print=sysroot")
+            .output()?;
+        let (sysroot, host) = (String::from_utf8_lossy(&sysroot.stdout), variable("HOST")?);
+        for argument in [
+            format!("-B{}/lib/rustlib/{host}/bin/gcc-ld", sysroot.trim_end()),
+            "-fuse-ld=lld".into(),
+            format!("-Wl,--version-script={}", script.display()),
+            format!("-Wl,-soname,{},-z,nodelete", self.abi.soname()),
+        ] {
+            println!("cargo::rustc-link-arg-cdylib={argument}");
+        }
+        Ok(())
     }
 
     /// A version script that exports the interface, without versions, and hides everything else.

@@ -23,6 +23,8 @@ pub(crate) struct Function {
     /// What it returns in place of an error code.
     pub(crate) returns: Option<Kind>,
     pub(crate) binding: Option<&'static str>,
+    /// What keeps the ranks of a collective call in step if the binding fails.
+    pub(crate) refusal: Option<&'static str>,
 }
 
 #[derive(Clone, Copy)]
@@ -89,7 +91,8 @@ const CALLBACK: &str = "callback ";
 
 impl Function {
     fn parse(table: &'static str, line: &'static str) -> Option<Self> {
-        let (line, binding) = split_tail(line.trim_start_matches(CALLBACK), " = ");
+        let (line, refusal) = split_tail(line.trim_start_matches(CALLBACK), " else ");
+        let (line, binding) = split_tail(line, " = ");
         let (line, returns) = split_tail(line, " -> ");
         let (name, list) = split_tail(line, "(");
         let mut function = Self {
@@ -97,6 +100,7 @@ impl Function {
             declared: list.is_some(),
             returns: returns.map(Kind::new),
             binding,
+            refusal,
             ..Self::default()
         };
         for item in list

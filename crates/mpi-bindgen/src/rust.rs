@@ -11,8 +11,9 @@ impl Api {
         let mut text: String = self.types.iter().map(type_and_constants).collect();
         for callback in &self.table.callbacks {
             let (name, signature) = (&callback.name, signature(callback, callback.variadic));
-            text +=
-                &format!("/// A callback.\npub type {name} = unsafe extern \"C\" fn{signature};\n");
+            text += &format!(
+                "/// A callback.\npub type {name} = unsafe extern \"C-unwind\" fn{signature};\n"
+            );
         }
         text
     }
@@ -25,9 +26,9 @@ impl Api {
         for function in self.table.functions() {
             // Rust cannot define a variadic function, and none here reads its extra arguments.
             let (name, signature) = (&function.name, signature(function, false));
-            let body = body(function);
+            let (body, convention) = (body(function), convention(function));
             text += &format!(
-                "#[unsafe(no_mangle)]\nunsafe extern \"C\" fn P{name}{signature} {{\n    {body}\n}}\n"
+                "#[unsafe(no_mangle)]\nunsafe extern \"{convention}\" fn P{name}{signature} {{\n    {body}\n}}\n"
             );
             aliases += &format!("    \".weak {name}\", \".set {name}, P{name}\",\n");
         }
@@ -103,6 +104,14 @@ fn signature(function: &Function, variadic: bool) -> String {
     }
 }
 
+/// Only `entry::call` lets anything unwind, and that is the exception of a callback.
+fn convention(function: &Function) -> &str {
+    match function.returns.is_some() || function.name.starts_with("MPI_T_") {
+        true => "C",
+        false => "C-unwind",
+    }
+}
+
 fn body(function: &Function) -> String {
     let Some((fast, general)) = function.binding.and_then(|both| both.split_once(" or ")) else {
         return general_body(function, function.binding);
@@ -114,8 +123,8 @@ fn body(function: &Function) -> String {
     );
     let arguments = comma_separated(function.parameters.iter().map(|p| p.name.into()));
     format!(
-        "#[inline(never)]\n    unsafe extern \"C\" fn general{signature} {{ {general} }}\n    \
-         match unsafe {{ chapters::{fast}({arguments}) }} {{\n        \
+        "#[inline(never)]\n    unsafe extern \"C-unwind\" fn general{signature} {{ {general} }}\n    \
+         match unsafe {{ api::{fast}({arguments}) }} {{\n        \
          Some(work) => entry::call(\"{name}\", {object}, work),\n        \
          None => unsafe {{ general({arguments}) }},\n    }}"
     )
@@ -124,7 +133,7 @@ fn body(function: &Function) -> String {
 fn general_body(function: &Function, binding: Option<&str>) -> String {
     let name = &function.name;
     let call = match binding {
-        Some(binding) => format!("unsafe {{ chapters::{} }}", call(function, binding)),
+        Some(binding) => format!("unsafe {{ api::{} }}", call(function, binding)),
         None => "entry::missing()".to_owned(),
     };
     if function.returns.is_some() {
@@ -133,7 +142,17 @@ fn general_body(function: &Function, binding: Option<&str>) -> String {
         format!("entry::tool(|| {call})")
     } else {
         let object = handler_owner(function);
-        format!("entry::call(\"{name}\", {object}, #[inline(always)] || {call})")
+        let mut work = format!("#[inline(always)] || {call}");
+        if let Some(refusal) = function.refusal {
+            let refusal = match refusal.contains('(') {
+                true => self::call(function, refusal),
+                false => format!("{refusal}(error, Arg::new(\"comm\", {object}))"),
+            };
+            work = format!(
+                "entry::or_else({work}, move |error| unsafe {{ api::refusal::{refusal} }})"
+            );
+        }
+        format!("entry::call(\"{name}\", {object}, {work})")
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod agreement;
 mod buffer;
+mod buffered;
 mod builder;
 mod channel;
 mod collective;
@@ -13,13 +14,14 @@ mod hang;
 mod leaks;
 mod log;
 mod p2p;
+mod persistent;
 mod request;
 pub mod settings;
 mod shutdown;
 mod sleep;
-mod solo;
 mod startup;
 mod stats;
+mod task;
 mod topology;
 mod wait;
 pub mod window;
@@ -32,6 +34,7 @@ use mpi_transports::{AnyNetwork, Mixed};
 
 pub use agreement::Duplication;
 pub use biased_lock::{Held, Lock};
+pub use buffered::{BufferFull, SendBuffer};
 pub use builder::{Builder, Language};
 pub use collective::Prepared;
 pub use collectives::{
@@ -45,9 +48,10 @@ pub use mpi_group::{Group, Topology};
 pub use mpi_launch::{Bootstrap, Team};
 pub use mpi_transports::{Counter, Network};
 pub use p2p::{Destination, Message, Origin, Status};
+pub use persistent::Transfer;
 pub use request::{Completions, Request};
 pub use settings::Settings;
-pub use solo::Solo;
+pub use task::{Outcome, Task, Tasks};
 pub use window::Window;
 pub use worker::{HaltOnPanic, Halted, MAX_WORKERS};
 

@@ -34,6 +34,7 @@ pub(super) fn install(tenon: &Installation, api: &Api, debug: bool) -> Result<St
         .args(["mpifort.c", "-o", SONAME, &format!("-Wl,-soname,{SONAME}")])
         .arg("-Wl,-rpath,$ORIGIN,--enable-new-dtags,-z,defs,-z,nodelete")
         .arg(tenon.library())
+        .args(["-Wl,--as-needed", "-ldl"])
         .run()?;
     let library = fs::read(work.path().join(SONAME))?;
     tenon.write(&format!("lib/{SONAME}"), 0o755, &library)?;

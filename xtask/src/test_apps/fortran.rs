@@ -61,6 +61,29 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation) {
             )
         });
     }
+    // Linking with an empty library leaves each extension with its own common blocks.
+    for (name, link) in [
+        ("with their own blocks", "-L. -l:libmpifort.so.12"),
+        (
+            "that hide their symbols",
+            r#"-Wl,--version-script=only -L"$PREFIX/lib" -lmpifort"#,
+        ),
+    ] {
+        suite.case(&format!("fortran/extensions {name}"), || {
+            let script = format!(
+                r#"echo '{{ global: run; local: *; }};' > only
+                cc -shared -Wl,-soname,libmpifort.so.12 -xc /dev/null -o libmpifort.so.12
+                for way in MODULE HEADER; do
+                    gfortran -shared -fPIC -fallow-argument-mismatch -D$way -I"$PREFIX/include" \
+                        "$SOURCE/extension.F90" -o $way.so -Wl,--no-as-needed {link}
+                    cp $way.so second_$way.so
+                done
+                mpicc "$SOURCE/host.c" -DDIRECTORY="\"$PWD\"" -ldl"#
+            );
+            let work = build(&tenon.prefix, &script)?;
+            run(tenon, 3, work.path(), &tenon.prefix.join("lib"))
+        });
+    }
     suite.case("fortran/the module refuses a wrong call", || {
         let script = "echo 'use mpi; call mpi_barrier(MPI_COMM_WORLD); end' > a.f90
             mpifort a.f90 2>&1 | grep -i 'missing actual argument.*ierror'";

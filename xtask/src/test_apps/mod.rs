@@ -8,6 +8,7 @@ mod fortran;
 mod lammps;
 mod mpi4py;
 mod mpich;
+mod own_mpi;
 mod programs;
 mod tools;
 
@@ -75,6 +76,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     fortran::cases(&mut suite, &tenon);
     programs::cases(&mut suite, &tenon)?;
     benchmarks::cases(&mut suite, &tenon, args.time_limit)?;
+    own_mpi::cases(&mut suite, &tenon, args.time_limit);
     lammps::cases(&mut suite, &tenon);
     mpich::cases(&mut suite, &tenon, args.time_limit, args.sample)?;
     suite.finish()

@@ -83,7 +83,7 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation) -> Result<()> {
     suite.case("programs/under Valgrind", || {
         let program = compile(tenon, "mpicc", &directory.join("environment.c"))?;
         let mut job = Launcher::Tenon.start(tenon, 2)?;
-        job.args(["valgrind", "--tool=none"])
+        job.args(["valgrind", "--leak-check=full", "--error-exitcode=1"])
             .arg(program)
             .read()
             .map(drop)

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 
 enum { THREADS = 4, ROUNDS = 50 };
 static MPI_Comm comms[THREADS];
@@ -45,6 +46,53 @@ static void cancel_what_another_thread_waits_for(void) {
     poll(NULL, 0, 20);
     MPI_Cancel(&ours);
     pthread_join(listener, NULL);
+}
+
+/* A copy of a handle outlives its request, as when a cancellation loses the race with a wait. */
+static void a_late_cancel_touches_no_other_request(void) {
+    MPI_Request request, stale;
+    MPI_Status status;
+    int value, cancelled;
+    errors_go(MPI_ERRORS_RETURN);
+    EACH(i, 20000) {
+        MPI_Irecv(&value, 1, MPI_INT, rank, THREADS, WORLD, &request);
+        if (i == 0) stale = request;
+        if (i > 0 && i % 32 == 0) FAILS(MPI_ERR_REQUEST, "no live request", MPI_Cancel(&stale));
+        MPI_Send(&i, 1, MPI_INT, rank, THREADS, WORLD);
+        MPI_Wait(&request, &status);
+        MPI_Test_cancelled(&status, &cancelled);
+        CHECK(!cancelled && value == i);
+    }
+}
+
+static MPI_Request contested = MPI_REQUEST_NULL;
+static _Atomic int is_over;
+
+static void *cancel_again_and_again(void *unused) {
+    while (!is_over) MPI_Cancel(&contested), sched_yield();
+    return NULL;
+}
+
+/* The bystander takes the slots that the contested request has just left. */
+static void a_racing_cancel_touches_no_other_request(void) {
+    pthread_t canceller;
+    CHECK(!pthread_create(&canceller, NULL, cancel_again_and_again, NULL));
+    EACH(i, 2000) {
+        MPI_Request bystander;
+        MPI_Status status;
+        int value, cancelled;
+        MPI_Irecv(&value, 1, MPI_INT, rank, THREADS, WORLD, &contested);
+        MPI_Send(&i, 1, MPI_INT, rank, THREADS, WORLD);
+        MPI_Wait(&contested, &status);
+        MPI_Irecv(&value, 1, MPI_INT, rank, THREADS, WORLD, &bystander);
+        MPI_Test_cancelled(&status, &cancelled);
+        if (!cancelled) MPI_Send(&i, 1, MPI_INT, rank, THREADS, WORLD);
+        MPI_Wait(&bystander, &status);
+        MPI_Test_cancelled(&status, &cancelled);
+        CHECK(!cancelled && value == i);
+    }
+    is_over = 1;
+    pthread_join(canceller, NULL);
 }
 
 static int query(void *unused, MPI_Status *status) {
@@ -116,6 +164,8 @@ int main(void) {
     complete_what_other_threads_wait_for();
 #ifdef TENON_MPI
     each_value_is_deleted_once();
+    a_late_cancel_touches_no_other_request();
+    a_racing_cancel_touches_no_other_request();
 #endif
     return MPI_Finalize();
 }

@@ -1,6 +1,9 @@
 /* The start of libmpifort: what its generated procedures convert their arguments with.
  *
  * Handles, statuses and LOGICALs have the same bits in both languages, and pass as they are. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <link.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,8 +17,9 @@ typedef int Length;
 
 /* Sentinels */
 
-/* The program's own copy of a block replaces ours, and may be aligned for any vector. */
-#define COMMON __attribute__((aligned(64)))
+/* A linker that finds a block among this library's initialised data makes the program refer to it.
+ * Otherwise the program has its own copy, which may replace ours and be aligned for any vector. */
+#define COMMON __attribute__((aligned(64), section(".data")))
 COMMON struct { MPI_Fint bottom, in_place, status_ignore[MPI_F_STATUS_SIZE]; } mpipriv1_;
 COMMON struct { MPI_Fint statuses_ignore[MPI_F_STATUS_SIZE], errcodes_ignore; } mpipriv2_;
 COMMON struct { char argvs_null, argv_null; } mpiprivc_;
@@ -26,25 +30,100 @@ __attribute__((constructor)) static void tell_c_of_sentinels(void) {
     MPI_F_STATUSES_IGNORE = mpipriv2_.statuses_ignore;
 }
 
+static const struct {
+    const char *name;
+    void *start;
+    size_t size;
+} blocks[] = {
+#define BLOCK(name) {#name, &name, sizeof name}
+    BLOCK(mpipriv1_), BLOCK(mpipriv2_), BLOCK(mpiprivc_), BLOCK(mpifcmb5_), BLOCK(mpifcmb9_), BLOCK(mpifcmba_),
+};
+
+enum { BLOCKS = sizeof blocks / sizeof *blocks };
+
+/* A loaded file. Another may be loaded in its place, but would differ in where it has some part. */
+typedef struct {
+    const char *path;
+    const void *start, *part;
+} Object;
+
+#if defined DLFO_STRUCT_HAS_EH_DBASE
+/* This takes no lock, but needs glibc 2.35. */
+static int find_object(const void *address, Object *object) {
+    struct dl_find_object found;
+    if (_dl_find_object((void *)address, &found)) return 0;
+    *object = (Object){found.dlfo_link_map->l_name, found.dlfo_map_start, found.dlfo_eh_frame};
+    return 1;
+}
+#else
+static int holds_part(struct dl_phdr_info *file, size_t size, void *data) {
+    Object *object = data;
+    for (const ElfW(Phdr) *segment = file->dlpi_phdr; segment < file->dlpi_phdr + file->dlpi_phnum; segment++) {
+        const char *start = (const char *)file->dlpi_addr + segment->p_vaddr;
+        if (segment->p_type != PT_LOAD || (size_t)((const char *)object->part - start) >= segment->p_memsz) continue;
+        *object = (Object){file->dlpi_name, start, start + segment->p_memsz};
+        return 1;
+    }
+    return 0;
+}
+
+static int find_object(const void *address, Object *object) {
+    object->part = address;
+    return dl_iterate_phdr(holds_part, object);
+}
+#endif
+
+/* The same place in the blocks that this library is bound to, if `address` is in another copy of one.
+ * Each library that was loaded with RTLD_LOCAL, as Python loads its extensions, may have a copy. */
+static const void *sentinel(const void *address) {
+    enum { REMEMBERED = 8 };
+    static _Thread_local struct {
+        Object object;
+        const char *copies[BLOCKS];
+    } known[REMEMBERED];
+    static _Thread_local unsigned lookups;
+
+    Object object;
+    /* The main program has no path, and its copies are the ones that we are bound to. */
+    if (!find_object(address, &object) || !*object.path) return address;
+    int i = 0;
+    while (i < REMEMBERED && memcmp(&known[i].object, &object, sizeof object)) i++;
+    if (i == REMEMBERED) {
+        i = lookups++ % REMEMBERED;
+        void *library = dlopen(object.path, RTLD_LAZY | RTLD_NOLOAD);
+        known[i].object = object;
+        for (int b = 0; b < BLOCKS; b++) known[i].copies[b] = library ? dlsym(library, blocks[b].name) : NULL;
+        if (library) dlclose(library);
+    }
+    for (int b = 0; b < BLOCKS; b++) {
+        size_t offset = (size_t)address - (size_t)known[i].copies[b];
+        if (offset < blocks[b].size) return (char *)blocks[b].start + offset;
+    }
+    return address;
+}
+
 static void *c_buffer(void *buffer) {
-    if (buffer == &mpipriv1_.bottom) return MPI_BOTTOM;
-    if (buffer == &mpipriv1_.in_place) return MPI_IN_PLACE;
-    return buffer == &mpifcmba_ ? MPI_BUFFER_AUTOMATIC : buffer;
+    const void *given = sentinel(buffer);
+    if (given == &mpipriv1_.bottom) return MPI_BOTTOM;
+    if (given == &mpipriv1_.in_place) return MPI_IN_PLACE;
+    return given == &mpifcmba_ ? MPI_BUFFER_AUTOMATIC : buffer;
 }
 
 /* Programs confuse the two sentinels, which are one in C. */
 static MPI_Status *c_status(MPI_Fint *status) {
-    int ignored = status == mpipriv1_.status_ignore || status == mpipriv2_.statuses_ignore;
+    const void *given = sentinel(status);
+    int ignored = given == mpipriv1_.status_ignore || given == mpipriv2_.statuses_ignore;
     return ignored ? MPI_STATUS_IGNORE : (MPI_Status *)status;
 }
 
 static int *c_weight(MPI_Fint *weights) {
-    if (weights == &mpifcmb5_) return MPI_UNWEIGHTED;
-    return weights == &mpifcmb9_ ? MPI_WEIGHTS_EMPTY : weights;
+    const void *given = sentinel(weights);
+    if (given == &mpifcmb5_) return MPI_UNWEIGHTED;
+    return given == &mpifcmb9_ ? MPI_WEIGHTS_EMPTY : weights;
 }
 
 static int *c_errcodes(MPI_Fint *codes) {
-    return codes == &mpipriv2_.errcodes_ignore ? MPI_ERRCODES_IGNORE : codes;
+    return sentinel(codes) == &mpipriv2_.errcodes_ignore ? MPI_ERRCODES_IGNORE : codes;
 }
 
 /* Numbers */
@@ -145,7 +224,7 @@ static char **c_strings(Scratch *scratch, const char *first, Length length, int 
 
 /* The arguments of a command end at the first blank one. */
 static char **c_argv(Scratch *scratch, const char *first, Length length, long step) {
-    if (first == &mpiprivc_.argv_null) return MPI_ARGV_NULL;
+    if (sentinel(first) == &mpiprivc_.argv_null) return MPI_ARGV_NULL;
     int count = 0;
     while (trimmed(first + count * step * length, length)) count++;
     return c_strings(scratch, first, length, count, step);
@@ -153,7 +232,7 @@ static char **c_argv(Scratch *scratch, const char *first, Length length, long st
 
 /* Each command has a row of the array. */
 static char ***c_argvs(Scratch *scratch, const char *first, Length length, int commands) {
-    if (first == &mpiprivc_.argvs_null) return MPI_ARGVS_NULL;
+    if (sentinel(first) == &mpiprivc_.argvs_null) return MPI_ARGVS_NULL;
     char ***rows = borrow(scratch, commands, sizeof *rows);
     for (long i = 0; i < commands; i++)
         rows[i] = c_argv(scratch, first + i * length, length, commands);

@@ -1,0 +1,133 @@
+//! Buffered sends, and the buffers that the program attaches for them.
+
+use std::collections::BTreeMap;
+use std::ffi::{c_int, c_void};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::comm::{Comm, Communicator};
+use super::datatype::Type;
+use super::fortran::Convertible;
+use super::p2p::Outgoing;
+use super::request::{self, Operation, Task};
+use crate::abi::*;
+use crate::arg::{Buffer, Count, Int, Integer, Out};
+use crate::error::{Error, Result};
+use crate::instance::runtime;
+use crate::sync::Guarded;
+
+/// A communicator with a buffer of its own, or `None` for the process.
+pub(crate) type Owner = Option<Communicator>;
+type Pool = mpi_runtime::SendBuffer<Error>;
+
+static POOLS: Guarded<BTreeMap<Option<c_int>, Arc<Pool>>> = Guarded::new(BTreeMap::new());
+
+fn key(owner: Owner) -> Result<Option<c_int>> {
+    runtime()?;
+    let live = |comm: Communicator| comm.get().map(|_| comm.value.to_int());
+    owner.map(live).transpose()
+}
+
+fn pool(key: Option<c_int>) -> Option<Arc<Pool>> {
+    POOLS.with(|pools| pools.get(&key).cloned())
+}
+
+fn start(outgoing: &Outgoing, comm: &Comm) -> Result<Operation> {
+    let Some(to) = outgoing.to else {
+        return Ok(Operation::Sent);
+    };
+    let pool = pool(Some(comm.handle.to_int())).or_else(|| pool(None));
+    let pool = pool.ok_or_else(|| {
+        let message = "no buffer is attached; call MPI_Buffer_attach first";
+        Error::new(MPI_ERR_BUFFER, message)
+    })?;
+    // SAFETY: the data is valid for the call, and the buffer until detaching has waited for its sends.
+    let sending = unsafe { pool.send(runtime()?, to, &outgoing.data) }?;
+    Ok(sending.map_or(Operation::Sent, Operation::Copied))
+}
+
+/// Which of the three kinds of call a send is.
+pub(crate) enum Form<'a> {
+    Blocking,
+    Immediate(Out<'a, MPI_Request>),
+    Persistent(Out<'a, MPI_Request>),
+}
+
+pub(crate) fn send(
+    buffer: Buffer,
+    count: Count,
+    datatype: Type,
+    dest: Int,
+    tag: Int,
+    comm: Communicator,
+    form: Form,
+) -> Result {
+    let comm = comm.get()?;
+    let outgoing = Outgoing::new(buffer, count, datatype, dest, tag, &comm)?;
+    match form {
+        Form::Blocking => start(&outgoing, &comm).map(drop),
+        Form::Immediate(request) => request.put(start(&outgoing, &comm)?.publish(comm.worker())),
+        Form::Persistent(request) => request.put(request::persistent(comm, move |comm| {
+            start(&outgoing, comm)
+        })),
+    }
+}
+
+pub(crate) fn attach(owner: Owner, buffer: Buffer, size: Count) -> Result {
+    let key = key(owner)?;
+    let mut memory = None;
+    if buffer.address() as isize != MPI_BUFFER_AUTOMATIC {
+        let size = size.unsigned(MPI_ERR_ARG)?;
+        memory = Some(NonNull::slice_from_raw_parts(buffer.holding(size)?, size));
+    }
+    let pool = Arc::new(Pool::new(memory, MPI_BSEND_OVERHEAD as usize));
+    POOLS.with(|pools| {
+        if pools.contains_key(&key) {
+            return Err(Error::new(MPI_ERR_BUFFER, "a buffer is attached already"));
+        }
+        pools.insert(key, pool);
+        Ok(())
+    })
+}
+
+/// Detaches a buffer if there is one, and waits for its messages to leave.
+fn drain(key: Option<c_int>) -> Result<Option<Arc<Pool>>> {
+    let pool = POOLS.with(|pools| pools.remove(&key));
+    pool.iter()
+        .try_for_each(|pool| pool.sends().wait(runtime()?))?;
+    Ok(pool)
+}
+
+pub(crate) fn detach(owner: Owner, address: Out<*mut c_void>, size: Out<impl Integer>) -> Result {
+    // Libraries detach first to learn whether the program has a buffer, so none is no error.
+    let (start, len) = match drain(key(owner)?)?.map(|pool| pool.memory()) {
+        None => (std::ptr::null_mut(), 0),
+        Some(None) => (MPI_BUFFER_AUTOMATIC as *mut c_void, 0),
+        Some(Some(memory)) => (memory.as_ptr().cast(), memory.len()),
+    };
+    address.put(start)?;
+    size.put_size(len)
+}
+
+/// Detaches the buffer of a communicator that is being freed.
+pub(crate) fn release(comm: MPI_Comm) -> Result {
+    drain(Some(comm.to_int())).map(drop)
+}
+
+/// Detaches every buffer.
+pub(crate) fn release_all() -> Result {
+    while let Some(key) = POOLS.with(|pools| pools.keys().next().copied()) {
+        drain(key)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn flush(owner: Owner) -> Result {
+    pool(key(owner)?).map_or(Ok(()), |pool| pool.sends().wait(runtime()?))
+}
+
+pub(crate) fn start_flush(owner: Owner, request: Out<MPI_Request>) -> Result {
+    let sends = pool(key(owner)?).map(|pool| pool.sends().unfinished());
+    let flush = Task::new([], sends.unwrap_or_default(), |result| result);
+    request.put(Operation::Task(flush, &MPI_Status::EMPTY).publish(0))
+}

@@ -1,0 +1,229 @@
+//! The usual case of the calls that programs make most: a predefined datatype, and nothing wrong
+//! with any argument.
+//!
+//! Each function only recognises that case, with no side effect, and returns the same work that the
+//! general path ends in. For anything else it returns `None`, and the general path words the error.
+//!
+//! # Safety
+//! The functions take the arguments of a C call. Each pointer must be valid as the standard asks.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::ptr::NonNull;
+
+use mpi_runtime::{Buffers, Collective, Mode, Rank, Region, Tag};
+
+use super::comm::{COMMS, Loan};
+use super::datatype::predefined::Predefined;
+use super::form::{Blocking, Form};
+use super::op;
+use super::p2p::{Incoming, Outgoing};
+use super::request::Route;
+use super::staging::Staging;
+use crate::abi::*;
+use crate::arg::{Arg, FIRST_PAGE, Statuses, data_address};
+use crate::error::Result;
+
+#[inline]
+fn region(
+    buffer: *const c_void,
+    count: impl TryInto<u32>,
+    datatype: MPI_Datatype,
+) -> Option<Region> {
+    let len = count.try_into().ok()? as usize * Predefined::plain_size(datatype)?;
+    let address = data_address(buffer).or((len == 0).then(NonNull::dangling))?;
+    Some(NonNull::slice_from_raw_parts(address, len).into())
+}
+
+#[inline(always)]
+fn outgoing(data: Region, dest: c_int, tag: c_int, comm: MPI_Comm) -> Option<(Outgoing, Route)> {
+    let tag = Tag(tag.try_into().ok()?);
+    let (to, errors) = COMMS.find(comm, |comm| {
+        (comm.destination(Rank(dest as u32), tag), Route::to(comm))
+    })?;
+    Some((
+        Outgoing {
+            to: Some(to?),
+            data,
+        },
+        errors,
+    ))
+}
+
+#[inline(always)]
+fn incoming(into: Region, source: c_int, tag: c_int, comm: MPI_Comm) -> Option<(Incoming, Route)> {
+    let source = selection(source, MPI_ANY_SOURCE)?.map(Rank);
+    let tag = selection(tag, MPI_ANY_TAG)?.map(Tag);
+    let (from, errors) = COMMS.find(comm, |comm| (comm.origin(source, tag), Route::to(comm)))?;
+    Some((
+        Incoming {
+            from: Some(from?),
+            into,
+        },
+        errors,
+    ))
+}
+
+/// `value`, or `None` inside if it is the wildcard.
+#[inline]
+fn selection(value: c_int, wildcard: c_int) -> Option<Option<u32>> {
+    (value >= 0 || value == wildcard).then_some(value.try_into().ok())
+}
+
+/// # Safety
+/// `pointer` must lie in the first page, or be valid for `'a`.
+#[inline]
+unsafe fn output<'a, T>(pointer: *mut T) -> Option<&'a Cell<T>> {
+    // SAFETY: it is valid, and a `Cell<T>` is laid out as a `T`.
+    (pointer.addr() >= FIRST_PAGE).then(|| unsafe { &*pointer.cast() })
+}
+
+#[inline(always)]
+pub(crate) unsafe fn send(
+    buffer: *const c_void,
+    count: impl TryInto<u32>,
+    datatype: MPI_Datatype,
+    dest: c_int,
+    tag: c_int,
+    comm: MPI_Comm,
+) -> Option<impl FnOnce() -> Result> {
+    let (outgoing, _) = outgoing(region(buffer, count, datatype)?, dest, tag, comm)?;
+    Some(
+        #[inline(always)]
+        move || outgoing.run(Mode::Standard),
+    )
+}
+
+#[inline(always)]
+pub(crate) unsafe fn isend(
+    buffer: *const c_void,
+    count: impl TryInto<u32>,
+    datatype: MPI_Datatype,
+    dest: c_int,
+    tag: c_int,
+    comm: MPI_Comm,
+    request: *mut MPI_Request,
+) -> Option<impl FnOnce() -> Result> {
+    let (outgoing, errors) = outgoing(region(buffer, count, datatype)?, dest, tag, comm)?;
+    // SAFETY: the program's output is valid for the call.
+    let request = unsafe { output(request) }?;
+    Some(
+        #[inline(always)]
+        move || {
+            outgoing
+                .publish(Mode::Batched, errors)
+                .map(|handle| request.set(handle))
+        },
+    )
+}
+
+#[inline(always)]
+pub(crate) unsafe fn recv(
+    buffer: *const c_void,
+    count: impl TryInto<u32>,
+    datatype: MPI_Datatype,
+    source: c_int,
+    tag: c_int,
+    comm: MPI_Comm,
+    status: *mut MPI_Status,
+) -> Option<impl FnOnce() -> Result> {
+    let (incoming, _) = incoming(region(buffer, count, datatype)?, source, tag, comm)?;
+    let status = match status as isize {
+        MPI_STATUS_IGNORE => Statuses::IGNORED,
+        // SAFETY: the program's output is valid for the call.
+        _ => unsafe { output(status) }?.into(),
+    };
+    Some(
+        #[inline(always)]
+        move || incoming.run(status),
+    )
+}
+
+#[inline(always)]
+pub(crate) unsafe fn irecv(
+    buffer: *const c_void,
+    count: impl TryInto<u32>,
+    datatype: MPI_Datatype,
+    source: c_int,
+    tag: c_int,
+    comm: MPI_Comm,
+    request: *mut MPI_Request,
+) -> Option<impl FnOnce() -> Result> {
+    let (incoming, errors) = incoming(region(buffer, count, datatype)?, source, tag, comm)?;
+    // SAFETY: the program's output is valid for the call.
+    let request = unsafe { output(request) }?;
+    Some(
+        #[inline(always)]
+        move || incoming.publish(errors).map(|handle| request.set(handle)),
+    )
+}
+
+#[inline(always)]
+fn work(
+    comm: Loan,
+    collective: Collective<'static>,
+    buffers: Buffers,
+    form: impl Form,
+) -> impl FnOnce() -> Result {
+    #[inline(always)]
+    move || form.go(comm, &collective, buffers, Staging::NONE, None)
+}
+
+#[inline(always)]
+fn reduction(
+    input: *const c_void,
+    output: *mut c_void,
+    count: impl TryInto<u32>,
+    datatype: MPI_Datatype,
+    op: MPI_Op,
+) -> Option<(Collective<'static>, Buffers)> {
+    let is_address = |buffer: *const c_void| data_address(buffer).is_some();
+    let buffers = match input as isize {
+        _ if !is_address(output) => return None,
+        MPI_IN_PLACE => Buffers::in_place(output.cast()),
+        _ if is_address(input) && input != output => Buffers::new(input.cast(), output.cast()),
+        _ => return None,
+    };
+    let reduction = op::native(op, datatype)?;
+    let len = count.try_into().ok()? as usize * reduction.element_size();
+    Some((Collective::Allreduce { len, reduction }, buffers))
+}
+
+#[inline]
+pub(crate) unsafe fn barrier(comm: MPI_Comm) -> Option<impl FnOnce() -> Result> {
+    Some(work(
+        COMMS.lend(comm)?,
+        Collective::Barrier,
+        Buffers::NONE,
+        Blocking,
+    ))
+}
+
+#[inline]
+pub(crate) unsafe fn allreduce(
+    input: *const c_void,
+    output: *mut c_void,
+    count: impl TryInto<u32>,
+    datatype: MPI_Datatype,
+    op: MPI_Op,
+    comm: MPI_Comm,
+) -> Option<impl FnOnce() -> Result> {
+    let (collective, buffers) = reduction(input, output, count, datatype, op)?;
+    Some(work(COMMS.lend(comm)?, collective, buffers, Blocking))
+}
+
+#[inline]
+pub(crate) unsafe fn iallreduce(
+    input: *const c_void,
+    output: *mut c_void,
+    count: impl TryInto<u32>,
+    datatype: MPI_Datatype,
+    op: MPI_Op,
+    comm: MPI_Comm,
+    request: *mut MPI_Request,
+) -> Option<impl FnOnce() -> Result> {
+    let (collective, buffers) = reduction(input, output, count, datatype, op)?;
+    // SAFETY: the program's output is valid for the call.
+    let request = Arg::new("request", unsafe { self::output(request) }?);
+    Some(work(COMMS.lend(comm)?, collective, buffers, request))
+}

@@ -1,0 +1,72 @@
+//! Info objects that describe this process and its place on the host.
+
+use std::collections::HashSet;
+use std::ffi::{CStr, c_char, c_void};
+use std::os::unix::ffi::OsStringExt;
+use std::{env, fs};
+
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+use super::info::{self, Pairs};
+use crate::abi::*;
+use crate::arg::{Arg, Int, Out};
+use crate::error::{Error, Result};
+
+pub(super) fn note_start(size: u32, thread_level: &str) {
+    let mut pairs = describe(own_arguments());
+    pairs.push(("maxprocs".into(), size.to_string().into()));
+    pairs.push(("thread_level".into(), thread_level.into()));
+    info::ENVIRONMENT.get_or_init(|| pairs);
+}
+
+fn own_arguments() -> Vec<Vec<u8>> {
+    env::args_os().map(OsStringExt::into_vec).collect()
+}
+
+/// What is known of a process with this command line, whether or not MPI is running.
+fn describe(words: Vec<Vec<u8>>) -> Pairs {
+    let system = rustix::system::uname();
+    let directory = env::current_dir().map(|path| path.into_os_string().into_vec());
+    let all = [
+        ("command", words.first().cloned()),
+        ("argv", words.get(1..).map(|rest| rest.join(&b' '))),
+        ("host", Some(system.nodename().to_bytes().into())),
+        ("arch", Some(system.machine().to_bytes().into())),
+        ("wdir", directory.ok()),
+    ];
+    let fits = |value: &Vec<u8>| (1..MPI_MAX_INFO_VAL as usize).contains(&value.len());
+    let known = |(key, value): (&str, Option<_>)| Some((key.into(), value.filter(fits)?));
+    all.into_iter().filter_map(known).collect()
+}
+
+pub(crate) unsafe fn create_env(argc: Int, argv: Arg<*mut c_void>, new: Out<MPI_Info>) -> Result {
+    let count = argc.unsigned(MPI_ERR_ARG)?;
+    if count == 0 {
+        return info::publish(describe(own_arguments()), new);
+    }
+    let argv = argv.with(argv.value.cast_const().cast::<*const c_char>());
+    // SAFETY: these are the arguments of a `main`.
+    let words = unsafe { argv.first(count) }?.value.iter();
+    let words = words.take_while(|word| !word.is_null());
+    // SAFETY: as above.
+    let words = words.map(|&word| unsafe { CStr::from_ptr(word) }.to_bytes().into());
+    info::publish(describe(words.collect()), new)
+}
+
+/// Says of each kind of hardware whether the calling thread is bound to a single one of it.
+pub(crate) fn get_resources(new: Out<MPI_Info>) -> Result {
+    let allowed = sched_getaffinity(None).map_err(|error| Error::new(MPI_ERR_OTHER, error))?;
+    let cpus = || (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
+    // Two CPUs are in the same core or package if they list the same fellows.
+    let count = |list: &str| {
+        let read = |cpu| fs::read(format!("/sys/devices/system/cpu/cpu{cpu}/topology/{list}")).ok();
+        Some(cpus().map(read).collect::<Option<HashSet<_>>>()?.len())
+    };
+    let kinds = [
+        ("linux://cpu", Some(cpus().count())),
+        ("linux://core", count("thread_siblings_list")),
+        ("linux://package", count("core_siblings_list")),
+    ];
+    let known = |(key, count): (_, Option<usize>)| Some((key, (count? == 1).to_string()));
+    info::publish(kinds.into_iter().filter_map(known), new)
+}
