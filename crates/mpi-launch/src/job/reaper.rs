@@ -172,7 +172,7 @@ unsafe fn run(
     if !follow(launcher, END) || process::set_child_subreaper(Some(reaper)).is_err() {
         return;
     }
-    // Its own name keeps it out of `killall mpiexec`.
+    // A name of its own keeps it out of `killall mpiexec`.
     let _ = rustix::thread::set_name(c"tenon-keeper");
     signals::reset(SIGCHLD);
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use eager_rndv::{Access, Peer, Rendezvous, Sending, Transport, conformance};
+use eager_rndv::{Access, Layer, LayerEvent, Peer, Rendezvous, Sending, Transport, conformance};
 use mpi_transports::rdma::Config;
 
 use crate::job::{Job, Network, ends, message, readable};
@@ -152,10 +152,10 @@ pub(crate) fn a_revoked_key_is_one_clear_error(network: &impl Network) {
     let reader = job.ranks[0].transport_mut().remote_memory(Peer(1)).unwrap();
     let place = reader.allocate(64).unwrap();
     // SAFETY: `place` outlives the read, which the peer's device refuses.
-    unsafe { reader.read(Peer(1), dead, place.bytes(), eager_rndv::Token(7)) }.unwrap();
-    let event = job.until(|job| job.ranks[0].poll_event());
+    unsafe { reader.read(Peer(1), dead, place.bytes(), Layer(1).token(7)) }.unwrap();
+    let event = job.until(|job| job.ranks[0].poll_layer(Layer(1)));
     assert!(
-        matches!(event, eager_rndv::Event::Completed { result: Err(_), .. }),
+        matches!(event, LayerEvent::Completed { result: Err(_), .. }),
         "{event:?}"
     );
     let error = job.ranks[0].check(None).unwrap_err().to_string();
