@@ -105,6 +105,12 @@ impl Lock {
         self.waiting.load(Relaxed) != 0
     }
 
+    /// Whether some thread seems to hold the lock. That may have changed by the time it returns.
+    pub fn is_held(&self) -> bool {
+        let is_inside = |bias: &Bias| bias.free_for.load(Relaxed) == 0;
+        self.holder.load(Relaxed) != 0 || Self::read(&self.bias).is_some_and(is_inside)
+    }
+
     /// Whether this thread has the bias, so that taking the lock would disturb no other.
     #[inline]
     pub fn is_biased_to_this_thread(&self) -> bool {

@@ -62,7 +62,7 @@ fn count(first_turns: u32, second_turns: u32) {
         let second = loom::thread::spawn(move || add(&theirs, second_turns));
         add(&shared, first_turns);
         second.join().unwrap();
-        assert!(!shared.0.is_contended());
+        assert!(!shared.0.is_contended() && !shared.0.is_held());
         assert_eq!(shared.1.get(), 1 + first_turns + second_turns);
     });
 }

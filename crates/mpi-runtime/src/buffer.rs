@@ -96,6 +96,18 @@ impl Unpack for Place {
             Self::Typed(_) => None,
         }
     }
+
+    fn read_back(&mut self, into: &mut [u8]) -> bool {
+        let region = match self {
+            Self::Landing(landing) => landing.as_plain().map(Region::from),
+            Self::Typed(region) => Some(region.clone()),
+        };
+        // SAFETY: the receive has not been collected, and has written the bytes that are asked for.
+        region.is_some_and(|region| unsafe {
+            region.pack(0, into);
+            true
+        })
+    }
 }
 
 /// A landing that the engine may finish with before it needs a request. It is lighter than a

@@ -59,6 +59,17 @@ pub enum ErrorKind {
         /// What the transport saw.
         cause: eager_rndv::Failure,
     },
+    /// A call needs a rank that has entered finalize, and so would never return.
+    #[error(
+        "rank {me} would wait for ever, since {} has entered finalize without the matching call",
+        peer.map_or("every other rank of the communicator".into(), |peer| format!("rank {peer} of the job"))
+    )]
+    Finalized {
+        /// This process's rank in the world.
+        me: u32,
+        /// That of the rank that it needs, unless any would do.
+        peer: Option<u32>,
+    },
     /// Two ranks made different collective calls.
     #[error(transparent)]
     Mismatch(Box<collectives::Mismatch>),

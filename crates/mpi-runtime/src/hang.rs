@@ -1,27 +1,37 @@
 //! What a waiting rank and its launcher tell each other.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ctxid::ContextId;
 use eager_rndv::{Context, Pattern, Peer};
-use mpi_launch::Notice;
+use mpi_launch::{Blocked, Notice, Traffic};
 
+use crate::request::Kind;
+use crate::startup::warn;
 use crate::worker::unwind;
-use crate::{Runtime, window};
+use crate::{Core, Runtime, window};
 
 /// How many waits an answer spells out.
 const WAITS_SHOWN: usize = 4;
 
-/// A wait that the engine's list of requests does not explain.
+/// After so many seconds, a wait that may never end says so.
+const SECONDS_BEFORE_WARNING: u32 = 5;
+
+/// What a thread that is about to sleep waits for.
 pub(crate) enum Stall {
+    Request(Kind),
+    /// A peer without whose message the call cannot return.
+    #[allow(dead_code)]
+    Needs(Peer),
     Collective(String),
     Probe(Pattern),
     /// In words that follow "waits", with the processes that it needs.
-    Window(String, Vec<Peer>),
+    Window(String, #[expect(dead_code)] Vec<Peer>),
 }
 
-/// A pending send or receive, with the words for it.
-type Transfer = (&'static str, &'static str, Pattern);
+/// A pending send or receive, and the messages that it is for.
+type Transfer = (Kind, Pattern);
 
 impl Runtime {
     /// Acts on what the launcher has said since the last time, for a thread that waits for `stalls`.
@@ -48,9 +58,9 @@ impl Runtime {
                 }
                 Notice::Inquiry => {
                     let transfers = self.transfers();
-                    let awaited = awaited(stalls, &transfers);
+                    let blocked = self.blocked(stalls, &transfers);
                     self.bootstrap()
-                        .answer(&activity(stalls, &transfers), &awaited)?;
+                        .answer(&activity(stalls, &transfers), &blocked)?;
                 }
             }
         }
@@ -62,44 +72,76 @@ impl Runtime {
         for worker in self.all_workers() {
             self.look(worker, |core| {
                 let (recvs, sends) = (core.engine.pending_recvs(), core.engine.pending_sends());
-                transfers.extend(recvs.map(|(_, pattern)| ("to receive", "from", pattern)));
-                transfers.extend(sends.map(|(_, envelope)| ("to send", "to", envelope.into())));
+                transfers.extend(recvs.map(|(id, pattern)| (Kind::Recv(id), pattern)));
+                transfers.extend(sends.map(|(id, sent)| (Kind::Send(id), sent.into())));
             });
         }
         transfers
     }
-}
 
-/// The processes that some unfinished operation needs.
-fn awaited(stalls: &[Stall], transfers: &[Transfer]) -> Vec<u32> {
-    let stalls = stalls.iter().flat_map(|stall| match stall {
-        Stall::Probe(pattern) => pattern.peer.as_slice(),
-        Stall::Window(_, peers) => peers,
-        Stall::Collective(_) => &[],
-    });
-    let transfers = transfers.iter().filter_map(|(.., pattern)| pattern.peer);
-    let mut awaited: Vec<_> = stalls
-        .copied()
-        .chain(transfers)
-        .map(|peer| peer.0)
-        .collect();
-    awaited.sort_unstable();
-    awaited.dedup();
-    awaited
+    /// What the launcher needs to prove a cycle of waits. There is no proof if another thread may
+    /// yet send, or a window may be in use behind the engine's back.
+    fn blocked(&self, stalls: &[Stall], transfers: &[Transfer]) -> Blocked {
+        if self.threads || self.worker_count > 1 || self.windows.load(Relaxed) > 0 {
+            return Blocked::default();
+        }
+        let needs = stalls.iter().flat_map(|stall| match stall {
+            Stall::Request(kind) => (transfers.iter().find(|(own, _)| own == kind))
+                .map_or(&[][..], |(_, pattern)| pattern.peer.as_slice()),
+            Stall::Probe(pattern) => pattern.peer.as_slice(),
+            Stall::Needs(peer) => std::slice::from_ref(peer),
+            Stall::Collective(_) | Stall::Window(..) => &[],
+        });
+        let traffic = self.look(0, |core| {
+            let with = |peer| {
+                let (sent, received) = core.engine.traffic(Peer(peer))?;
+                Some(Traffic {
+                    peer,
+                    sent,
+                    received,
+                })
+            };
+            (0..self.size).filter_map(with).collect()
+        });
+        let needs = needs.map(|peer| peer.0).collect();
+        Blocked { needs, traffic }
+    }
+
+    /// Prints `text` for the first wait of this rank that has lasted long enough.
+    pub(crate) fn warn_of_wait(&self, seconds: u32, text: impl FnOnce() -> String) {
+        if seconds >= SECONDS_BEFORE_WARNING && !self.has_warned.swap(true, Relaxed) {
+            warn(text());
+        }
+    }
+
+    pub(crate) fn warn_of_budget(&self, core: &Core, seconds: u32) {
+        let mut sends = core.engine.pending_sends();
+        if let Some((_, sent)) = sends.find(|&(id, _)| core.engine.lacks_budget(id)) {
+            self.warn_of_wait(seconds, || {
+                let (me, peer, budget) = (self.me, sent.peer, self.settings.engine.budget);
+                format!(
+                    "rank {me} has waited {seconds} s to send to rank {peer}, whose budget of {budget} \
+                     bytes for messages that it has not received yet is used up. Receive sooner, or \
+                     raise TENON_BUDGET"
+                )
+            });
+        }
+    }
 }
 
 /// Completes a sentence whose subject is this rank. Peers are named by their rank in the world.
 fn activity(stalls: &[Stall], transfers: &[Transfer]) -> String {
-    let stalls = stalls.iter().map(|stall| match stall {
+    let stalls = stalls.iter().filter_map(|stall| match stall {
+        Stall::Request(_) | Stall::Needs(_) => None,
         // What follows the call is a rank in its group, which would read as one in the world.
-        Stall::Collective(call) => {
-            format!("in {}", call.split(", waiting for").next().unwrap_or(call))
-        }
-        Stall::Window(what, _) => what.clone(),
-        Stall::Probe(pattern) => format!("to probe {}", describe("from", *pattern)),
+        Stall::Collective(call) => Some(format!("in {}", call.split(", waiting for").next()?)),
+        Stall::Window(what, _) => Some(what.clone()),
+        Stall::Probe(pattern) => Some(format!("to probe {}", describe("from", *pattern))),
     });
-    let transfers = (transfers.iter())
-        .map(|&(verb, way, pattern)| format!("{verb} {}", describe(way, pattern)));
+    let transfers = transfers.iter().map(|&(kind, pattern)| match kind {
+        Kind::Recv(_) => format!("to receive {}", describe("from", pattern)),
+        _ => format!("to send {}", describe("to", pattern)),
+    });
     let mut waits = stalls.chain(transfers);
     let shown: Vec<_> = waits.by_ref().take(WAITS_SHOWN).collect();
     match (shown.is_empty(), waits.count()) {

@@ -21,6 +21,7 @@ mod shutdown;
 mod sleep;
 mod startup;
 mod stats;
+mod stranded;
 mod task;
 mod topology;
 mod wait;
@@ -56,7 +57,7 @@ pub use window::Window;
 pub use worker::{HaltOnPanic, Halted, MAX_WORKERS};
 
 use hang::Stall;
-use wait::Workers;
+use wait::{Stage, Workers};
 use worker::{Core, Worker};
 
 type Engine = eager_rndv::Engine<Mixed<AnyNetwork>, buffer::Source, buffer::Place>;
@@ -81,6 +82,10 @@ pub struct Runtime {
     /// Whether this process shares its cores with too many others.
     crowded: bool,
     is_process: bool,
+    /// Whether one thread may cancel a request that another waits for, as in C.
+    shares_requests: bool,
+    /// Whether a long wait has been explained on standard error, which happens once.
+    has_warned: AtomicBool,
     /// This rank's number in the world.
     me: u32,
     /// The number of ranks in the world.

@@ -5,7 +5,7 @@ use mpi_datatype::Region;
 
 use super::buffer::{Brief, Place, Source};
 use super::request::{Kind, engine_error};
-use super::{Comm, Core, Engine, Mode, Request, Runtime, Stall, Workers};
+use super::{Comm, Core, Engine, Mode, Request, Runtime, Stage, Stall, Workers};
 use crate::{Rank, Result, Tag};
 
 /// A message that was received or probed.
@@ -336,17 +336,20 @@ impl Runtime {
     ) -> Result<Option<R>> {
         let attempt = |core: &mut Core| {
             find(&mut core.engine, pattern).map(Ok).or_else(|| {
-                let lost = core.engine.check(pattern.peer).err()?;
+                let lost = core.engine.check_pattern(pattern).err()?;
                 Some(Err(engine_error(core.me, lost)))
             })
         };
         if block {
             let found = self.block_on(worker, |core, stage| {
                 let found = attempt(core);
-                if stage.is_stalled() && found.is_none() {
-                    core.stalls.push(Stall::Probe(pattern));
+                if found.is_some() || !stage.is_stalled() {
+                    return found;
+                } else if let Stage::Overdue(_) = stage {
+                    self.watch(core, pattern);
                 }
-                found
+                core.stalls.push(Stall::Probe(pattern));
+                self.check_sources(core, pattern).map(Err)
             });
             return found.map(Some);
         }

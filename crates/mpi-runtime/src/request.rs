@@ -6,7 +6,7 @@ use eager_rndv::{RecvId, SendId};
 
 use super::leaks::Item;
 use super::wait::Wait;
-use super::{Core, Runtime, Status, Workers};
+use super::{Core, Runtime, Stage, Stall, Status, Workers};
 use crate::{Error, ErrorKind, Rank, Result, Tag};
 
 /// An operation in flight. Give it, or one of its copies, to [`Runtime::wait`]
@@ -31,6 +31,7 @@ pub struct Completions<'a> {
     runtime: &'a Runtime,
     /// The workers of the requests that were asked about.
     workers: Cell<Workers>,
+    hope: Cell<Hope>,
 }
 
 /// Detached requests, each with whatever keeps its buffers alive.
@@ -74,8 +75,34 @@ impl Completions<'_> {
     #[inline]
     pub fn is_complete(&self, request: &Request) -> bool {
         self.workers.set(self.workers.get().with(request.worker));
-        (self.runtime).look(request.worker, |core| core.has_ended(request.kind))
+        self.runtime.look(request.worker, |core| {
+            core.has_ended(request.kind)
+                || self.hope.get() != Hope::Assumed && self.gives_up(core, request.kind)
+        })
     }
+
+    #[cold]
+    fn gives_up(&self, core: &Core, kind: Kind) -> bool {
+        let is_stranded = self.runtime.check_stranded(core, kind).is_some();
+        match (self.hope.get(), is_stranded) {
+            (Hope::Lost, _) => return is_stranded,
+            (_, true) => self.hope.set(Hope::Fading),
+            (_, false) => self.hope.set(Hope::Assumed),
+        }
+        false
+    }
+}
+
+/// Whether any of the requests of a [`Runtime::wait_until`] can still end.
+#[derive(Clone, Copy, PartialEq)]
+enum Hope {
+    Assumed,
+    /// The wait has stalled, so it finds out.
+    Doubted,
+    /// All that it has asked about so far are stranded.
+    Fading,
+    /// All were, so they count as complete, and waiting for one gives its error.
+    Lost,
 }
 
 /// The result of a request that is not a receive.
@@ -133,6 +160,15 @@ impl Core {
         })
     }
 
+    fn cancel(&mut self, kind: Kind) {
+        self.posted = true;
+        match kind {
+            Kind::Send(id) => self.engine.cancel_send(id),
+            Kind::Recv(id) => self.engine.cancel_recv(id),
+            Kind::Collective(_) | Kind::Access(_) => {}
+        }
+    }
+
     /// Collects the detached requests that have ended.
     pub(crate) fn sweep_orphans(&mut self) {
         let mut waiting = std::mem::take(&mut self.orphans.waiting);
@@ -173,65 +209,106 @@ impl Runtime {
         {
             return result;
         }
-        self.wait_for(request.worker, request.kind)
+        self.wait_for(request.worker, request.kind, self.shares_requests)
     }
 
     /// Waits for the request of a blocking call, which no other thread knows.
     #[inline(never)]
     pub(crate) fn wait_blocking(&self, worker: u8, kind: Kind) -> Result<Status> {
         self.forget(Item::Request(Request { kind, worker }));
-        self.wait_for(worker, kind)
+        self.wait_for(worker, kind, false)
     }
 
+    /// A request that `is_shared` may be cancelled by another thread, so it is never given up.
     #[inline(never)]
-    fn wait_for(&self, worker: u8, kind: Kind) -> Result<Status> {
-        self.block_on(worker, |core, _| core.collect(kind))
+    fn wait_for(&self, worker: u8, kind: Kind, is_shared: bool) -> Result<Status> {
+        let mut stranded = None;
+        let result = self.block_on(worker, |core, stage| {
+            let result = core.collect(kind);
+            if result.is_none() && stage.is_stalled() && stranded.is_none() {
+                core.stalls.push(Stall::Request(kind));
+                match (self.check_stranded(core, kind), stage) {
+                    (Some(error), _) if !is_shared => {
+                        core.cancel(kind);
+                        stranded = Some(error);
+                    }
+                    (Some(error), Stage::Overdue(seconds)) => self.warn_of_wait(seconds, || {
+                        format!("{error}. It goes on waiting, in case another thread cancels the request")
+                    }),
+                    _ => {}
+                }
+            }
+            result
+        });
+        result.map_err(|error| stranded.unwrap_or(error))
     }
 
-    /// Calls `ready`, and says which workers have the requests that it asked about.
+    /// Calls `ready`, and says what it has found out about the requests that it asked about.
     #[inline]
-    fn survey<R>(&self, ready: impl FnOnce(&Completions<'_>) -> R) -> (R, Workers) {
-        let (runtime, workers) = (self, Cell::default());
-        let completions = Completions { runtime, workers };
-        let found = ready(&completions);
-        (found, Workers(completions.workers.get().0.max(1)))
+    fn survey<R>(
+        &self,
+        hope: Hope,
+        ready: impl FnOnce(&Completions<'_>) -> R,
+    ) -> (R, Workers, Hope) {
+        let (runtime, workers, hope) = (self, Cell::default(), Cell::new(hope));
+        let all = Completions {
+            runtime,
+            workers,
+            hope,
+        };
+        (
+            ready(&all),
+            Workers(all.workers.get().0.max(1)),
+            all.hope.get(),
+        )
     }
 
     /// Makes progress until `ready` finds what it looks for.
     #[inline]
     pub fn wait_until<R>(&self, mut ready: impl FnMut(&Completions<'_>) -> Option<R>) -> R {
         self.wait_on(Wait::new(Workers(1), Some(self.backoff())), |wait| {
-            let found;
-            (found, wait.workers) = self.survey(&mut ready);
-            found
+            let doubts = wait.stage.is_stalled() && !self.shares_requests;
+            let (found, hope);
+            (found, wait.workers, hope) = self.survey(
+                if doubts { Hope::Doubted } else { Hope::Assumed },
+                &mut ready,
+            );
+            found.or_else(|| {
+                (hope == Hope::Fading).then(|| self.survey(Hope::Lost, &mut ready).0)?
+            })
         })
     }
 
     /// As [`wait_until`](Self::wait_until), but gives up after one poll.
     #[inline]
     pub fn test<R>(&self, mut ready: impl FnMut(&Completions<'_>) -> Option<R>) -> Option<R> {
-        let (found, workers) = self.survey(&mut ready);
+        let (found, workers, _) = self.survey(Hope::Assumed, &mut ready);
         found.inspect(|_| self.serve()).or_else(|| {
             self.poll_workers(workers);
-            self.survey(ready).0
+            self.survey(Hope::Assumed, ready).0
         })
     }
 
     /// Asks for a send or receive to end with [`ErrorKind::Cancelled`], unless it
     /// has matched. It must still be waited for. Others run on.
     pub fn cancel(&self, request: &Request) {
-        self.on(request.worker, |core| match request.kind {
-            Kind::Send(id) => core.engine.cancel_send(id),
-            Kind::Recv(id) => core.engine.cancel_recv(id),
-            Kind::Collective(_) | Kind::Access(_) => {}
-        });
+        self.on(request.worker, |core| core.cancel(request.kind));
     }
 
-    /// As [`cancel`](Self::cancel), and a collective ends too, which fails the ranks that need this one.
+    /// As [`cancel`](Self::cancel), but a receive that has matched or ended is cancelled too, and gives
+    /// its message back for another receive to get.
+    pub fn withdraw(&self, request: &Request) {
+        match request.kind {
+            Kind::Recv(id) => self.on(request.worker, |core| core.engine.withdraw_recv(id)),
+            _ => self.cancel(request),
+        }
+    }
+
+    /// As [`withdraw`](Self::withdraw), and a collective ends too, which fails the ranks that need this one.
     pub fn abandon(&self, request: &Request) {
         match request.kind {
             Kind::Collective(id) => self.on(request.worker, |core| core.abandon_collective(id)),
-            _ => self.cancel(request),
+            _ => self.withdraw(request),
         }
     }
 

@@ -15,9 +15,16 @@ impl Runtime {
     /// leaked. Fails if a rank is lost, or with an error that no other call could
     /// return: a detached request's, or a mismatch in a finished collective.
     pub fn finalize(self) -> Result<()> {
+        self.all_workers()
+            .for_each(|worker| self.on(worker, |core| core.engine.close()));
+        let has_network = self.with(|core| core.engine.transport().network().is_some());
+        if has_network {
+            // A peer that has begun to close its network takes no new connection.
+            self.until_all(|core| core.engine.is_flushed())?;
+        }
         // Once all are here, every message that anyone wanted has been received.
         self.barrier()?;
-        if self.with(|core| core.engine.transport().network().is_some()) {
+        if has_network {
             self.until_all(|core| core.engine.is_flushed())?;
             self.until_all(|core| core.engine.transport_mut().poll_close().is_ready())?;
             // Until all have closed, a peer may still need an answer from us.

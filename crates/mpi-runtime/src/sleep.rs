@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use mpi_transports::Sleeper;
 use smallvec::SmallVec;
 
-use crate::Runtime;
 use crate::wait::{PATROL, Stage, Wait, Workers};
 use crate::worker::State;
+use crate::{Runtime, Stall};
 
 /// The bounds of a sleep that leaves some worker to other threads, which may leave MPI at any time.
 const SHORTEST_NAP: Duration = Duration::from_millis(1);
@@ -66,10 +66,16 @@ impl Runtime {
         for worker in ours {
             self.look(worker, |core| {
                 core.send_what_waits();
+                if let Stage::Overdue(seconds) = wait.stage {
+                    self.watch_peers(core);
+                    if wait.workers.contains(worker) {
+                        self.warn_of_budget(core, seconds);
+                    }
+                }
                 core.diagnose_background();
                 let waiting = core.collectives.waiting();
-                (wait.stalls)
-                    .extend(waiting.map(|task| crate::Stall::Collective(task.to_string())));
+                wait.stalls
+                    .extend(waiting.map(|task| Stall::Collective(task.to_string())));
             });
         }
         self.hear_launcher(&wait.stalls);

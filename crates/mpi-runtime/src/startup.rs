@@ -13,7 +13,7 @@ use eager_rndv::Peer;
 use mpi_launch::{Bootstrap, Client};
 use mpi_transports::{AnyNetwork, Mixed, Objection, Placement, open_everywhere, shm};
 
-use crate::builder::{Builder, Provider, Site};
+use crate::builder::{Builder, Language, Provider, Site};
 use crate::leaks::Ledger;
 use crate::settings::{Complaint, Path};
 use crate::window::OneSided;
@@ -159,6 +159,8 @@ pub(crate) fn start(mut parts: Builder) -> Result<(Runtime, Comm, Comm)> {
         threads: parts.threads,
         crowded: mine.card.placement.is_crowded(placements()),
         is_process,
+        shares_requests: parts.threads && parts.language == Language::Foreign,
+        has_warned: false.into(),
         me,
         size,
         hosts: number_hosts(&members),
@@ -276,11 +278,13 @@ fn open_network(
         match outcome.map_err(Error::startup("set up the network"))? {
             Ok(ends) => {
                 tracing::info!(rank = site.me.0, network = *name, "opened");
-                if let Some(better) = missed.filter(|_| site.me == Peer(0)) {
-                    warn(format_args!(
-                        "using {name}, which is slower than {better}, because {problem}. `tenon-info` \
+                match missed.filter(|_| site.me == Peer(0)) {
+                    Some(Some(Path::Rdma)) => warn(format_args!(
+                        "using {name}, which is slower than RDMA, because {problem}. `tenon-info` \
                          on that rank's host says more; TENON_TRANSPORTS=shm,tcp hides this"
-                    ));
+                    )),
+                    Some(_) => warn(format_args!("using {name}, because {problem}")),
+                    None => {}
                 }
                 return Ok((ends, *link));
             }
@@ -294,7 +298,7 @@ fn open_network(
                 is_absent,
             }) => {
                 (speaker, problem) = (peer.0, format!("rank {peer} cannot use {name}: {theirs}"));
-                missed = (!is_absent).then_some(*name);
+                missed = (!is_absent).then_some(*path);
             }
         }
     }

@@ -227,7 +227,8 @@ impl Runtime {
 
     pub(crate) fn is_unattended(&self, worker: u8) -> bool {
         let worker = self.worker(worker);
-        worker.lock.is_biased_to_this_thread() || worker.neglect.load(Relaxed) >= NEGLECTED
+        worker.lock.is_biased_to_this_thread()
+            || worker.neglect.load(Relaxed) >= NEGLECTED && !worker.lock.is_held()
     }
 
     pub(crate) fn note_neglect(&self, own: Workers) {
@@ -244,7 +245,9 @@ impl Runtime {
             if !advanced {
                 core.send_what_waits();
             } else if !core.one_sided.windows.is_idle() {
-                (0..256).all(|_| core.progress());
+                // A window's target that seldom polls may have much to serve.
+                core.engine.drain();
+                core.serve_layers();
             }
             advanced
         })

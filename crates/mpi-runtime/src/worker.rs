@@ -134,14 +134,19 @@ impl Core {
     pub(crate) fn progress(&mut self) -> bool {
         let advanced = self.engine.progress();
         if advanced {
-            if !self.one_sided.windows.is_idle() {
-                self.serve_windows();
-            }
-            if !self.collectives.is_idle() {
-                self.step_background();
-            }
+            self.serve_layers();
         }
         advanced
+    }
+
+    #[inline]
+    pub(crate) fn serve_layers(&mut self) {
+        if !self.one_sided.windows.is_idle() {
+            self.serve_windows();
+        }
+        if !self.collectives.is_idle() {
+            self.step_background();
+        }
     }
 
     /// For a thread with nothing to do: the peer that it waits for may be waiting for these.

@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::task::Poll;
 use std::time::Instant;
 
-use eager_rndv::{Header, Peer, RemoteMemory, Sink, Transport, Tuning};
+use eager_rndv::{Failure, Header, Peer, RemoteMemory, Sink, Transport, Tuning};
 
 /// One of two transports. [`Transport`] has generic methods, so there is no `dyn` of it.
 ///
@@ -86,6 +86,10 @@ impl<L: Transport, R: Transport> Transport for Either<L, R> {
 
     fn poll_close(&mut self) -> Poll<()> {
         either!(self.poll_close())
+    }
+
+    fn declare_dead(&mut self, peer: Peer, failure: &Failure) {
+        either!(self.declare_dead(peer, failure))
     }
 
     fn remote_memory(&mut self, peer: Peer) -> Option<&mut dyn RemoteMemory> {

@@ -5,10 +5,10 @@ use std::os::fd::BorrowedFd;
 use std::task::Poll;
 use std::time::Instant;
 
-use eager_rndv::{Header, Peer, RemoteMemory, Sink, Transport, Tuning};
+use eager_rndv::{Failure, Header, Peer, RemoteMemory, Sink, Transport, Tuning};
 
 use crate::Loopback;
-use crate::shm::Shm;
+use crate::shm::{Shm, by_words};
 
 /// Reaches this process by loopback, the members of its segment by shared
 /// memory, and everyone else by the network `N`.
@@ -129,7 +129,7 @@ impl<N: Transport> Transport for Mixed<N> {
     ) -> Option<usize> {
         match &mut self.shm {
             Some(shm) if shm.reaches(to) => shm.try_send(to, header, unsent, fill),
-            _ => self.try_send_elsewhere(to, header.apart(), unsent, fill),
+            _ => self.try_send_elsewhere(to, by_words(header), unsent, fill),
         }
     }
 
@@ -143,7 +143,7 @@ impl<N: Transport> Transport for Mixed<N> {
     ) -> Option<usize> {
         match &mut self.shm {
             Some(shm) if shm.reaches(to) => shm.try_send_bytes(to, header, payload, sent),
-            _ => self.try_send_bytes_elsewhere(to, header.apart(), payload, sent),
+            _ => self.try_send_bytes_elsewhere(to, by_words(header), payload, sent),
         }
     }
 
@@ -197,6 +197,11 @@ impl<N: Transport> Transport for Mixed<N> {
 
     fn poll_close(&mut self) -> Poll<()> {
         self.network.as_mut().map_or(Poll::Ready(()), N::poll_close)
+    }
+
+    fn declare_dead(&mut self, peer: Peer, failure: &Failure) {
+        (self.shm.iter_mut()).for_each(|shm| shm.declare_dead(peer, failure));
+        (self.network.iter_mut()).for_each(|network| network.declare_dead(peer, failure));
     }
 
     fn remote_memory(&mut self, peer: Peer) -> Option<&mut dyn RemoteMemory> {

@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use crate::wait::{input, wait};
-use crate::{Client, Error, Notice};
+use crate::{Blocked, Client, Error, Notice};
 
 pub use team::{Member, Team};
 
@@ -50,9 +50,9 @@ pub trait Bootstrap: Send {
         Ok(None)
     }
 
-    /// Answers a [`Notice::Inquiry`], as [`Client::answer`] does.
-    fn answer(&mut self, activity: &str, awaited: &[u32]) -> Result<(), Error> {
-        let _ = (activity, awaited);
+    /// Answers a [`Notice::Inquiry`], as [`Client::answer_blocked`] does.
+    fn answer(&mut self, activity: &str, blocked: &Blocked) -> Result<(), Error> {
+        let _ = (activity, blocked);
         Ok(())
     }
 
@@ -132,8 +132,8 @@ impl Bootstrap for Client {
         self.poll_notice()
     }
 
-    fn answer(&mut self, activity: &str, awaited: &[u32]) -> Result<(), Error> {
-        self.answer(activity, awaited)
+    fn answer(&mut self, activity: &str, blocked: &Blocked) -> Result<(), Error> {
+        self.answer_blocked(activity, blocked)
     }
 
     fn app_number(&mut self) -> Option<i32> {

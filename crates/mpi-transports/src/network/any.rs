@@ -77,6 +77,7 @@ erase! {
         fn descriptors([&]) -> Vec<BorrowedFd<'_>>;
         fn deadline([&]) -> Option<Instant>;
         fn poll_close([&mut]) -> Poll<()>;
+        fn declare_dead([&mut], peer: Peer, failure: &Failure);
         fn remote_memory([&mut], peer: Peer) -> Option<&mut dyn RemoteMemory>;
         {
             fn try_send(&mut self, to: Peer, header: Header, unsent: Range<usize>, fill: impl FnOnce(&mut [u8])) -> Option<usize> {
