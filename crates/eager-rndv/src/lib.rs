@@ -15,7 +15,7 @@ pub mod wrap;
 
 pub use buffer::{Pack, Unpack};
 pub use engine::{
-    Config, Counters, Engine, Event, Layer, LayerEvent, Mode, Receiving, RecvId, RequestId, SendId,
+    Config, Counters, Engine, Layer, LayerEvent, Mode, Receiving, RecvId, RequestId, SendId,
     Sending,
 };
 pub use envelope::{Context, Envelope, Pattern, Status, Tag};

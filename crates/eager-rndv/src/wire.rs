@@ -40,7 +40,6 @@ const REFUND: u8 = 14;
 const WATCH: u8 = 15;
 const CLOSED: u8 = 16;
 const STRANDED: u8 = 17;
-const NOTICE: u8 = 18;
 
 const STARVED: u32 = 1;
 
@@ -181,17 +180,6 @@ pub(crate) fn active_header(layer: Layer, word: u64) -> Header {
 pub(crate) fn active_message(header: Header) -> Option<(Layer, u64)> {
     let (kind, _, number) = fields(header);
     (kind == ACTIVE).then_some((Layer(number), header.0[1]))
-}
-
-#[inline]
-pub(crate) fn notice_header(layer: Layer) -> Header {
-    header(NOTICE, 0, layer.0, [0; 2])
-}
-
-#[inline]
-pub(crate) fn notice_layer(header: Header) -> Option<Layer> {
-    let (kind, _, number) = fields(header);
-    (kind == NOTICE).then_some(Layer(number))
 }
 
 impl Control {

@@ -137,7 +137,7 @@ impl<S: Pack, D: Unpack, P: Unpack + Into<D>> Sink for Direct<'_, S, D, P> {
         {
             if !self.key.accepts(Key::of(&status.envelope)) {
                 self.state.links[from].frames_in += 1;
-                self.state.keep(from, header.apart(), payload);
+                self.state.keep(from, header.copied(), payload);
                 return Flow::Continue;
             }
             if place.accept(status.len) >= status.len {
@@ -148,7 +148,7 @@ impl<S: Pack, D: Unpack, P: Unpack + Into<D>> Sink for Direct<'_, S, D, P> {
                 return Flow::Pause;
             }
         }
-        self.general_frame(from, header.apart(), payload)
+        self.general_frame(from, header.copied(), payload)
     }
 
     fn completed(&mut self, token: Token, result: Result<u64, Failure>) {

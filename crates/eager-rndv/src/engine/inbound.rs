@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use tracing::trace;
 
+use super::State;
 use super::link::{Arriving, Closing};
 use super::recv::{Recv, Step};
 use super::send::{Phase, Send, Stream};
 use super::staging::{Feed, Owner, STAGED};
-use super::{Event, State};
 use crate::error::Violation;
 use crate::matching::Node;
 use crate::message::Body;
-use crate::wire::{Carrier, Control, MAX_EAGER, active_message, notice_layer, whole_message};
+use crate::wire::{Carrier, Control, MAX_EAGER, active_message, whole_message};
 use crate::{
     Envelope, Failure, Flow, GRAIN, Header, Message, Pack, Peer, Sink, Status, Token, Unpack,
 };
@@ -26,10 +26,10 @@ impl<S: Pack, D: Unpack> Sink for State<S, D> {
         let Some(status) =
             whole_message(from, header, payload).filter(|_| self.links[from].failure.is_none())
         else {
-            return self.other_frame(from, header.apart(), payload);
+            return self.other_frame(from, header.copied(), payload);
         };
         let Some(id) = self.posted.take(&status.envelope) else {
-            self.keep(from, header.apart(), payload);
+            self.keep(from, header.copied(), payload);
             return Flow::Continue;
         };
         let arrival = self.next_arrival();
@@ -107,13 +107,6 @@ impl<S: Pack, D: Unpack> State<S, D> {
     fn other_frame(&mut self, from: Peer, header: Header, payload: &[u8]) -> Flow {
         if self.links[from].failure.is_some() {
             return Flow::Continue;
-        }
-        if let Some(layer) = notice_layer(header)
-            && payload.len() <= GRAIN
-        {
-            let bytes = payload.try_into().expect("it fits");
-            self.events.push_back(Event::Notice { from, layer, bytes });
-            return self.pause;
         }
         if let Some((layer, word)) = active_message(header)
             && payload.len() <= GRAIN

@@ -111,16 +111,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         word: u64,
         bytes: &[u8],
     ) -> Result<(), Error> {
-        self.send_short(to, active_header(layer, word), bytes)
-    }
-
-    #[inline]
-    pub(super) fn send_short(
-        &mut self,
-        to: Peer,
-        header: crate::Header,
-        bytes: &[u8],
-    ) -> Result<(), Error> {
+        let header = active_header(layer, word);
         assert!(
             bytes.len() <= GRAIN,
             "an active message has at most GRAIN bytes"

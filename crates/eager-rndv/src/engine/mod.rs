@@ -17,9 +17,6 @@ mod staging;
 mod withdraw;
 mod zero_copy;
 
-use std::collections::VecDeque;
-
-use arrayvec::ArrayVec;
 use slab::Slab;
 
 use self::failure::Faults;
@@ -32,7 +29,7 @@ use self::send::{Phase, Send};
 use self::staging::Staged;
 use crate::credit::Budget;
 use crate::matching::{Posted, Unexpected};
-use crate::{Error, Failure, Flow, GRAIN, Pack, Peer, Token, Transport, Unpack};
+use crate::{Flow, Pack, Peer, Transport, Unpack};
 
 pub use direct::Receiving;
 pub use layers::{Layer, LayerEvent};
@@ -70,28 +67,6 @@ pub struct Counters {
     pub unexpected: u64,
     /// Bytes that this end read from or wrote to a peer's buffer directly.
     pub zero_copy_bytes: u64,
-}
-
-/// News for the layers above the engine.
-#[derive(Clone, Debug)]
-pub enum Event {
-    /// A peer called [`Engine::notify`].
-    Notice {
-        /// Who.
-        from: Peer,
-        /// For whom.
-        layer: Layer,
-        /// What it said.
-        bytes: ArrayVec<u8, GRAIN>,
-    },
-    /// An operation that the caller started on the transport's
-    /// [`RemoteMemory`](crate::RemoteMemory) ended.
-    Completed {
-        /// The caller's name for it.
-        token: Token,
-        /// As in [`Sink::completed`](crate::Sink::completed).
-        result: Result<u64, Failure>,
-    },
 }
 
 /// Tagged messaging among peers, over the transport `T`.
@@ -143,7 +118,6 @@ struct State<S, D> {
     closed: bool,
     /// What to tell the transport when the caller is likely to have something to do.
     pause: Flow,
-    events: VecDeque<Event>,
     counters: Counters,
     zero_copy: bool,
     /// Changes whenever the caller polls, which ends its burst of sends.
@@ -174,7 +148,6 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
             arrivals: 0,
             closed: false,
             pause: Flow::Pause,
-            events: VecDeque::new(),
             counters: Counters::default(),
             zero_copy: false,
             polls: 0,
@@ -221,20 +194,6 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         if self.state.links.any_backlog() {
             self.flush_all();
         }
-    }
-
-    /// Sends a few `bytes` to `layer` on a peer, past matching and flow control.
-    /// Notices to one peer keep their order, and no later message overtakes one.
-    ///
-    /// # Panics
-    /// If there are more than [`GRAIN`] bytes.
-    pub fn notify(&mut self, to: Peer, layer: Layer, bytes: &[u8]) -> Result<(), Error> {
-        self.send_short(to, crate::wire::notice_header(layer), bytes)
-    }
-
-    /// The oldest event that [`progress`](Self::progress) has found.
-    pub fn poll_event(&mut self) -> Option<Event> {
-        self.state.events.pop_front()
     }
 
     /// Whether nothing waits to be handed to the transport.

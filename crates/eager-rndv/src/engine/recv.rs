@@ -234,16 +234,6 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         Some((recv.place, result))
     }
 
-    #[doc(hidden)]
-    #[inline]
-    pub fn take_received(&mut self, id: RecvId) -> Option<(D, Status)> {
-        if !self.is_received(id) || self.state.recvs.error(id.0.slot()).is_some() {
-            return None;
-        }
-        let (place, result) = self.poll_recv(id)?;
-        Some((place, result.ok()?))
-    }
-
     /// Lets the receive run on by itself, and drops its buffer at the end. That
     /// spends the ID.
     pub fn detach_recv(&mut self, id: RecvId) {

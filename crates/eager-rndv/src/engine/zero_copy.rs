@@ -9,7 +9,7 @@ use super::link::ControlOp;
 use super::outbound::Busy;
 use super::recv::{Recv, Step};
 use super::send::Phase;
-use super::{Engine, Event, Layer, LayerEvent, State};
+use super::{Engine, Layer, LayerEvent, State};
 use crate::{
     Access, Exposure, Failure, Pack, Peer, Refused, RemoteAddr, RemoteMemory, Rendezvous, Token,
     Transport, Unpack,
@@ -157,7 +157,6 @@ impl<S, D> State<S, D> {
                 }
                 (peer, ControlOp::FinishSend { send: id, recv })
             }
-            0 => return self.events.push_back(Event::Completed { token, result }),
             upper => {
                 let layer = Layer((upper >> 32) as u32);
                 return (self.layers).push(layer, LayerEvent::Completed { token, result });

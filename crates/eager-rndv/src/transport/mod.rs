@@ -42,7 +42,7 @@ impl Header {
     /// A copy to pass to a function that is not inlined. Passing the header itself
     /// would keep it in memory on the paths that never make that call too.
     #[inline(always)]
-    pub fn apart(self) -> Self {
+    pub(crate) fn copied(self) -> Self {
         let Self([a, b, c]) = self;
         Self([a, b, c])
     }
