@@ -133,18 +133,22 @@ impl<S: Pack, D: Unpack, P: Unpack + Into<D>> Sink for Direct<'_, S, D, P> {
     fn frame(&mut self, from: Peer, header: Header, payload: &[u8]) -> Flow {
         if let (None, Some(place)) = (self.received, &mut self.place)
             && let Some(status) = whole_message(from, header, payload)
-            && self.state.links[from].failure.is_none()
+            && let link = &mut self.state.links[from]
+            && link.failure.is_none()
         {
             if !self.key.accepts(Key::of(&status.envelope)) {
-                self.state.links[from].frames_in += 1;
+                link.frames_in += 1;
                 self.state.keep(from, header.copied(), payload);
                 return Flow::Continue;
             }
             if place.accept(status.len) >= status.len {
+                link.frames_in += 1;
+                let owes_credit = link.account.free(status.len);
                 place.unpack(0, payload);
                 self.received = Some(status);
-                self.state.links[from].frames_in += 1;
-                self.state.free(from, status.len);
+                if owes_credit {
+                    self.state.settle(from);
+                }
                 return Flow::Pause;
             }
         }

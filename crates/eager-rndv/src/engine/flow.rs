@@ -53,7 +53,7 @@ impl<S, D> State<S, D> {
     }
 
     #[cold]
-    fn settle(&mut self, peer: Peer) {
+    pub(super) fn settle(&mut self, peer: Peer) {
         let wanted = !self.flow.waiting.is_empty();
         let bytes = self
             .flow

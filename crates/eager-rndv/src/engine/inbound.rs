@@ -21,10 +21,10 @@ impl<S: Pack, D: Unpack> Sink for State<S, D> {
     #[inline(always)]
     fn frame(&mut self, from: Peer, header: Header, payload: &[u8]) -> Flow {
         self.advanced = true;
-        self.links[from].frames_in += 1;
+        let link = &mut self.links[from];
+        link.frames_in += 1;
         // The one case that must be fast: a whole message, whose receive is posted.
-        let Some(status) =
-            whole_message(from, header, payload).filter(|_| self.links[from].failure.is_none())
+        let Some(status) = whole_message(from, header, payload).filter(|_| link.failure.is_none())
         else {
             return self.other_frame(from, header.copied(), payload);
         };

@@ -216,6 +216,13 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         self.state.recvs.has_ended(id.0)
     }
 
+    /// The message of a receive that has succeeded. Its result is still to be collected.
+    #[inline]
+    pub fn received(&self, id: RecvId) -> Option<Status> {
+        let (recvs, slot) = (&self.state.recvs, id.0.slot());
+        (self.is_received(id) && recvs.error(slot).is_none()).then(|| recvs[slot].status)
+    }
+
     /// The receive's buffer and result, once it has ended. That spends the ID.
     #[inline(always)]
     pub fn poll_recv(&mut self, id: RecvId) -> Option<(D, Result<Status, Error>)> {

@@ -190,6 +190,7 @@ impl<R> Requests<R> {
     }
 
     /// The error that the request has ended with, or will.
+    #[inline]
     pub(super) fn error(&self, slot: u32) -> Option<&Error> {
         self.entries[slot as usize].error.as_deref()
     }

@@ -30,6 +30,8 @@ fn a_spent_id_never_touches_the_request_that_took_its_place() {
     misuse(&mut engines);
     settle(&mut engines);
     misuse(&mut engines);
+    let lengths = [old_recv, recv].map(|id| engines[1].received(id).map(|status| status.len));
+    assert_eq!(lengths, [None, Some(1)]);
     assert!(matches!(engines[0].poll_send(send), Some((_, Ok(())))));
     assert!(matches!(engines[1].poll_recv(recv), Some((data, Ok(_))) if data == [2]));
 }
@@ -72,6 +74,7 @@ fn each_reported_request_is_told_once_to_its_own_layer_in_the_order_of_ending() 
     assert_eq!(ended(1, 1), [recv(2), recv(0), recv(4)]);
     assert_eq!(ended(1, 2), [recv(1)]);
     assert_eq!(ended(0, 1), [(send.into(), 9)]);
+    assert!(engines[1].received(recvs[2]).is_none());
     let cancelled = engines[1].poll_recv(recvs[2]);
     assert!(matches!(cancelled, Some((_, Err(Error::Cancelled)))));
 }
