@@ -20,7 +20,7 @@ type Slot<S, R> = Option<Box<Plan<S, R>>>;
 pub(crate) struct Key([u64; 6]);
 
 impl Key {
-    #[inline(always)]
+    #[inline]
     fn slot(&self) -> usize {
         let [call, len, _, position, hosts, _] = self.0;
         let mixed = (call ^ len.rotate_left(20) ^ position.rotate_left(10) ^ hosts)
@@ -29,7 +29,7 @@ impl Key {
     }
 
     /// Word by word, so that a fresh key is compared in registers.
-    #[inline(always)]
+    #[inline]
     fn matches(&self, other: &Self) -> bool {
         self.0
             .iter()
@@ -185,7 +185,7 @@ impl<S: Copy, R: Copy> Executor<S, R> {
         Ok(Execution::new(plan, group.reserve(), buffers))
     }
 
-    #[inline(always)]
+    #[inline]
     fn adopt(&mut self, plan: &mut Plan<S, R>, collective: &Collective<'_>) {
         self.counters.started += 1;
         // A kernel is part of the key, and so is in the plan already.

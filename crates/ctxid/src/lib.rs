@@ -5,7 +5,6 @@ mod agreement;
 mod allocator;
 mod error;
 mod id;
-pub mod leaders;
 mod mask;
 mod proposal;
 mod table;

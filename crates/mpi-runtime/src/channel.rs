@@ -9,7 +9,7 @@ use eager_rndv::{Context, Peer, RecvId, SendId};
 use crate::buffer::{Place, Source};
 use crate::context::Traffic;
 use crate::request::engine_error;
-use crate::{Core, Engine, Error, Group, Rank};
+use crate::{Core, Engine, Error, Group, Rank, Runtime};
 
 pub(crate) struct Route {
     /// For an inter-communicator, both sides.
@@ -39,6 +39,21 @@ impl Core {
                 spin,
             },
         )
+    }
+}
+
+impl Runtime {
+    /// Lends `work` the scheduler of `worker`, and what its calls need.
+    #[inline]
+    pub(crate) fn schedule<R>(
+        &self,
+        worker: u8,
+        work: impl FnOnce(&mut Scheduler<Route>, &mut Carrier<'_>) -> R,
+    ) -> R {
+        self.on(worker, |core| {
+            let (scheduler, carrier) = &mut core.scheduler();
+            work(scheduler, carrier)
+        })
     }
 }
 

@@ -1,12 +1,12 @@
 #![doc = include_str!("../README.md")]
 
-mod agreement;
 mod buffer;
 mod buffered;
 mod builder;
 mod channel;
 mod collective;
 mod comm;
+mod connect;
 mod context;
 mod create;
 mod error;
@@ -23,7 +23,6 @@ mod startup;
 mod stats;
 mod stranded;
 mod task;
-mod topology;
 mod wait;
 pub mod window;
 mod worker;
@@ -33,7 +32,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use mpi_transports::{AnyNetwork, Mixed};
 
-pub use agreement::Duplication;
 pub use biased_lock::{Held, Lock};
 pub use buffered::{BufferFull, SendBuffer};
 pub use builder::{Builder, Language};
@@ -41,9 +39,10 @@ pub use collective::Prepared;
 pub use collectives::{
     Buffers, Collective, Edge, Element, Operation, Rank, Reduction, Span, UserFunction,
 };
-pub use comm::{Comm, Root};
+pub use comm::Comm;
 pub use eager_rndv::{Mode, Tag};
 pub use error::{Error, ErrorKind, Result};
+pub use mpi_comm::{PendingId as Duplication, Root};
 pub use mpi_datatype::Region;
 pub use mpi_group::{Group, Topology};
 pub use mpi_launch::{Bootstrap, Team};

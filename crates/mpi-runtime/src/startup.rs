@@ -10,6 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use collectives::{Link, LogGp, Scheduler};
 use ctxid::ContextId;
 use eager_rndv::Peer;
+use mpi_comm::Shape;
 use mpi_launch::{Bootstrap, Client};
 use mpi_transports::{AnyNetwork, Mixed, Objection, Placement, open_everywhere, shm};
 
@@ -169,8 +170,8 @@ pub(crate) fn start(mut parts: Builder) -> Result<(Runtime, Comm, Comm)> {
         ledger: settings.report_leaks.then(|| Ledger::new(parts.language)),
         settings: parts.settings,
     };
-    let world = runtime.assemble(ContextId::WORLD, Group::world(size), None);
-    let alone = runtime.assemble(ContextId::SELF, Group::single(me), None);
+    let world = runtime.assemble(ContextId::WORLD, Shape::new(me, Group::world(size), None)?);
+    let alone = runtime.assemble(ContextId::SELF, Shape::new(me, Group::single(me), None)?);
     Ok((runtime, world, alone))
 }
 

@@ -103,12 +103,12 @@ impl<S, R> Plan<S, R> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn address(&self, region: Region) -> *mut u8 {
         self.bases[region.buffer as usize].wrapping_offset(region.offset)
     }
 
-    #[inline(always)]
+    #[inline]
     fn bytes(&self, region: Region) -> NonNull<[u8]> {
         // Only an empty region can be at a null address.
         NonNull::slice_from_raw_parts(
@@ -117,7 +117,7 @@ impl<S, R> Plan<S, R> {
         )
     }
 
-    #[inline(always)]
+    #[inline]
     fn compare<E>(
         &self,
         from: Rank,
@@ -193,7 +193,7 @@ impl<S: Copy, R: Copy> Execution<S, R> {
         Self(plan)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn into_plan(self) -> Box<Plan<S, R>> {
         if !self.0.in_flight.is_empty() {
             // The network may still write the scratch memory.

@@ -68,8 +68,7 @@ impl Runtime {
     ) -> Result<Request> {
         // SAFETY: the caller lends the buffers and the reduction until the request is complete.
         let (_turn, task) = unsafe { self.begin(comm, collective, buffers) }?;
-        let ticket = self.on(comm.slot.worker, |core| {
-            let (scheduler, carrier) = &mut core.scheduler();
+        let ticket = self.schedule(comm.slot.worker, |scheduler, carrier| {
             scheduler.spawn(task, carrier)
         });
         Ok(self.issue(comm.slot.worker, Kind::Collective(ticket)))
@@ -87,9 +86,8 @@ impl Runtime {
         collective: &Collective<'_>,
         buffers: Buffers,
     ) -> Result<Prepared> {
-        self.on(comm.slot.worker, |core| {
-            let (_turn, group) = (comm.take_turn(core)?, comm.public_slot.index);
-            let (scheduler, carrier) = &mut core.scheduler();
+        self.schedule(comm.slot.worker, |scheduler, carrier| {
+            let (_turn, group) = (comm.take_turn(carrier)?, comm.public_slot.index);
             // SAFETY: the caller lends the buffers and the reduction to each run.
             let prepared = unsafe { scheduler.prepare(group, collective, buffers, carrier) }?;
             Ok(Prepared(prepared, comm.slot.worker))
@@ -99,9 +97,8 @@ impl Runtime {
     /// As [`refuse`](Self::refuse), in place of [`prepare`](Self::prepare).
     #[cold]
     pub fn refuse_persistent(&self, comm: &Comm) {
-        self.on(comm.slot.worker, |core| {
-            if let Ok(_turn) = comm.take_turn(core) {
-                let (scheduler, carrier) = &mut core.scheduler();
+        self.schedule(comm.slot.worker, |scheduler, carrier| {
+            if let Ok(_turn) = comm.take_turn(carrier) {
                 scheduler.refuse_persistent(comm.public_slot.index, carrier);
             }
         });
@@ -111,8 +108,7 @@ impl Runtime {
     /// run has failed, all do.
     #[track_caller]
     pub fn restart(&self, Prepared(prepared, worker): &Prepared) -> Result<Request> {
-        let ticket = self.on(*worker, |core| {
-            let (scheduler, carrier) = &mut core.scheduler();
+        let ticket = self.schedule(*worker, |scheduler, carrier| {
             scheduler.restart(prepared, carrier)
         });
         let ticket = ticket.ok_or_else(|| Error::argument("the collective is still running"))?;
@@ -122,9 +118,8 @@ impl Runtime {
     /// Frees a persistent collective. A run that has started still completes.
     pub fn release(&self, Prepared(prepared, worker): Prepared) {
         if !self.is_halted() {
-            self.on(worker, |core| {
-                let (scheduler, carrier) = &mut core.scheduler();
-                scheduler.release(prepared, carrier);
+            self.schedule(worker, |scheduler, carrier| {
+                scheduler.release(prepared, carrier)
             });
         }
     }
@@ -145,9 +140,8 @@ impl Runtime {
     fn reduce_in_background(&self, worker: u8) {
         while let Some(mut loan) = self.look(worker, |core| core.collectives.lend()) {
             loan.reduce();
-            self.on(worker, |core| {
-                let (scheduler, carrier) = &mut core.scheduler();
-                scheduler.take_back(loan, carrier);
+            self.schedule(worker, |scheduler, carrier| {
+                scheduler.take_back(loan, carrier)
             });
         }
     }

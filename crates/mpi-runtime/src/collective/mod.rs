@@ -11,7 +11,7 @@ use mpi_transports::Backoff;
 
 pub use background::Prepared;
 
-use crate::channel::Route;
+use crate::channel::{Carrier, Route};
 use crate::comm::Slot;
 use crate::wait::Stage;
 use crate::{Buffers, Collective, Comm, Core, Error, Rank, Result, Runtime, Stall};
@@ -30,9 +30,9 @@ impl Drop for Turn<'_> {
 }
 
 impl Comm {
-    /// The core shows that its worker is locked, which makes the test and the set one step.
+    /// The carrier shows that its worker is locked, which makes the test and the set one step.
     #[inline]
-    fn take_turn(&self, _locked: &Core) -> Result<Turn<'_>> {
+    fn take_turn(&self, _locked: &Carrier<'_>) -> Result<Turn<'_>> {
         if self.in_collective.load(Acquire) {
             return Err(Error::argument(
                 "another call is in a collective on this communicator: give each thread a duplicate",
@@ -69,26 +69,21 @@ unsafe impl Blocking for Members<'_> {
         collective: &Collective<'_>,
         buffers: Buffers,
     ) -> Result<()> {
-        let task = self.runtime.on(self.slot.worker, |core| {
-            let (scheduler, carrier) = &mut core.scheduler();
-            // SAFETY: the caller lends the buffers until this call returns, and the task ends first.
-            unsafe { scheduler.begin(self.slot.index, collective, buffers, carrier) }
+        // SAFETY: the caller lends the buffers until this call returns, and the task ends first.
+        let task = (self.runtime).schedule(self.slot.worker, |scheduler, carrier| unsafe {
+            scheduler.begin(self.slot.index, collective, buffers, carrier)
         })?;
         self.runtime.complete(self.slot, task)
     }
 
     fn refuse(&mut self) {
-        self.runtime
-            .on(self.slot.worker, |core| core.refuse(self.slot));
+        (self.runtime).schedule(self.slot.worker, |scheduler, carrier| {
+            scheduler.refuse(self.slot.index, carrier)
+        });
     }
 }
 
 impl Core {
-    fn refuse(&mut self, slot: Slot) {
-        let (scheduler, carrier) = &mut self.scheduler();
-        scheduler.refuse(slot.index, carrier);
-    }
-
     /// `None` while the task waits for the network.
     fn step(&mut self, task: &mut Task, effort: Effort) -> Option<Result<Progress>> {
         let (scheduler, carrier) = &mut self.scheduler();
@@ -128,9 +123,9 @@ impl Core {
 impl Runtime {
     /// Takes the turn at `comm`. On an inter-communicator, the members are both sides.
     pub(crate) fn members<'a>(&'a self, comm: &'a Comm) -> Result<Members<'a>> {
-        self.on(comm.slot.worker, |core| {
-            let (group, _) = core.collectives.group(comm.slot.index);
-            let (rank, size, _turn) = (group.rank(), group.size(), comm.take_turn(core)?);
+        self.schedule(comm.slot.worker, |scheduler, carrier| {
+            let (group, _) = scheduler.group(comm.slot.index);
+            let (rank, size, _turn) = (group.rank(), group.size(), comm.take_turn(carrier)?);
             Ok(Members {
                 runtime: self,
                 slot: comm.slot,
@@ -150,9 +145,9 @@ impl Runtime {
     /// and [`refuse_connect`](Self::refuse_connect).
     #[cold]
     pub fn refuse(&self, comm: &Comm) {
-        self.on(comm.slot.worker, |core| {
-            if let Ok(_turn) = comm.take_turn(core) {
-                core.refuse(comm.public_slot);
+        self.schedule(comm.slot.worker, |scheduler, carrier| {
+            if let Ok(_turn) = comm.take_turn(carrier) {
+                scheduler.refuse(comm.public_slot.index, carrier);
             }
         });
     }
@@ -172,7 +167,7 @@ impl Runtime {
         buffers: Buffers,
     ) -> Result<()> {
         // Alone, it waits for nothing, but a target may repeat it only to serve its windows.
-        if comm.peers.size() == 1 && comm.remote_group().is_none() {
+        if comm.peers().size() == 1 && comm.remote_group().is_none() {
             self.serve();
         }
         // SAFETY: the task ends before the call does.
@@ -193,8 +188,8 @@ impl Runtime {
             comm.slot.worker,
             #[inline(always)]
             |core| {
-                let (turn, group) = (comm.take_turn(core)?, comm.public_slot.index);
                 let (scheduler, carrier) = &mut core.scheduler();
+                let (turn, group) = (comm.take_turn(carrier)?, comm.public_slot.index);
                 // SAFETY: the caller lends them, and borrows the communicator meanwhile.
                 Ok((turn, unsafe {
                     scheduler.begin(group, collective, buffers, carrier)

@@ -1,0 +1,136 @@
+//! Who is in a communicator.
+
+use std::sync::Arc;
+
+use collectives::{Hosts, Rank};
+use mpi_group::{Group, Topology};
+
+use crate::Error;
+
+/// One process's view of a communicator. Cloning is O(1).
+#[derive(Clone, Debug)]
+pub struct Shape {
+    rank: Rank,
+    peers: Group,
+    /// This side of an inter-communicator, whose `peers` are the other.
+    local: Option<Group>,
+    pub(crate) topology: Option<Arc<Topology>>,
+}
+
+/// The root of a collective between the two sides of an inter-communicator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Root {
+    /// This process, as `MPI_ROOT`.
+    Here,
+    /// Another process of this side, as `MPI_PROC_NULL`. This one has nothing to do.
+    ThisSide,
+    /// This rank of the other side.
+    Remote(Rank),
+}
+
+impl Shape {
+    /// The communicator of `local`, or the inter-communicator between it and `remote`, as the process
+    /// `me` sees it.
+    pub fn new(me: u32, local: Group, remote: Option<Group>) -> Result<Self, Error> {
+        let rank = (local.rank_of(me).map(Rank))
+            .ok_or(Error::Argument("this process is not in the group"))?;
+        let (peers, local) = match remote {
+            None => (local, None),
+            Some(remote) if remote.size() == 0 || remote.intersection(&local).size() > 0 => {
+                return Err(Error::Argument(
+                    "the groups of an inter-communicator must not overlap or be empty",
+                ));
+            }
+            Some(remote) => (remote, Some(local)),
+        };
+        Ok(Self {
+            rank,
+            peers,
+            local,
+            topology: None,
+        })
+    }
+
+    /// This process's rank.
+    #[inline]
+    pub fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    pub(crate) fn me(&self) -> u32 {
+        (self.group().process(self.rank.0)).expect("a rank is in its group")
+    }
+
+    /// The group that this process is in.
+    #[inline]
+    pub fn group(&self) -> &Group {
+        self.local.as_ref().unwrap_or(&self.peers)
+    }
+
+    /// The other group, if this is an inter-communicator.
+    #[inline]
+    pub fn remote_group(&self) -> Option<&Group> {
+        self.local.is_some().then_some(&self.peers)
+    }
+
+    /// The group whose ranks sends and receives name: the other one, if there are two.
+    #[inline]
+    pub fn peers(&self) -> &Group {
+        &self.peers
+    }
+
+    /// The process of one of the [`peers`](Self::peers).
+    pub fn process(&self, rank: Rank) -> Result<u32, Error> {
+        let size = self.peers.size();
+        self.peers.process(rank.0).ok_or(Error::Rank { rank, size })
+    }
+
+    /// Its topology, if it has one.
+    pub fn topology(&self) -> Option<&Topology> {
+        self.topology.as_deref()
+    }
+
+    /// The processes of its collectives, in their order. Those of an inter-communicator are both sides.
+    pub fn members(&self) -> Group {
+        (self.local.as_ref()).map_or_else(|| self.peers.clone(), |local| local.join(&self.peers))
+    }
+
+    /// Where this side and the other start among the [`members`](Self::members).
+    fn starts(&self) -> (u32, u32) {
+        match &self.local {
+            None => (0, 0),
+            Some(local) if local.precedes(&self.peers) => (0, local.size()),
+            Some(_) => (self.peers.size(), 0),
+        }
+    }
+
+    /// The group for collectives among all [`members`](Self::members), who run on `hosts`.
+    pub fn among_all(&self, hosts: Hosts) -> collectives::Group {
+        collectives::Group::new(Rank(self.starts().0 + self.rank.0), hosts)
+    }
+
+    /// The group for collectives from each side to the other, if there are two.
+    pub fn between_sides(&self, hosts: &Hosts) -> Option<collectives::Group> {
+        let (ours, theirs) = self.local.as_ref().map(|_| self.starts())?;
+        Some(collectives::Group::between(
+            Rank(ours + self.rank.0),
+            hosts.clone(),
+            ours.max(theirs),
+        ))
+    }
+
+    /// How collectives [between the sides](Self::between_sides) number `root`.
+    pub fn root_between(&self, root: Root) -> Result<Rank, Error> {
+        let ((ours, theirs), size) = (self.starts(), self.group().size());
+        Ok(Rank(match root {
+            Root::Here => ours + self.rank.0,
+            Root::ThisSide if size == 1 => {
+                return Err(Error::Argument(
+                    "the root is another process of this side, but there is none",
+                ));
+            }
+            Root::ThisSide => ours + (self.rank.0 + 1) % size,
+            Root::Remote(rank) => self.process(rank).map(|_| theirs + rank.0)?,
+        }))
+    }
+}

@@ -1,0 +1,107 @@
+//! The constructors, with a thread for each rank.
+
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+use collectives::{Communicator, Hosts, Label, Letter, Mailbox, Rank};
+use mpi_comm::Shape;
+use mpi_group::{Axis, Cartesian, Group, Topology};
+
+struct Channels(Rank, Vec<Sender<Letter>>, Receiver<Letter>);
+
+impl Mailbox for Channels {
+    type Error = Box<dyn std::error::Error>;
+
+    fn send(&mut self, to: Rank, label: Label, data: &[u8]) -> Result<(), Self::Error> {
+        let (from, data) = (self.0, data.to_vec());
+        Ok(self.1[to.0 as usize].send(Letter { from, label, data })?)
+    }
+
+    fn receive(&mut self) -> Result<Letter, Self::Error> {
+        Ok(self.2.recv()?)
+    }
+}
+
+fn on_ranks(ranks: u32, program: impl Fn(u32, &Shape, &mut Communicator<Channels>) + Sync) {
+    let (senders, inboxes): (Vec<_>, Vec<_>) = (0..ranks).map(|_| channel()).unzip();
+    let connect = |(me, inbox)| {
+        let world = Shape::new(me, Group::world(ranks), None).unwrap();
+        let group = world.among_all(Hosts::single(ranks));
+        (
+            world,
+            Communicator::new(group, Channels(Rank(me), senders.clone(), inbox)),
+        )
+    };
+    let mut members: Vec<_> = (0..).zip(inboxes).map(connect).collect();
+    std::thread::scope(|scope| {
+        for (world, all) in &mut members {
+            scope.spawn(|| program(world.rank().0, world, all));
+        }
+    });
+}
+
+fn line(length: u32) -> Topology {
+    Topology::Cartesian(
+        Cartesian::new([Axis {
+            length,
+            periodic: false,
+        }])
+        .unwrap(),
+    )
+}
+
+#[test]
+fn a_split_orders_by_key_and_leaves_out_those_without_a_colour() {
+    on_ranks(5, |me, world, all| {
+        let part = world.split(all, (me < 4).then_some(me % 2), -(me as i32));
+        let group = part.unwrap().unwrap().map(|shape| shape.group().clone());
+        assert_eq!(
+            group,
+            (me < 4).then(|| Group::new([me % 2 + 2, me % 2]).unwrap())
+        );
+    });
+}
+
+#[test]
+fn a_bad_topology_on_one_rank_fails_all() {
+    on_ranks(3, |me, world, all| {
+        let mut make = |odd| world.with_topology(all, line(if me == 1 { odd } else { 2 }));
+        let error = make(4).unwrap_err().to_string();
+        assert!(
+            error.contains(if me == 1 {
+                "needs 4 ranks"
+            } else {
+                "rank 1 gave it a bad"
+            }),
+            "{error}"
+        );
+        assert!(
+            make(3)
+                .unwrap_err()
+                .to_string()
+                .contains("rank 0 and rank 1 give topologies")
+        );
+        assert_eq!(make(2).unwrap().unwrap().is_some(), me < 2);
+    });
+}
+
+#[test]
+fn a_group_tells_the_other_when_it_names_two_leaders() {
+    let other = Shape::new(7, Group::single(7), None).unwrap();
+    on_ranks(2, |me, world, all| {
+        let outcome = world.introduce(all, Rank(me), false, |greeting| {
+            on_ranks(1, |_, _, alone| {
+                let told = other.introduce(alone, Rank(0), false, |_| Ok((0, greeting.to_vec())));
+                assert!(
+                    told.unwrap_err()
+                        .to_string()
+                        .starts_with("rank 1 of the other group")
+                );
+            });
+            Ok((0, Vec::new()))
+        });
+        assert_eq!(
+            outcome.unwrap_err().to_string(),
+            "rank 0 and rank 1 name different leaders"
+        );
+    });
+}

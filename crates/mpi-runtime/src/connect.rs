@@ -1,0 +1,106 @@
+//! Communicators that have no parent with all their members.
+
+use std::hash::Hash;
+use std::ptr::NonNull;
+
+use eager_rndv::{Envelope, Pattern, Peer};
+use mpi_comm::Shape;
+
+use crate::context::ad_hoc_context;
+use crate::{Comm, Destination, Engine, Error, Group, Message, Mode, Origin};
+use crate::{Rank, Result, Runtime, Tag, lock};
+
+/// A communicator, and the other leader's rank in it.
+type Bridge<'a> = Option<(&'a Comm, Rank)>;
+
+impl Runtime {
+    /// As [`create`](Self::create), but only the members of `group` need call. `tag` tells apart calls
+    /// that run at once.
+    #[track_caller]
+    pub fn create_group(&self, comm: &Comm, group: &Group, tag: Tag) -> Result<Option<Comm>> {
+        comm.shape.check_subset(group)?;
+        if !group.contains(self.me) {
+            return Ok(None);
+        }
+        self.found(group, None, (comm.id, tag)).map(Some)
+    }
+
+    /// The communicator of `local`, which has this process in it, or the inter-communicator between
+    /// it and `remote`. The members call, and `name` tells apart calls that run at once.
+    #[track_caller]
+    pub fn found(&self, local: &Group, remote: Option<Group>, name: impl Hash) -> Result<Comm> {
+        self.found_shape(Shape::new(self.me, local.clone(), remote)?, name)
+    }
+
+    #[track_caller]
+    fn found_shape(&self, shape: Shape, name: impl Hash) -> Result<Comm> {
+        let hosts = self.hosts_of(&shape.members());
+        let group = shape.among_all(hosts.clone());
+        let slot = self.add_group(0, group, shape.members(), ad_hoc_context(name));
+        let step = lock(&self.ids).agree(());
+        let id = self.agree_on_id(slot, step);
+        self.remove_group(slot);
+        let id = id?;
+        Ok(self.assemble_on(self.worker_of(id), id, shape, hosts))
+    }
+
+    /// The inter-communicator between `local`'s group and another. Only its `leader` uses the `bridge`:
+    /// a communicator and the other leader's rank in it. `tag` tells apart calls that run at once.
+    ///
+    /// A bad argument on one rank fails the call in both groups, unless it is the leader's bridge,
+    /// without which the other group cannot be reached.
+    #[track_caller]
+    pub fn connect(&self, local: &Comm, leader: Rank, bridge: Bridge, tag: Tag) -> Result<Comm> {
+        let meet = |ours: &[u32]| self.meet(ours, bridge, Some(tag));
+        let (shape, name) = local.introduce(&mut self.members(local)?, leader, false, meet)?;
+        self.found_shape(shape, name)
+    }
+
+    /// Takes the place of [`connect`](Self::connect), and fails it in both groups. `None` stands for a
+    /// bad argument. It waits for the others, since this rank may be the leader.
+    #[cold]
+    pub fn refuse_connect(&self, local: &Comm, leader: Rank, bridge: Bridge, tag: Option<Tag>) {
+        if let Ok(mut all) = self.members(local) {
+            let _ = local.introduce(&mut all, leader, true, |ours| self.meet(ours, bridge, tag));
+        }
+    }
+
+    /// Swaps greetings with the other leader, out of reach of the program's receives on the bridge.
+    /// The greeting of a leader whose own `tag` is bad matches any tag, and it accepts any.
+    fn meet(&self, ours: &[u32], bridge: Bridge, tag: Option<Tag>) -> Result<(u64, Vec<u32>)> {
+        let (bridge, other) =
+            bridge.ok_or_else(|| Error::argument("the leader needs a bridge of this job"))?;
+        let (peer, worker) = (Peer(bridge.process(other)?), 0);
+        // Other leaders may use the same bridge and tag at the same time, even for the same groups.
+        let context = ad_hoc_context((bridge.id, self.me.min(peer.0), self.me.max(peer.0)));
+        let envelope = Envelope {
+            peer,
+            context,
+            tag: tag.unwrap_or(Tag(0)),
+            word: tag.is_none().into(),
+        };
+        let claim = |engine: &mut Engine, _| {
+            let fits =
+                |theirs: &Envelope| theirs.word == 1 || tag.is_none_or(|tag| tag == theirs.tag);
+            let mut waiting = engine.unexpected(context).map(|status| status.envelope);
+            engine.claim(waiting.find(fits)?.into())
+        };
+        let (pattern, bytes) = (
+            Pattern::from(envelope),
+            NonNull::from(bytemuck::cast_slice::<_, u8>(ours)),
+        );
+        // SAFETY: nothing returns before the wait for this send.
+        let send =
+            unsafe { self.start_send_to(Destination { envelope, worker }, bytes, Mode::Standard) };
+        let found = self.search(Origin { pattern, worker }, true, claim);
+        let met = found.and_then(|found| {
+            let message = Message(found.expect("the search blocks"), worker);
+            let mut theirs = vec![0; message.status().count::<u32>()];
+            let bytes = NonNull::from(bytemuck::cast_slice_mut::<_, u8>(&mut theirs));
+            // SAFETY: the receive ends here, and any bytes are numbers.
+            self.wait(unsafe { self.start_recv_claimed(message, bytes) })?;
+            Ok((ad_hoc_context((context, tag)).0, theirs))
+        });
+        send.map(|send| self.wait(send)).transpose().and(met)
+    }
+}
