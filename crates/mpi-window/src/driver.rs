@@ -106,6 +106,14 @@ pub trait Driver {
         unsafe { create::create(self, members, group, memory, unit) }
     }
 
+    /// Makes a call that never waits, such as [`Windows::post`].
+    fn call<R>(
+        &self,
+        work: impl FnOnce(&mut Windows, &mut dyn Network) -> Result<R>,
+    ) -> Result<R, Self::Error> {
+        self.with(work).map_err(|error| self.error(error))
+    }
+
     /// Begins a call that synchronises, such as [`Windows::lock`], and waits for its end.
     #[inline]
     fn synchronise(
@@ -128,7 +136,7 @@ pub trait Driver {
         match flushed {
             // An access that its target refused concerns only its origin.
             Ok(()) | Err(Error::Refused(_)) => barrier(members)?,
-            Err(_) => {}
+            Err(_) => members.refuse(),
         }
         flushed.map_err(|error| self.error(error))
     }
@@ -140,7 +148,8 @@ pub trait Driver {
         members: &mut impl Blocking<Error = Self::Error>,
         window: &Window,
     ) -> Result<(), Self::Error> {
-        self.synchronise(window, |windows| windows.settle(window))?;
+        (self.synchronise(window, |windows| windows.settle(window)))
+            .inspect_err(|_| members.refuse())?;
         barrier(members)
     }
 
@@ -182,11 +191,10 @@ pub trait Driver {
     /// of progress. Returns whether it did.
     fn test(&self, window: &Window) -> Result<bool, Self::Error> {
         self.progress();
-        let ended = self.with(|windows, network| {
+        self.call(|windows, network| {
             let mut wait = windows.wait(window)?;
             Ok(windows.poll(network, window, &mut wait)?.is_ready())
-        });
-        ended.map_err(|error| self.error(error))
+        })
     }
 
     /// Issues an access, which completes with the next flush or the end of its epoch.
@@ -214,7 +222,7 @@ pub trait Driver {
     }
 
     /// Makes progress now and then. It follows each call on a window that a program may spin on.
-    #[inline]
+    #[inline(always)]
     fn tick(&self, window: &Window) {
         if window.tick() {
             self.progress();

@@ -88,9 +88,7 @@ impl<T: Transport, S: Pack + Lend, D: Unpack + Lend> Messages for Engine<T, S, D
     }
 
     fn discard(&mut self, message: Message) {
-        // SAFETY: there are no bytes to keep valid.
-        let id = self.recv_claimed(message, unsafe { D::lend(NOTHING) });
-        self.detach_recv(id);
+        self.discard(message);
     }
 
     fn poll_send(&mut self, id: SendId) -> Option<Result<(), Error>> {

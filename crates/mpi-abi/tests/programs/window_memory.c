@@ -95,6 +95,27 @@ static void protected_pages(void) {
     EACH(i, 2 * bytes) CHECK(mine[i] == 7);
 }
 
+/* Every rank sees a shared window's parts aligned as it asked: all of them, or without gaps the first. */
+static void aligned_beyond_a_page(void) {
+    EACH(has_gaps, 2) {
+        MPI_Aint len;
+        MPI_Info info;
+        MPI_Win win;
+        char *base;
+        int unit;
+        MPI_Info_create(&info);
+        MPI_Info_set(info, "mpi_minimum_memory_alignment", "4194304");
+        MPI_Info_set(info, "alloc_shared_noncontig", has_gaps ? "true" : "false");
+        CHECK(MPI_Win_allocate_shared(8, 1, info, WORLD, &base, &win) == MPI_SUCCESS);
+        EACH(owner, size) {
+            MPI_Win_shared_query(win, owner, &len, &unit, &base);
+            CHECK((uintptr_t)base % 4194304 == (has_gaps ? 0 : 8 * owner));
+        }
+        MPI_Win_free(&win);
+        MPI_Info_free(&info);
+    }
+}
+
 /* The last rank has too little address space for rank 0's part, and every rank must learn that. */
 static void too_large_for_one(void) {
     const MPI_Aint large = (MPI_Aint)256 << 20;
@@ -123,6 +144,7 @@ int main(void) {
     MPI_Win win;
     FAILS(MPI_ERR_BUFFER, "MPI_IN_PLACE", MPI_Win_create(MPI_IN_PLACE, 8, 1, MPI_INFO_NULL, WORLD, &win));
     protected_pages();
+    aligned_beyond_a_page();
     if (size > 1) too_large_for_one();
 #endif
     return MPI_Finalize();

@@ -1,27 +1,24 @@
 //! One-sided communication: `mpi-window` on the runtime's engine and collectives.
 
-mod access;
-mod epoch;
-mod open;
+mod calls;
 
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 
 use collectives::Landing;
 use ctxid::ContextId;
 use eager_rndv::{Context, Peer};
 use mpi_transports::shm::Shm;
 pub use mpi_window::{
-    Access, Action, Backing, Error, Foreign, Lock, Misuse, Op, Part, Plain, Shape,
+    Access, Action, Backing, Error, Foreign, Lock, Memory, Misuse, Op, Part, Plain, Shape,
 };
-use mpi_window::{Lend, Mark, Windows};
+use mpi_window::{Driver, Lend, Mark, Network, Task, Windows};
 use slab::Slab;
 
-pub use self::open::Memory;
-use super::buffer::{Place, Source};
-use super::request::engine_error;
-use super::{Comm, Core, Engine, Runtime};
-use crate::{ErrorKind, Result};
+use crate::buffer::{Place, Source};
+use crate::context::Traffic;
+use crate::request::engine_error;
+use crate::{Comm, Core, Engine, ErrorKind, Result, Runtime, Stall};
 
 /// A window, until it is given to [`Runtime::free_window`]. Accesses that are loads and stores
 /// need no more than what it dereferences to.
@@ -41,7 +38,7 @@ pub(super) struct OneSided {
 impl std::ops::Deref for Window {
     type Target = mpi_window::Window;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &Self::Target {
         &self.inner
     }
@@ -49,21 +46,21 @@ impl std::ops::Deref for Window {
 
 impl Lend for Source {
     unsafe fn lend(bytes: NonNull<[u8]>) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the bytes until the buffer is dropped.
         unsafe { Self::new(bytes) }
     }
 }
 
 impl Lend for Place {
     unsafe fn lend(bytes: NonNull<[u8]>) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the bytes until the buffer is dropped.
         unsafe { Self::new(Landing::plain(bytes)) }
     }
 }
 
 impl OneSided {
     /// # Safety
-    /// As for [`Windows::new`].
+    /// They must always be given the same engine, which is dropped first.
     pub(super) unsafe fn new(
         me: u32,
         threads: bool,
@@ -91,17 +88,11 @@ impl OneSided {
     }
 }
 
-/// The context of the collectives between the sides of the communicator `id`. An intra-communicator
-/// has none, so no call of the program's can send or receive there.
-const fn hidden_context(id: ContextId) -> Context {
-    Context(id.to_u64() | 3 << 62)
-}
-
 /// That of the accesses of all windows.
-pub(super) const CONTEXT: Context = hidden_context(ContextId::WORLD);
+pub(super) const CONTEXT: Context = Traffic::Secondary.on(ContextId::WORLD);
 
 impl Core {
-    #[inline(always)]
+    #[inline]
     fn on_windows<R>(&mut self, work: impl FnOnce(&mut Windows, &mut Engine) -> R) -> R {
         let windows = &mut self.one_sided.windows;
         let before = windows.counters();
@@ -124,42 +115,50 @@ impl Core {
     pub(super) fn collect_access(&mut self, request: u32) -> Option<Result<()>> {
         self.one_sided.has_ended(request).then(|| {
             let mark = self.one_sided.marks.remove(request as usize);
-            (self.one_sided.windows.result(mark)).map_err(|error| self.window_error(error))
+            (self.one_sided.windows.result(mark)).map_err(|error| window_error(self.me, error))
         })
-    }
-
-    #[cold]
-    fn window_error(&self, error: Error) -> crate::Error {
-        match error {
-            Error::Network(error) => engine_error(self.me, error),
-            error => ErrorKind::Window(error).into(),
-        }
     }
 }
 
-impl Runtime {
-    #[inline(always)]
-    fn on_windows<R>(
-        &self,
-        work: impl FnOnce(&mut Windows, &mut Engine) -> mpi_window::Result<R>,
-    ) -> Result<R> {
-        self.with(|core| (core.on_windows(work)).map_err(|error| core.window_error(error)))
+#[cold]
+fn window_error(me: u32, error: Error) -> crate::Error {
+    match error {
+        Error::Network(error) => engine_error(me, error),
+        error => ErrorKind::Window(error).into(),
+    }
+}
+
+/// Where all windows live. It is private, since a driver lends the engine to its caller.
+struct FirstWorker<'a>(&'a Runtime);
+
+impl Driver for FirstWorker<'_> {
+    type Error = crate::Error;
+
+    fn error(&self, error: Error) -> crate::Error {
+        window_error(self.0.me, error)
     }
 
-    /// Makes progress if there is a window. It is for calls that have nothing to wait for, which a
-    /// target may repeat only to serve its origins.
     #[inline]
-    pub fn serve(&self) {
-        if self.windows.load(Relaxed) > 0 {
-            self.poll();
-        }
+    fn with<R>(&self, work: impl FnOnce(&mut Windows, &mut dyn Network) -> R) -> R {
+        (self.0).with(|core| core.on_windows(|windows, engine| work(windows, engine)))
     }
 
-    /// Makes progress now and then. It follows each call on a window that a program may spin on.
-    #[inline(always)]
-    pub fn tick(&self, window: &Window) {
-        if window.tick() {
-            self.poll();
-        }
+    #[inline(never)]
+    fn block_on(&self, mut task: impl Task) -> mpi_window::Result {
+        self.0.block_on(0, |core, stage| {
+            let polled = core.on_windows(|windows, engine| task.poll(windows, engine));
+            if let Poll::Ready(result) = polled {
+                return Some(result);
+            } else if stage.is_stalled() {
+                let (what, peers) = task.explain(&mut core.one_sided.windows);
+                core.stalls.push(Stall::Window(what, peers));
+            }
+            None
+        })
+    }
+
+    #[inline]
+    fn progress(&self) {
+        self.0.poll();
     }
 }

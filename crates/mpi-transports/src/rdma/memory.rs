@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use eager_rndv::{
     Access, Atomic, Exposure, Memory, Peer, Reach, Refused, RemoteAddr, RemoteMemory, Token,
 };
-use qp_pool::{Op, PeerId, SendError, Span};
+use qp_pool::{Op, SendError, Span};
 use rdma_device::{Atomics, Device, MemoryRegion, RemoteKey};
 use regcache::Access as Rights;
 
@@ -149,7 +149,7 @@ impl<D: Device> Rdma<D> {
     ) -> Result<(), Refused> {
         // Ask first, or memory that cannot be cached would be registered anew at every retry.
         let pool = self.pool.as_mut().ok_or(Refused::Unavailable)?;
-        pool.ready(PeerId(peer.0))
+        pool.ready(qp_pool::Peer(peer.0))
             .map_err(|error| refusal(peer, error))?;
         // SAFETY: the caller keeps the bytes until the operation ends, and so does the lease.
         unsafe {
@@ -178,7 +178,7 @@ impl<D: Device> Rdma<D> {
         let pool = self.pool.as_mut().ok_or(Refused::Unavailable)?;
         let entry = self.operations.vacant_entry();
         // SAFETY: the caller's promise is the same.
-        unsafe { pool.try_post(PeerId(peer.0), op, entry.key() as u64) }
+        unsafe { pool.try_post(qp_pool::Peer(peer.0), op, entry.key() as u64) }
             .map_err(|error| refusal(peer, error))?;
         entry.insert(Operation {
             token,

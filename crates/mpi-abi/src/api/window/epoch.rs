@@ -28,8 +28,10 @@ fn is_checked(assert: Int) -> Result<bool> {
 
 pub(crate) fn fence(assert: Int, win: Win) -> Result {
     let allowed = MPI_MODE_NOSTORE | MPI_MODE_NOPUT | MPI_MODE_NOPRECEDE | MPI_MODE_NOSUCCEED;
-    let is_last = asserts(assert, allowed | MPI_MODE_NOCHECK, MPI_MODE_NOSUCCEED)?;
-    Ok(runtime()?.fence(win.get()?, !is_last)?)
+    let (runtime, window) = (runtime()?, win.get()?);
+    let is_last = asserts(assert, allowed | MPI_MODE_NOCHECK, MPI_MODE_NOSUCCEED)
+        .inspect_err(|_| runtime.refuse_fence(window))?;
+    Ok(runtime.fence(window, !is_last)?)
 }
 
 pub(crate) fn post(origins: Arg<MPI_Group>, assert: Int, win: Win) -> Result {

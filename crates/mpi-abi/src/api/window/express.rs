@@ -74,22 +74,6 @@ impl Site {
             _ => Ok(()),
         }
     }
-
-    /// Puts [`access`](Self::access) off until the result is called.
-    ///
-    /// # Safety
-    /// The buffers must be as that asks by then.
-    #[inline]
-    unsafe fn call(
-        self,
-        action: Action,
-        data: NonNull<u8>,
-        result: NonNull<u8>,
-    ) -> impl FnOnce() -> Result {
-        // SAFETY: the caller vouches for the buffers.
-        #[inline(always)]
-        move || unsafe { self.access(action, data, result) }
-    }
 }
 
 /// Issues an access to a part that is not mapped.
@@ -145,7 +129,7 @@ pub(crate) unsafe fn put<N: TryInto<u32> + Eq>(
         data_address(buffer)?,
     );
     // SAFETY: the arguments are those of a correct call.
-    Some(unsafe { site.call(Action::Put, data, UNUSED) })
+    Some(move || unsafe { site.access(Action::Put, data, UNUSED) })
 }
 
 #[inline(always)]
@@ -165,7 +149,7 @@ pub(crate) unsafe fn get<N: TryInto<u32> + Eq>(
         data_address(buffer)?,
     );
     // SAFETY: the arguments are those of a correct call.
-    Some(unsafe { site.call(Action::Get, UNUSED, result) })
+    Some(move || unsafe { site.access(Action::Get, UNUSED, result) })
 }
 
 #[inline(always)]
@@ -187,7 +171,7 @@ pub(crate) unsafe fn accumulate<N: TryInto<u32> + Eq>(
     );
     let op = combination(op, datatype).filter(|&op| op != Op::Keep)?;
     // SAFETY: the arguments are those of a correct call.
-    Some(unsafe { site.call(Action::Accumulate(op), data, UNUSED) })
+    Some(move || unsafe { site.access(Action::Accumulate(op), data, UNUSED) })
 }
 
 #[inline(always)]
@@ -216,7 +200,7 @@ pub(crate) unsafe fn get_accumulate<N: TryInto<u32> + Eq + Copy>(
         _ => both((count, datatype), (target_count, target_type)).and(data_address(buffer))?,
     };
     // SAFETY: the arguments are those of a correct call.
-    Some(unsafe { site.call(Action::Fetch(op), data, result) })
+    Some(move || unsafe { site.access(Action::Fetch(op), data, result) })
 }
 
 #[inline(always)]
@@ -229,24 +213,14 @@ pub(crate) unsafe fn fetch_and_op(
     op: MPI_Op,
     win: MPI_Win,
 ) -> Option<impl FnOnce() -> Result> {
-    let one = 1;
-    // SAFETY: it is the same call with counts of one.
-    unsafe {
-        get_accumulate(
-            buffer,
-            one,
-            datatype,
-            result,
-            one,
-            datatype,
-            rank,
-            displacement,
-            one,
-            datatype,
-            op,
-            win,
-        )
-    }
+    let site = Site::new(rank, displacement, (1, datatype), win)?;
+    let (op, result) = (combination(op, datatype)?, data_address(result)?);
+    let data = match op {
+        Op::Keep => UNUSED,
+        _ => data_address(buffer)?,
+    };
+    // SAFETY: the arguments are those of a correct call.
+    Some(move || unsafe { site.access(Action::Fetch(op), data, result) })
 }
 
 #[inline(always)]

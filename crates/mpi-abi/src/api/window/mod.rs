@@ -166,7 +166,7 @@ fn make(
         Memory::Own(Backing::Given(_)) => MPI_WIN_FLAVOR_CREATE,
         Memory::Own(Backing::Dynamic) => MPI_WIN_FLAVOR_DYNAMIC,
         Memory::Own(_) => MPI_WIN_FLAVOR_ALLOCATE,
-        Memory::Shared { .. } => MPI_WIN_FLAVOR_SHARED,
+        Memory::Shared { .. } | Memory::Contiguous { .. } => MPI_WIN_FLAVOR_SHARED,
     };
     let unit = c_int::try_from(unit).unwrap_or(MPI_UNDEFINED);
     for (keyval, value) in [
@@ -229,17 +229,16 @@ pub(crate) fn allocate_shared(
     win: Out<MPI_Win>,
 ) -> Result {
     let (len, hints) = (size.unsigned(MPI_ERR_SIZE)?, Hints::new(info)?);
-    let align = match hints.allow_gaps() {
+    let align = hints::alignment(info)?;
+    let memory = match hints.allow_gaps() {
         // A page of its own lies near the rank that first touches it.
-        true => hints::alignment(info)?.max(rustix::param::page_size()),
-        false => 1,
+        true => Memory::Shared {
+            len,
+            align: align.max(rustix::param::page_size()),
+        },
+        false => Memory::Contiguous { len, align },
     };
-    base.put(make(
-        Memory::Shared { len, align },
-        None,
-        unit,
-        (hints, comm, win),
-    )?)
+    base.put(make(memory, None, unit, (hints, comm, win))?)
 }
 
 pub(crate) fn create_dynamic(hints: Info, comm: Communicator, win: Out<MPI_Win>) -> Result {

@@ -1,0 +1,205 @@
+//! The runtime's calls on windows, each of which hands over to [`Driver`].
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use mpi_window::Driver;
+
+use super::{Access, FirstWorker, Foreign, Lock, Memory, Plain, Window};
+use crate::context::Traffic;
+use crate::leaks::Item;
+use crate::request::Kind;
+use crate::{Comm, Error, Group, Rank, Request, Result, Runtime};
+
+impl Runtime {
+    /// Makes a window, in which displacements in this rank's part count in `unit` bytes. Collective.
+    ///
+    /// # Safety
+    /// Memory that is given must stay valid, and free for others to read and write, until the
+    /// window is freed.
+    #[track_caller]
+    pub unsafe fn make_window(&self, comm: &Comm, memory: Memory, unit: usize) -> Result<Window> {
+        if comm.remote_group().is_some() {
+            self.refuse(comm);
+            return Err(Error::argument("an inter-communicator can have no window"));
+        }
+        let mut comm = self.duplicate_for_window(comm)?;
+        // Another rank could match this with a duplicate and collectives of its own, and so forge
+        // the window's addresses, or the barrier after which memory is freed.
+        let group = collectives::Group::new(comm.rank(), self.hosts_of(comm.group()));
+        let hidden = self.add_group(
+            0,
+            group,
+            comm.group().clone(),
+            Traffic::Secondary.on(comm.id),
+        );
+        self.forget(Item::Comm(comm.slot));
+        self.remove_group(comm.slot);
+        (comm.slot, comm.public_slot) = (hidden, hidden);
+
+        self.with(|core| {
+            (core.one_sided.windows).find_neighbour(core.engine.transport_mut(), self.size)
+        });
+        // SAFETY: the caller keeps its memory, and only this function gathers in that context.
+        let made = self.members(&comm).and_then(|mut members| unsafe {
+            FirstWorker(self).create(&mut members, comm.group(), memory, unit)
+        });
+        match made {
+            Ok(inner) => {
+                self.windows.fetch_add(1, Relaxed);
+                self.note(Item::Window(comm.slot));
+                Ok(Window { inner, comm })
+            }
+            Err(error) => {
+                self.free(comm);
+                Err(error)
+            }
+        }
+    }
+
+    /// Waits until no member uses the window any more. Collective. See [`Driver::settle`].
+    pub fn settle(&self, window: &Window) -> Result<()> {
+        FirstWorker(self).settle(&mut self.members(&window.comm)?, window)
+    }
+
+    /// Frees a window and the memory that it allocated, with no message.
+    ///
+    /// # Safety
+    /// [`settle`](Self::settle) must have succeeded, with no access since.
+    pub unsafe fn free_window(&self, Window { inner, comm }: Window) {
+        self.windows.fetch_sub(1, Relaxed);
+        self.forget(Item::Window(comm.slot));
+        self.with(|core| core.one_sided.windows.close(inner));
+        self.free(comm);
+    }
+
+    /// Adds memory to a dynamic window.
+    ///
+    /// # Safety
+    /// The memory must stay valid, and free for others to read and write, until it is detached.
+    pub unsafe fn attach_memory(&self, window: &Window, bytes: *mut [u8]) -> Result<()> {
+        // SAFETY: the caller keeps the memory for that long.
+        FirstWorker(self).call(|windows, _| unsafe { windows.attach(window, bytes) })
+    }
+
+    /// Takes the memory that starts at `start` out of a dynamic window.
+    pub fn detach_memory(&self, window: &Window, start: *const u8) -> Result<()> {
+        FirstWorker(self).call(|windows, _| windows.detach(window, start))
+    }
+
+    /// Sets the function that carries out [`Op::Foreign`](mpi_window::Op::Foreign) on this rank.
+    pub fn define_foreign(&self, function: Foreign) {
+        self.with(|core| core.one_sided.windows.define_foreign(function));
+    }
+
+    /// Issues an access, which completes with the next flush or the end of its epoch.
+    ///
+    /// # Safety
+    /// Its buffers must stay valid until then, and conflicting accesses be atomic or synchronised.
+    pub unsafe fn access(&self, window: &Window, access: Access<'_>) -> Result<()> {
+        // SAFETY: the caller vouches for the buffers and the conflicts.
+        unsafe { FirstWorker(self).access(window, access) }
+    }
+
+    /// Issues a contiguous access that the window could not [perform](mpi_window::Window::perform).
+    ///
+    /// # Safety
+    /// Its buffers and its conflicts must be as [`access`](Self::access) asks.
+    #[inline]
+    pub unsafe fn issue_plain(&self, window: &Window, plain: Plain) -> Result<()> {
+        // SAFETY: the caller vouches for the buffers and the conflicts.
+        unsafe { FirstWorker(self).issue_plain(window, plain) }
+    }
+
+    /// A request that is complete once the buffers of the accesses to `rank` so far are free.
+    /// `None` means that they are already.
+    #[track_caller]
+    pub fn track(&self, window: &Window, rank: Rank) -> Option<Request> {
+        let request = self.with(|core| {
+            let mark = core.on_windows(|windows, engine| windows.mark(engine, window, rank.0))?;
+            Some(core.one_sided.marks.insert(mark) as u32)
+        })?;
+        Some(self.issue(0, Kind::Access(request)))
+    }
+
+    /// Locks `rank`'s part. See [`mpi_window::Windows::lock`].
+    pub fn lock(&self, window: &Window, rank: Rank, lock: Lock, checked: bool) -> Result<()> {
+        FirstWorker(self).synchronise(window, |all| all.lock(window, rank.0, lock, checked))
+    }
+
+    /// Takes a shared lock on every part.
+    pub fn lock_all(&self, window: &Window, checked: bool) -> Result<()> {
+        FirstWorker(self).synchronise(window, |all| all.lock_all(window, checked))
+    }
+
+    /// Completes the accesses to `rank` and unlocks it; for `None`, undoes [`lock_all`](Self::lock_all).
+    pub fn unlock(&self, window: &Window, rank: Option<Rank>) -> Result<()> {
+        FirstWorker(self).unlock(window, rank.map(|rank| rank.0))
+    }
+
+    /// Completes the accesses to `rank`, or to all ranks.
+    #[inline(always)]
+    pub fn flush(&self, window: &Window, rank: Option<Rank>) -> Result<()> {
+        FirstWorker(self).flush(window, rank.map(|rank| rank.0))
+    }
+
+    /// Waits until the buffers of the accesses to `rank`, or to all ranks, are free.
+    #[inline]
+    pub fn flush_local(&self, window: &Window, rank: Option<Rank>) -> Result<()> {
+        FirstWorker(self).flush_local(window, rank.map(|rank| rank.0))
+    }
+
+    /// Orders this thread's own loads and stores of the window with those of accesses.
+    #[inline]
+    pub fn sync(&self, window: &Window) {
+        FirstWorker(self).sync(window);
+    }
+
+    /// Makes progress now and then. It follows each call on a window that a program may spin on.
+    #[inline(always)]
+    pub fn tick(&self, window: &Window) {
+        FirstWorker(self).tick(window);
+    }
+
+    /// Completes every member's accesses, and allows more if it `opens` an epoch. Collective.
+    pub fn fence(&self, window: &Window, opens: bool) -> Result<()> {
+        FirstWorker(self).fence(&mut self.members(&window.comm)?, window, opens)
+    }
+
+    /// Takes the place of a fence whose arguments are wrong, which then fails on the others too.
+    pub fn refuse_fence(&self, window: &Window) {
+        self.refuse(&window.comm);
+    }
+
+    /// Exposes this rank's part to the `origins`.
+    pub fn post(&self, window: &Window, origins: &Group, checked: bool) -> Result<()> {
+        FirstWorker(self).call(|all, engine| all.post(engine, window, origins, checked))
+    }
+
+    /// Waits for the posts of the `targets`, and opens an epoch of access to them.
+    pub fn start_epoch(&self, window: &Window, targets: &Group, checked: bool) -> Result<()> {
+        FirstWorker(self).synchronise(window, |all| all.start(window, targets, checked))
+    }
+
+    /// Ends the epoch that [`start_epoch`](Self::start_epoch) opened.
+    pub fn complete_epoch(&self, window: &Window) -> Result<()> {
+        FirstWorker(self).synchronise(window, |all| all.complete(window))
+    }
+
+    /// Ends the epoch that [`post`](Self::post) opened, once its origins have completed.
+    pub fn wait_epoch(&self, window: &Window) -> Result<()> {
+        FirstWorker(self).synchronise(window, |all| all.wait(window))
+    }
+
+    /// As [`wait_epoch`](Self::wait_epoch), but gives up after one poll. Returns whether it ended.
+    pub fn test_epoch(&self, window: &Window) -> Result<bool> {
+        FirstWorker(self).test(window)
+    }
+
+    /// Makes progress if there is a window, for a call that a target may repeat only to serve others.
+    #[inline]
+    pub fn serve(&self) {
+        if self.windows.load(Relaxed) > 0 {
+            self.poll();
+        }
+    }
+}
