@@ -6,7 +6,6 @@
  * run: ranks=3 transports=shm,tcp -- limit */
 #include "test.h"
 #include <dirent.h>
-#include <limits.h>
 #include <signal.h>
 #include <sys/resource.h>
 
@@ -57,11 +56,14 @@ static void many(int count) {
 static volatile long steps;
 static void count_step(int signal) { steps++; }
 
-/* The fewest instructions that an empty probe takes. The trap flag raises a signal after each. */
+static int ascending(const void *a, const void *b) { return *(const long *)a - *(const long *)b; }
+
+/* The instructions of an empty probe, after each of which the trap flag raises a signal. It is the
+ * median, since a probe that finds the next barrier's message, or looks after the launcher, differs. */
 static long idle_poll(void) {
-    long fewest = LONG_MAX;
+    long counts[3];
     MPI_Barrier(WORLD);
-    EACH(i, 3) {
+    EACH(i, LENGTH(counts)) {
         int found;
         steps = 0;
 #ifdef __x86_64__
@@ -72,11 +74,12 @@ static long idle_poll(void) {
 #else
         puts("instructions are counted only on x86-64");
 #endif
-        if (steps < fewest) fewest = steps;
-        EACH(j, 100) MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &found, MPI_STATUS_IGNORE);
+        counts[i] = steps;
+        EACH(j, 10) MPI_Iprobe(MPI_ANY_SOURCE, 0, WORLD, &found, MPI_STATUS_IGNORE);
     }
     MPI_Barrier(WORLD);
-    return fewest;
+    qsort(counts, LENGTH(counts), sizeof *counts, ascending);
+    return counts[LENGTH(counts) / 2];
 }
 
 static void idle(void) {
@@ -87,7 +90,7 @@ static void idle(void) {
     const long with_few = idle_poll();
     EACH(i, MANY) used_window(i, &part);
     const long with_many = idle_poll();
-    if (rank == 0) printf("an idle poll takes %ld instructions, and %ld with %d more windows\n", with_few, with_many, MANY);
+    printf("an idle poll takes %ld instructions, and %ld with %d more windows\n", with_few, with_many, MANY);
     CHECK(with_many < with_few + MANY);
 }
 

@@ -26,12 +26,8 @@ impl Runtime {
         // Another rank could match this with a duplicate and collectives of its own, and so forge
         // the window's addresses, or the barrier after which memory is freed.
         let group = collectives::Group::new(comm.rank(), self.hosts_of(comm.group()));
-        let hidden = self.add_group(
-            0,
-            group,
-            comm.group().clone(),
-            Traffic::Secondary.on(comm.id),
-        );
+        let context = Traffic::Secondary.on(comm.id);
+        let hidden = self.add_group(0, group, comm.group().clone(), context);
         self.forget(Item::Comm(comm.slot));
         self.remove_group(comm.slot);
         (comm.slot, comm.public_slot) = (hidden, hidden);

@@ -2,15 +2,14 @@
 
 pub(crate) mod access;
 pub(crate) mod epoch;
-pub(crate) mod express;
+pub(crate) mod fast_path;
 mod hints;
 pub(crate) mod memory;
 mod operation;
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU32};
+use std::sync::Arc;
 
 use mpi_runtime::window::{self as rma, Backing, Memory};
 use mpi_runtime::{self as raw, Rank};
@@ -23,8 +22,9 @@ use super::handler::{Handled, Handler};
 use super::info::Info;
 use crate::abi::*;
 use crate::arg::{Arg, Buffer, Cells, Int, Integer, Out, Slice};
+use crate::directory::Directory;
 use crate::error::{Error, Result};
-use crate::handles::{Handle, Handles};
+use crate::handles::invalid;
 use crate::instance::runtime;
 use crate::sync::Guarded;
 
@@ -41,63 +41,25 @@ struct Local {
     name: Vec<u8>,
     handler: Handler,
     hints: Hints,
+    /// Whether the other ranks have freed it, while here an attribute's callback failed.
+    is_settled: bool,
 }
 
-static WINDOWS: Handles<MPI_Win, Box<Object>> = Handles::new();
+static WINDOWS: Directory<MPI_Win, Object> = Directory::new();
 
-/// Windows by the low bits of their handles, as far as those differ, to be found with no lock.
-static SHORTCUTS: [Shortcut; 64] = [const {
-    Shortcut {
-        handle: AtomicU32::new(0),
-        object: AtomicPtr::new(ptr::null_mut()),
-    }
-}; _];
-
-struct Shortcut {
-    handle: AtomicU32,
-    object: AtomicPtr<Object>,
-}
-
-impl Shortcut {
-    #[inline]
-    fn of(win: MPI_Win) -> &'static Self {
-        &SHORTCUTS[win.bits() as usize % SHORTCUTS.len()]
-    }
-
-    #[inline]
-    fn find<'a>(win: MPI_Win) -> Option<&'a Object> {
-        let this = Self::of(win);
-        let is_ours = MPI_Win::from_bits(this.handle.load(Acquire)) == win;
-        // SAFETY: a box stays put, and a program may not free a window that a call is using.
-        is_ours.then(|| unsafe { this.object.load(Relaxed).as_ref() })?
-    }
-
-    fn take(win: MPI_Win, object: &Object) {
-        let (this, object) = (Self::of(win), ptr::from_ref(object).cast_mut());
-        if (this
-            .object
-            .compare_exchange(ptr::null_mut(), object, AcqRel, Relaxed))
-        .is_ok()
-        {
-            this.handle.store(win.bits(), Release);
-        }
-    }
-
-    fn vacate(&self) {
-        self.handle.store(0, Relaxed);
-        self.object.store(ptr::null_mut(), Release);
-    }
+#[inline]
+fn find<'a>(win: MPI_Win) -> Option<&'a Object> {
+    // SAFETY: the directory keeps the object in place, and a program may not free a window that a
+    // call is using.
+    WINDOWS
+        .find(win, ptr::from_ref)
+        .map(|object| unsafe { &*object })
 }
 
 impl Win {
     #[inline]
     fn object<'a>(self) -> Result<&'a Object> {
-        if let Some(object) = Shortcut::find(self.value) {
-            return Ok(object);
-        }
-        let object = WINDOWS.with(self, |object| &raw const **object)?;
-        // SAFETY: as in `Shortcut::find`.
-        Ok(unsafe { &*object })
+        find(self.value).ok_or_else(move || invalid(self.name, self.value))
     }
 
     #[inline]
@@ -159,9 +121,11 @@ fn make(
         name: Vec::new(),
         handler: Handler::FATAL,
         hints,
+        is_settled: false,
     });
-    let handle = WINDOWS.insert(Box::new(Object { raw, local }))?;
-    Shortcut::take(handle, win.with(handle).object()?);
+    let handle = WINDOWS
+        .insert(|_| Object { raw, local })
+        .map_err(Error::after_taking_part)?;
     let flavor = match memory {
         Memory::Own(Backing::Given(_)) => MPI_WIN_FLAVOR_CREATE,
         Memory::Own(Backing::Dynamic) => MPI_WIN_FLAVOR_DYNAMIC,
@@ -250,15 +214,16 @@ pub(crate) fn free(win: Out<MPI_Win>) -> Result {
     let (runtime, handle) = (runtime()?, win.get());
     let window = handle.get()?;
     let settle = || {
-        runtime.settle(window)?;
+        if !handle.local(|local| local.is_settled)? {
+            runtime.settle(window)?;
+            handle.local(|local| local.is_settled = true)?;
+        }
         attribute::delete_all(handle.value)
     };
     settle().map_err(|error| error.at(handle.value))?;
-    if Shortcut::find(handle.value).is_some() {
-        Shortcut::of(handle.value).vacate();
-    }
+    let object = Arc::into_inner(WINDOWS.remove(handle)?).expect("only the directory owns it");
     // SAFETY: it has settled.
-    unsafe { runtime.free_window(WINDOWS.remove(handle)?.raw) };
+    unsafe { runtime.free_window(object.raw) };
     win.put(MPI_WIN_NULL)
 }
 
@@ -319,6 +284,5 @@ pub(crate) fn get_info(win: Win, used: Out<MPI_Info>) -> Result {
 
 /// Drops the windows that the program never freed.
 pub(crate) fn clear() {
-    SHORTCUTS.iter().for_each(Shortcut::vacate);
     WINDOWS.clear();
 }

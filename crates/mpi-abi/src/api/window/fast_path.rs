@@ -12,7 +12,7 @@ use std::ptr::NonNull;
 use mpi_runtime::window::{Action, Op, Plain};
 use mpi_runtime::{Runtime, Window};
 
-use super::{Shortcut, operation};
+use super::{find, operation};
 use crate::abi::*;
 use crate::api::datatype::predefined::Predefined;
 use crate::arg::{Arg, data_address};
@@ -37,7 +37,7 @@ impl Site {
         win: MPI_Win,
     ) -> Option<Self> {
         let site = Self {
-            window: &Shortcut::find(win)?.raw,
+            window: &find(win)?.raw,
             rank: rank as u32,
             displacement,
             len: count as usize * Predefined::plain_size(datatype)?,
@@ -258,6 +258,6 @@ pub(crate) unsafe fn compare_and_swap(
 
 #[inline(always)]
 pub(crate) unsafe fn flush(rank: c_int, win: MPI_Win) -> Option<impl FnOnce() -> Result> {
-    let window = &Shortcut::find(win)?.raw;
+    let window = &find(win)?.raw;
     (window.flush_directly(Some(rank as u32))).then_some(move || tick(window))
 }
