@@ -238,7 +238,7 @@ impl<'a> Producer<'a> {
 
     /// Succeeds if the consumer has freed the next slot and so many lines. It will not
     /// look at them again before they are published.
-    #[inline]
+    #[inline(always)]
     fn claim(&mut self, lines: usize) -> Option<()> {
         (self.has_room(lines) || self.find_room(lines)).then_some(())
     }
