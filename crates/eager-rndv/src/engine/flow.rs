@@ -75,7 +75,8 @@ impl<S, D> State<S, D> {
     }
 
     fn relieve(&mut self, peer: Peer, len: usize) {
-        if (self.flow.budget).is_crowded(&self.links[peer].account, len) {
+        // A closed end leaves idle peers alone, whose transports may be shutting down.
+        if !self.closed && (self.flow.budget).is_crowded(&self.links[peer].account, len) {
             self.sweep(SWEEP, Some(peer));
         }
         let (budget, link) = (&mut self.flow.budget, &mut self.links[peer]);
