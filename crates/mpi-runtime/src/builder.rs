@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use collectives::{CostModel, CustomAlgorithm, Link, LogGp, Selection};
+use collectives::{CostModel, CustomAlgorithm, LogGp, Selection};
 use eager_rndv::Peer;
 use mpi_launch::Bootstrap;
+use mpi_settings::{Complaint, Path, Settings};
 use mpi_transports::rdma::Rdma;
-use mpi_transports::tcp::{Interfaces, Tcp};
-use mpi_transports::{AnyNetwork, Network, NetworkError, Unusable};
+use mpi_transports::{Network, NetworkError, Provider};
 use rdma_device::Device;
 
-use crate::settings::{self, Complaint, Path, Settings};
 use crate::{Comm, Result, Runtime};
 
 /// The parts of an MPI, for one rank. Every rank of a job must choose the same.
@@ -22,8 +21,9 @@ pub struct Builder {
     pub(crate) bootstrap: Option<Box<dyn Bootstrap>>,
     pub(crate) threads: bool,
     pub(crate) language: Language,
-    /// In order of preference.
-    pub(crate) networks: Vec<Provider>,
+    /// The user's own, in order of preference.
+    networks: Vec<Provider>,
+    rdma: Box<dyn FnMut(&Settings) -> Provider + Send>,
     model: Option<Arc<dyn CostModel>>,
     algorithms: Vec<Arc<dyn CustomAlgorithm>>,
     pub(crate) settings: Settings,
@@ -39,86 +39,6 @@ pub enum Language {
     Foreign,
 }
 
-/// A way to open a network.
-pub(crate) struct Provider {
-    pub(crate) name: &'static str,
-    /// What `TENON_TRANSPORTS` calls it. A user's own network is always allowed.
-    pub(crate) path: Option<Path>,
-    /// What the default cost model charges for it.
-    pub(crate) link: Link,
-    pub(crate) open: Box<Open>,
-}
-
-type Open = dyn FnMut(&Site<'_>) -> Result<AnyNetwork, Unusable> + Send;
-
-/// Where a network is about to be opened.
-pub(crate) struct Site<'a> {
-    pub(crate) me: Peer,
-    pub(crate) settings: &'a Settings,
-    /// How many ends this rank opens: one for each worker.
-    pub(crate) ends: usize,
-    pub(crate) spans_hosts: bool,
-}
-
-fn broken(problem: impl Into<NetworkError>) -> Unusable {
-    Unusable {
-        problem: problem.into(),
-        is_absent: false,
-    }
-}
-
-impl Provider {
-    fn rdma<D: Device>(
-        mut open: impl FnMut(&Settings) -> Result<D, Unusable> + Send + 'static,
-    ) -> Self
-    where
-        Rdma<D>: Network,
-    {
-        let open = move |site: &Site<'_>| {
-            let rdma = Rdma::open(
-                open(site.settings)?,
-                site.me,
-                &site.settings.rdma.clone().shared_by(site.ends),
-            );
-            rdma.map(AnyNetwork::new).map_err(broken)
-        };
-        Self {
-            name: "RDMA",
-            path: Some(Path::Rdma),
-            link: Link::RDMA,
-            open: Box::new(open),
-        }
-    }
-
-    fn verbs() -> Self {
-        Self::rdma(|settings| {
-            settings.open_device().map_err(|problem| {
-                let devices = std::fs::read_dir("/sys/class/infiniband");
-                let has_device = devices.is_ok_and(|mut devices| devices.next().is_some());
-                let is_absent = !has_device && settings.rdma_device.is_none();
-                Unusable { problem, is_absent }
-            })
-        })
-    }
-
-    fn tcp() -> Self {
-        let open = |site: &Site<'_>| {
-            let mut config = site.settings.tcp.clone();
-            if !site.spans_hosts {
-                config.interfaces = Interfaces::loopback();
-            }
-            let tcp = Tcp::open(site.me, &config).map(AnyNetwork::new);
-            tcp.map_err(|error| broken(settings::explain_tcp(&error)))
-        };
-        Self {
-            name: "TCP",
-            path: Some(Path::Tcp),
-            link: Link::TCP,
-            open: Box::new(open),
-        }
-    }
-}
-
 impl Runtime {
     /// The default MPI, whose parts can then be changed.
     pub fn builder() -> Builder {
@@ -127,7 +47,8 @@ impl Runtime {
             bootstrap: None,
             threads: false,
             language: Language::Rust,
-            networks: vec![Provider::verbs(), Provider::tcp()],
+            networks: Vec::new(),
+            rdma: Box::new(Settings::rdma_provider),
             model: None,
             algorithms: Vec::new(),
             settings,
@@ -162,18 +83,8 @@ impl Builder {
         name: &'static str,
         mut open: impl FnMut(Peer) -> Result<N, E> + Send + 'static,
     ) -> Self {
-        let open =
-            Box::new(move |site: &Site<'_>| open(site.me).map(AnyNetwork::new).map_err(broken));
-        let (path, link) = (None, Link::TCP);
-        self.networks.insert(
-            0,
-            Provider {
-                name,
-                path,
-                link,
-                open,
-            },
-        );
+        self.networks
+            .insert(0, Provider::new(name, move |site| Ok(open(site.me)?)));
         self
     }
 
@@ -186,9 +97,10 @@ impl Builder {
     where
         Rdma<D>: Network,
     {
-        let mut providers = self.networks.iter_mut();
-        let rdma = providers.find(|provider| provider.path == Some(Path::Rdma));
-        *rdma.expect("it is a default") = Provider::rdma(move |_| open().map_err(broken));
+        let mut open = Some(move || Ok(open()?));
+        self.rdma = Box::new(move |settings| {
+            Provider::rdma(settings.rdma.clone(), open.take().expect("one job"))
+        });
         self
     }
 
@@ -225,6 +137,14 @@ impl Builder {
         let complaint = self.selection(LogGp::default()).err();
         self.complaints.extend(complaint);
         unobtrusive::open(|| crate::startup::start(self))
+    }
+
+    /// The networks that may be used, in order of preference.
+    pub(crate) fn take_networks(&mut self) -> Vec<Provider> {
+        let (mut networks, settings) = (std::mem::take(&mut self.networks), &self.settings);
+        networks.extend(settings.allows(Path::Rdma).then(|| (self.rdma)(settings)));
+        networks.extend(settings.allows(Path::Tcp).then(|| settings.tcp_provider()));
+        networks
     }
 
     pub(crate) fn selection(&self, default: LogGp) -> Result<Selection, Complaint> {

@@ -13,8 +13,7 @@ use crate::channel::Route;
 use crate::hang::Stall;
 use crate::{Engine, Error, Runtime, request, window};
 
-/// The most workers that a runtime can have.
-pub const MAX_WORKERS: usize = 16;
+pub use mpi_settings::MAX_WORKERS;
 
 pub(crate) struct Worker {
     pub(crate) lock: Lock,

@@ -6,6 +6,7 @@ mod mixed;
 mod network;
 mod placement;
 pub mod rdma;
+mod roster;
 pub mod shm;
 pub mod tcp;
 mod wait;
@@ -14,9 +15,11 @@ pub use either::Either;
 pub use loopback::Loopback;
 pub use mixed::{Mixed, NoNetwork};
 pub use network::{
-    AnyNetwork, Counter, Network, NetworkError, Objection, Statistics, Unusable, open_everywhere,
+    AnyNetwork, Counter, Network, NetworkError, Objection, Provider, Site, Statistics, Unusable,
+    Vote, choose_network,
 };
 pub use placement::Placement;
+pub use roster::Roster;
 pub use wait::{Backoff, Sleeper};
 
 /// Bytes that nobody can guess. The kernel never cuts a request of up to 256.

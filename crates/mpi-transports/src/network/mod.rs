@@ -1,6 +1,7 @@
 //! Transports between hosts, as a job's start-up sees them.
 
 mod any;
+mod provider;
 mod vote;
 
 use std::error::Error;
@@ -12,7 +13,8 @@ use crate::rdma::Rdma;
 use crate::tcp::Tcp;
 
 pub use any::AnyNetwork;
-pub use vote::{Objection, Unusable, open_everywhere};
+pub use provider::{Provider, Site, Unusable};
+pub use vote::{Objection, Vote, choose_network};
 
 /// Why a network could not be opened, or could not use an address.
 pub type NetworkError = Box<dyn Error + Send + Sync>;

@@ -3,7 +3,7 @@
 use eager_rndv::Peer;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-use super::{Network, NetworkError};
+use super::{AnyNetwork, Network, NetworkError, Provider, Site, Unusable};
 
 /// What a process's report begins with. Its addresses follow, or else its problem.
 const OPENED: u8 = 0;
@@ -13,37 +13,62 @@ const ABSENT: u8 = 2;
 /// Launchers limit the size of a value.
 const LONGEST_PROBLEM: usize = 400;
 
-/// Why one process could not open a network.
-#[derive(Debug)]
-pub struct Unusable {
-    /// What is wrong, and how to fix it.
-    pub problem: NetworkError,
-    /// Whether the host simply has no such hardware, which is nobody's mistake.
-    pub is_absent: bool,
-}
-
 /// Why a job cannot use a network. Every process gets the same.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("rank {peer} cannot use {network}: {problem}")]
 pub struct Objection {
+    /// The provider's name.
+    pub network: &'static str,
     /// The first process that could not open it.
     pub peer: Peer,
-    /// What it said.
+    /// What that one said.
     pub problem: String,
     /// Whether no process has the hardware.
     pub is_absent: bool,
 }
 
-/// Swaps the outcome of opening a network with every process, and tells each end where its
-/// counterparts are. A process may open several ends, as many as every other does, and the nth
-/// talks to the nth. Connections come later, on demand.
+/// What a job's vote on its network came to.
+#[derive(Default)]
+pub struct Vote {
+    /// The name of the network and this process's ends of it, unless none would do.
+    pub chosen: Option<(&'static str, Vec<AnyNetwork>)>,
+    /// The most telling reason why another was passed over.
+    pub objection: Option<Objection>,
+}
+
+/// Opens the first of the `providers` that every process can open, and tells each end where its
+/// counterparts are. Connections come later, on demand.
 ///
-/// `allgather` gives every process's bytes, by peer. Addresses may hold secrets, so it must go
-/// nowhere else.
-pub fn open_everywhere<N: Network, E: From<NetworkError>>(
-    me: Peer,
-    opened: Result<Vec<N>, Unusable>,
-    allgather: impl FnOnce(&[u8]) -> Result<Vec<Vec<u8>>, E>,
-) -> Result<Result<Vec<N>, Objection>, E> {
+/// `allgather` gives every process's bytes, by peer, and is told which provider they are about.
+/// Addresses may hold secrets, so they must go nowhere else.
+pub fn choose_network(
+    providers: Vec<Provider>,
+    site: Site,
+    mut allgather: impl FnMut(usize, &[u8]) -> Result<Vec<Vec<u8>>, NetworkError>,
+) -> Result<Vote, NetworkError> {
+    let mut vote = Vote::default();
+    for (index, provider) in providers.into_iter().enumerate() {
+        let network = provider.name;
+        match open_everywhere(provider, site, |report| allgather(index, report))? {
+            Ok(ends) => {
+                tracing::info!(me = site.me.0, network, "chosen");
+                vote.chosen = Some((network, ends));
+                break;
+            }
+            // Missing hardware is no news beside a network that should have worked.
+            Err(objection) if objection.is_absent && vote.objection.is_some() => {}
+            Err(objection) => vote.objection = Some(objection),
+        }
+    }
+    Ok(vote)
+}
+
+fn open_everywhere(
+    mut provider: Provider,
+    site: Site,
+    allgather: impl FnOnce(&[u8]) -> Result<Vec<Vec<u8>>, NetworkError>,
+) -> Result<Result<Vec<AnyNetwork>, Objection>, NetworkError> {
+    let opened = (0..site.ends).map(|_| (provider.open)(site)).collect();
     let reports = allgather(&report(&opened))?;
     let reports = || {
         (0..)
@@ -52,15 +77,16 @@ pub fn open_everywhere<N: Network, E: From<NetworkError>>(
     };
     if let Some((peer, (_, problem))) = reports().find(|&(_, (&kind, _))| kind != OPENED) {
         return Ok(Err(Objection {
+            network: provider.name,
             peer,
             problem: String::from_utf8_lossy(problem).into_owned(),
             is_absent: reports().all(|(_, (&kind, _))| kind == ABSENT),
         }));
     }
     let mut ends = opened.map_err(|unusable| unusable.problem)?;
-    for (peer, (_, mut addresses)) in reports().filter(|&(peer, _)| peer != me) {
+    for (peer, (_, mut addresses)) in reports().filter(|&(peer, _)| peer != site.me) {
         for end in &mut ends {
-            let malformed = || format!("peer {peer} published too few addresses").into();
+            let malformed = || format!("peer {peer} published too few addresses");
             end.add_peer(peer, next_address(&mut addresses).ok_or_else(malformed)?)?;
         }
     }
@@ -69,7 +95,7 @@ pub fn open_everywhere<N: Network, E: From<NetworkError>>(
     Ok(Ok(ends))
 }
 
-fn report(opened: &Result<Vec<impl Network>, Unusable>) -> Vec<u8> {
+fn report(opened: &Result<Vec<AnyNetwork>, Unusable>) -> Vec<u8> {
     match opened {
         Ok(ends) => ends.iter().fold(vec![OPENED], |mut report, end| {
             let address = end.address();

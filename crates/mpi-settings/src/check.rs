@@ -1,0 +1,90 @@
+//! Bad settings, told once for a whole job.
+
+use std::fmt::Display;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::parse::nearest;
+use crate::{Path, Setting, Settings, TABLE};
+
+/// A variable that cannot be used as it is.
+#[derive(Clone, Debug, Hash)]
+pub enum Complaint {
+    /// No setting has this name.
+    Unknown(String),
+    /// The value is bad, and why.
+    Malformed(&'static str, String, String),
+}
+
+impl Display for Complaint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Unknown(name) => {
+                write!(f, "{name:?} is not a setting, and is ignored")?;
+                match nearest(name, TABLE.iter().map(|setting| (setting.name, setting))) {
+                    Some(Setting { name, takes, .. }) => {
+                        write!(f, "; did you mean {name} ({takes})?")
+                    }
+                    None => f.write_str("; `tenon-info` lists the settings"),
+                }
+            }
+            Self::Malformed(name, value, problem) => write!(f, "{name}={value:?}: {problem}"),
+        }
+    }
+}
+
+impl Complaint {
+    /// Whether the job must not start.
+    pub fn is_fatal(&self) -> bool {
+        matches!(self, Self::Malformed(..))
+    }
+}
+
+/// What the other ranks need to know of one rank's settings.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Digest {
+    is_fatal: u64,
+    complaints: u64,
+    /// A hash of what all ranks must share.
+    common: u64,
+}
+
+fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+}
+
+impl Settings {
+    /// `parts` stands for whatever else must be the same on every rank.
+    pub fn digest(&self, complaints: &[Complaint], parts: impl Hash) -> Digest {
+        let paths = [Path::Shm, Path::Rdma, Path::Tcp].map(|path| self.allows(path));
+        Digest {
+            is_fatal: complaints.iter().any(Complaint::is_fatal).into(),
+            complaints: hash(complaints),
+            common: hash((paths, self.engine.budget, &self.algorithms, parts)),
+        }
+    }
+}
+
+impl Digest {
+    /// Whether `rank` is the first of `all` with its complaints, and so the one to voice them.
+    pub fn is_speaker(all: &[Self], rank: usize) -> bool {
+        all[..rank]
+            .iter()
+            .all(|other| other.complaints != all[rank].complaints)
+    }
+
+    /// The first rank that keeps the job from starting, and a sentence that says so.
+    pub fn objection(all: &[Self]) -> Option<(usize, String)> {
+        let (rank, problem) = match all.iter().position(|digest| digest.is_fatal != 0) {
+            Some(rank) => (rank, "a bad setting"),
+            None => (
+                all.iter()
+                    .position(|digest| digest.common != all[0].common)?,
+                "another TENON_TRANSPORTS, TENON_BUDGET or TENON_ALGORITHMS than rank 0, or other parts",
+            ),
+        };
+        Some((rank, format!("rank {rank} has {problem}")))
+    }
+}

@@ -1,0 +1,111 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod check;
+mod log;
+mod networks;
+mod parse;
+mod table;
+
+use std::ffi::OsString;
+use std::num::NonZeroU8;
+
+use mpi_transports::tcp;
+use tracing_subscriber::filter::Targets;
+
+pub use check::{Complaint, Digest};
+pub use parse::suggest;
+pub use table::{Setting, TABLE};
+
+use table::PATHS;
+
+/// The most workers that a rank can have.
+pub const MAX_WORKERS: usize = 16;
+
+const PREFIX: &str = "TENON_";
+
+/// What operators can change. `docs/settings.md` in the repository describes each variable.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Which of Tenon's own transports may be used.
+    pub transports: Vec<Path>,
+    /// Whether finalize prints the counters.
+    pub stats: bool,
+    /// Whether finalize prints what was leaked.
+    pub report_leaks: bool,
+    /// How many workers to have, from 1 to [`MAX_WORKERS`]. By default it depends on the threads.
+    pub workers: Option<u8>,
+    /// Each worker's engine.
+    pub engine: eager_rndv::Config,
+    /// The longest message to send before its receive is posted. By default each transport has its own.
+    pub eager_limit: Option<usize>,
+    /// Rules that override the choice of collective algorithms, as `collectives::Selection::tuned` reads them.
+    pub algorithms: String,
+    /// Which `tracing` events to print.
+    log: Option<Targets>,
+    /// The name of the RDMA device.
+    pub rdma_device: Option<String>,
+    /// Its port.
+    pub rdma_port: Option<NonZeroU8>,
+    /// The entry of that port's GID table.
+    pub rdma_gid_index: Option<u8>,
+    /// The RDMA transport.
+    pub rdma: mpi_transports::rdma::Config,
+    /// The TCP transport.
+    pub tcp: tcp::Config,
+}
+
+/// One of Tenon's own transports.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Path {
+    /// Shared memory.
+    Shm,
+    /// RDMA.
+    Rdma,
+    /// TCP.
+    Tcp,
+}
+
+impl Settings {
+    /// What the environment asks for, with the default in place of each complaint. An empty variable
+    /// counts as unset.
+    pub fn from_env() -> (Self, Vec<Complaint>) {
+        let mut settings = Self {
+            transports: PATHS.iter().map(|&(_, path)| path).collect(),
+            stats: false,
+            report_leaks: false,
+            workers: None,
+            engine: Default::default(),
+            eager_limit: None,
+            algorithms: String::new(),
+            log: None,
+            rdma_device: None,
+            rdma_port: None,
+            rdma_gid_index: None,
+            rdma: Default::default(),
+            tcp: Default::default(),
+        };
+        let text = |text: OsString| text.to_string_lossy().into_owned();
+        let mut variables: Vec<_> = std::env::vars_os()
+            .filter(|(name, _)| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()))
+            .map(|(name, value)| (text(name), text(value)))
+            .filter(|(_, value)| !value.trim().is_empty())
+            .collect();
+        variables.sort();
+        let complaint = |(name, value): (String, String)| {
+            let Some(setting) = TABLE.iter().find(|setting| setting.name == name) else {
+                return Some(Complaint::Unknown(name));
+            };
+            let problem = (setting.apply)(&mut settings, value.trim()).err()?;
+            Some(Complaint::Malformed(setting.name, value, problem))
+        };
+        let complaints = variables.into_iter().filter_map(complaint).collect();
+        (settings, complaints)
+    }
+
+    /// Whether `path` may be used.
+    pub fn allows(&self, path: Path) -> bool {
+        self.transports.contains(&path)
+    }
+}

@@ -1,0 +1,160 @@
+//! The variables.
+
+use std::num::NonZeroU8;
+use std::time::Duration;
+
+use eager_rndv::Rendezvous;
+use mpi_transports::tcp::Interfaces;
+
+use crate::parse::{number, one_of, size};
+use crate::{MAX_WORKERS, Path, Settings};
+
+/// An environment variable.
+pub struct Setting {
+    /// Its name.
+    pub name: &'static str,
+    /// The values that it takes, for people.
+    pub takes: &'static str,
+    pub(crate) apply: fn(&mut Settings, &str) -> Result<(), String>,
+}
+
+pub(crate) const PATHS: &[(&str, Path)] =
+    &[("shm", Path::Shm), ("rdma", Path::Rdma), ("tcp", Path::Tcp)];
+
+/// Every variable.
+pub const TABLE: &[Setting] = &[
+    Setting {
+        name: "TENON_TRANSPORTS",
+        takes: "a list of shm, rdma, tcp",
+        apply: |settings, list| {
+            let paths = list.split(',').map(|word| one_of(PATHS, word.trim()));
+            settings.transports = paths.collect::<Result<_, _>>()?;
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_STATS",
+        takes: "0 or 1",
+        apply: |settings, word| {
+            settings.stats = one_of(&[("0", false), ("1", true)], word)?;
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_LEAKS",
+        takes: "quiet or report",
+        apply: |settings, word| {
+            settings.report_leaks = one_of(&[("quiet", false), ("report", true)], word)?;
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_WORKERS",
+        takes: "1 to 16",
+        apply: |settings, text| {
+            settings.workers = Some(number(1..=MAX_WORKERS as u8, text)?);
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_BUDGET",
+        takes: "a size such as 256M",
+        apply: |settings, text| {
+            settings.engine.budget = size(text)?;
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_EAGER_LIMIT",
+        takes: "a size such as 64K",
+        apply: |settings, text| {
+            settings.eager_limit = Some(size(text)?);
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_ALGORITHMS",
+        takes: "rules such as allreduce:0-4k:recursive-doubling#barrier:star",
+        apply: |settings, rules| {
+            settings.algorithms = rules.into();
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_LOG",
+        takes: "a level such as debug, or a list such as qp_pool=trace,regcache=debug",
+        apply: |settings, text| {
+            settings.log = Some(text.parse().map_err(|error| format!("{error}"))?);
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_RDMA_DEVICE",
+        takes: "name or name:port",
+        apply: |settings, text| {
+            let port = text.split_once(':');
+            settings.rdma_device = Some(port.map_or(text, |(name, _)| name).into());
+            let port = port.map(|(_, port)| number(1..=u8::MAX, port));
+            settings.rdma_port = port.transpose()?.and_then(NonZeroU8::new);
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_RDMA_GID_INDEX",
+        takes: "0 to 255",
+        apply: |settings, text| {
+            settings.rdma_gid_index = Some(number(0..=u8::MAX, text)?);
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_RDMA_MAX_QPS",
+        takes: "1 or more",
+        apply: |settings, text| {
+            settings.rdma.pool.max_qps = number(1..=u32::MAX, text)?;
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_RDMA_RENDEZVOUS",
+        takes: "read, write or copy",
+        apply: |settings, word| {
+            use Rendezvous::{Copy, Read, Write};
+            let ways = [("read", Read), ("write", Write), ("copy", Copy)];
+            settings.rdma.tuning.rendezvous = one_of(&ways, word)?;
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_TCP_IFACE",
+        takes: "an interface's name, or a subnet such as 10.1.0.0/16",
+        apply: |settings, text| {
+            settings.tcp.interfaces = (text.parse::<Interfaces>())
+                .map_err(|_| "it is not a subnet such as 10.1.0.0/16")?;
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_TCP_TIMEOUT",
+        takes: "2 to 3600 seconds",
+        apply: |settings, text| {
+            settings.tcp.timeout = Duration::from_secs(number(2..=3600, text)?);
+            Ok(())
+        },
+    },
+    Setting {
+        name: "TENON_CC",
+        takes: "the compiler that mpicc runs",
+        apply: |_, _| Ok(()),
+    },
+    Setting {
+        name: "TENON_CXX",
+        takes: "the compiler that mpicxx runs",
+        apply: |_, _| Ok(()),
+    },
+    Setting {
+        name: "TENON_FC",
+        takes: "the compiler that mpifort runs",
+        apply: |_, _| Ok(()),
+    },
+];
