@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use crate::end_marker::EndMarker;
 use crate::error::Evidence;
-use crate::notice::Notice;
 use crate::sequence::{INQUIRY, NUMBER, PERSISTENT, precedes};
 use crate::signature::Signature;
 use crate::{Cause, Error, Failure, Hosts, Mismatch, Network, Rank, Stray};
@@ -118,6 +118,11 @@ impl Group {
         }
     }
 
+    /// The ranks of the other side, or all ranks if there are no sides.
+    pub fn peers(&self) -> impl Iterator<Item = Rank> + use<> {
+        self.sides().1.map(|rank| Rank(rank as u32))
+    }
+
     pub(crate) fn others(&self) -> impl Iterator<Item = Rank> + use<> {
         (0..self.rank.0)
             .chain(self.rank.0 + 1..self.size())
@@ -184,7 +189,7 @@ impl Group {
             };
             tracing::debug!(rank = self.rank.0, "{failure}");
             // The root and the algorithm are not known, so any rank may be waiting.
-            (self.others()).for_each(|peer| Notice::from(failure).send(network, peer, sequence));
+            (self.others()).for_each(|peer| EndMarker::from(failure).send(network, peer, sequence));
         }
     }
 
@@ -222,7 +227,7 @@ impl Group {
     fn answer<N: Network>(&self, network: &mut N, stray: Stray) -> Result<(), Error<N::Error>> {
         let Stray { from, envelope, .. } = stray;
         let (sequence, is_inquiry) = (stray.sequence & !INQUIRY, stray.sequence & INQUIRY != 0);
-        if Notice::decode(envelope.signature).is_some()
+        if EndMarker::decode(envelope.signature).is_some()
             || self.running.binary_search(&sequence).is_ok()
         {
             return Ok(());
@@ -237,13 +242,13 @@ impl Group {
             && self
                 .failure
                 .is_none_or(|failure| age < self.age(failure.sequence));
-        let notice = match self.failure {
-            _ if succeeded => Notice::Done(ours),
+        let marker = match self.failure {
+            _ if succeeded => EndMarker::Done(ours),
             Some(failure) if failure.sequence == sequence => failure.into(),
-            _ => Notice::Failed(self.rank, Cause::Abandoned),
+            _ => EndMarker::Failed(self.rank, Cause::Abandoned),
         };
         if is_inquiry {
-            notice.send(network, from, sequence);
+            marker.send(network, from, sequence);
         } else if succeeded {
             let (theirs, sent) = (Signature(envelope.signature), envelope.len);
             let mismatch = self.mismatch(sequence, ours, from, theirs, Evidence::Unwanted { sent });

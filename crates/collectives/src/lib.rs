@@ -10,6 +10,7 @@ mod communicator;
 mod cost;
 #[cfg(feature = "eager-rndv")]
 pub mod eager;
+mod end_marker;
 mod error;
 mod execution;
 mod executor;
@@ -17,7 +18,6 @@ mod group;
 mod hosts;
 mod mailbox;
 mod network;
-mod notice;
 mod reduction;
 mod region;
 mod schedule;

@@ -73,13 +73,13 @@ pub(crate) struct Summary {
     pub(crate) reduction: u16,
 }
 
-/// From the lowest bit: zeros that tell data from notices, kind, reduction, algorithm, the root in as
+/// From the lowest bit: zeros that tell data from end markers, kind, reduction, algorithm, the root in as
 /// few bits as the group needs, and the length in all the rest, saturating (at 4 GiB for 1,024 ranks).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Signature(pub(crate) u64);
 
-pub(crate) const NOTICE_BITS: u32 = 2;
-const KIND: u32 = NOTICE_BITS;
+pub(crate) const MARKER_BITS: u32 = 2;
+const KIND: u32 = MARKER_BITS;
 const REDUCTION: u32 = KIND + 5;
 const ALGORITHM: u32 = REDUCTION + reduction::CODE_BITS;
 const TWO_LEVEL: u32 = ALGORITHM + Algorithm::CODES.ilog2();

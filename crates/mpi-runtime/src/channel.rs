@@ -9,7 +9,7 @@ use eager_rndv::{Context, Peer, RecvId, SendId};
 use crate::buffer::{Place, Source};
 use crate::context::Traffic;
 use crate::request::engine_error;
-use crate::{Core, Engine, Error, Group, Rank, Runtime};
+use crate::{Core, Engine, Error, ErrorKind, Group, Rank, Runtime};
 
 pub(crate) struct Route {
     /// For an inter-communicator, both sides.
@@ -27,6 +27,16 @@ pub(crate) struct Carrier<'c> {
 }
 
 impl Core {
+    /// The processes that can send messages in a communicator's `context`.
+    pub(crate) fn senders(&self, context: Context) -> Option<Vec<Peer>> {
+        let groups = self.collectives.groups();
+        let own =
+            groups.filter(|(_, route)| Traffic::messages_beside(route.context) == Some(context));
+        // An inter-communicator's group with sides comes last.
+        let (group, route) = own.max_by_key(|(_, route)| route.context.0)?;
+        Some(group.peers().map(|rank| route.peer(rank)).collect())
+    }
+
     /// The scheduler, and what its calls need.
     #[inline]
     pub(crate) fn scheduler(&mut self) -> (&mut Scheduler<Route>, Carrier<'_>) {
@@ -93,6 +103,11 @@ impl Addresses for Route {
 
     fn error(&self, error: eager_rndv::Error) -> Error {
         engine_error(self.me, error)
+    }
+
+    fn closed(&self, Peer(peer): Peer) -> Error {
+        let (me, peer) = (self.me, Some(peer));
+        ErrorKind::Finalized { me, peer }.into()
     }
 
     fn is_reused(&self) -> bool {

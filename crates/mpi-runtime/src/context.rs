@@ -25,6 +25,11 @@ impl Traffic {
         Context((self as u64) << 62 | id.to_u64())
     }
 
+    /// The context of the messages of the communicator that `context` belongs to, if it belongs to one.
+    pub(crate) fn messages_beside(context: Context) -> Option<Context> {
+        (Self::of(context) != Self::AdHoc).then_some(Context(context.0 << 2 >> 2))
+    }
+
     pub(crate) fn of(context: Context) -> Self {
         [
             Self::Messages,

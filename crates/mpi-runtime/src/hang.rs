@@ -10,7 +10,7 @@ use mpi_launch::{Blocked, Notice, Traffic};
 use crate::request::Kind;
 use crate::startup::warn;
 use crate::worker::unwind;
-use crate::{Core, Runtime, window};
+use crate::{Core, Runtime, context, window};
 
 /// How many waits an answer spells out.
 const WAITS_SHOWN: usize = 4;
@@ -22,7 +22,6 @@ const SECONDS_BEFORE_WARNING: u32 = 5;
 pub(crate) enum Stall {
     Request(Kind),
     /// A peer without whose message the call cannot return.
-    #[allow(dead_code)]
     Needs(Peer),
     Collective(String),
     Probe(Pattern),
@@ -156,8 +155,9 @@ fn describe(way: &str, Pattern { peer, context, tag }: Pattern) -> String {
     let tag = tag.map_or("any tag".into(), |tag| format!("tag {}", tag.0));
     match context {
         window::CONTEXT => format!("part of an access to a window {way} {peer}"),
-        // A context ID leaves its top two bits for collective traffic.
-        Context(id) if id >> 62 != 0 => format!("part of a collective {way} {peer}"),
+        _ if context::Traffic::of(context) != context::Traffic::Messages => {
+            format!("part of a collective {way} {peer}")
+        }
         Context(id) if id == ContextId::WORLD.to_u64() => format!("{way} {peer} with {tag}"),
         Context(id) => format!("{way} {peer} with {tag} on communicator {id:#x}"),
     }

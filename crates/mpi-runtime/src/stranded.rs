@@ -38,8 +38,9 @@ impl Runtime {
     }
 
     /// The other ranks that could send a message for `pattern`.
-    fn sources(&self, _core: &Core, pattern: Pattern) -> Vec<Peer> {
-        let anyone = || (0..self.size).map(Peer).collect();
+    fn sources(&self, core: &Core, pattern: Pattern) -> Vec<Peer> {
+        let world = || (0..self.size).map(Peer).collect();
+        let anyone = || core.senders(pattern.context).unwrap_or_else(world);
         let mut sources = pattern.peer.map_or_else(anyone, |peer| vec![peer]);
         sources.retain(|peer| peer.0 != self.me);
         sources

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use std::task::Poll;
 
 use super::{Execution, Plan, Request, State};
+use crate::end_marker::EndMarker;
 use crate::error::Evidence;
-use crate::notice::Notice;
 use crate::sequence::{INQUIRY, PERSISTENT};
 use crate::signature::Signature;
 use crate::{Cause, Envelope, Error, Failure, Group, Network, Rank, Step, Stray};
@@ -21,9 +21,9 @@ impl<S, R> Plan<S, R> {
         expected: Envelope,
     ) -> Error<E> {
         let ours = Signature(expected.signature);
-        let (theirs, evidence) = match Notice::decode(envelope.signature) {
-            Some(Notice::Failed(rank, cause)) => return self.failure(rank, cause).into(),
-            Some(Notice::Done(theirs)) => (theirs, Evidence::NeverReceived),
+        let (theirs, evidence) = match EndMarker::decode(envelope.signature) {
+            Some(EndMarker::Failed(rank, cause)) => return self.failure(rank, cause).into(),
+            Some(EndMarker::Done(theirs)) => (theirs, Evidence::NeverReceived),
             None => {
                 let (sent, expected) = (envelope.len, expected.len);
                 (
@@ -149,17 +149,17 @@ impl<S: Copy, R: Copy> Execution<S, R> {
         let steps = plan.schedule.steps();
         let expected: BTreeSet<_> = steps.iter().filter_map(Step::expected).collect();
         for Stray { from, envelope, .. } in strays {
-            match Notice::decode(envelope.signature) {
+            match EndMarker::decode(envelope.signature) {
                 // Ranks that disagree may wait for each other in ways that no schedule shows.
-                Some(Notice::Failed(rank, cause @ Cause::Disagreed(_))) => {
+                Some(EndMarker::Failed(rank, cause @ Cause::Disagreed(_))) => {
                     return Err(plan.failure(rank, cause).into());
                 }
                 // The execution fails only if it needs a message from that rank.
-                Some(Notice::Failed(..)) => plan.withdraw_sends(network, from),
-                Some(Notice::Done(theirs)) if theirs.contradicts(plan.schedule.signature) => {
+                Some(EndMarker::Failed(..)) => plan.withdraw_sends(network, from),
+                Some(EndMarker::Done(theirs)) if theirs.contradicts(plan.schedule.signature) => {
                     return Err(plan.disagreement(from, theirs, Evidence::NeverReceived));
                 }
-                Some(Notice::Done(_)) => {}
+                Some(EndMarker::Done(_)) => {}
                 // Data may be early, even for the next run of a persistent collective.
                 None if expected.contains(&(from, envelope.signature)) => {}
                 None => {
@@ -193,7 +193,7 @@ impl<S: Copy, R: Copy> Execution<S, R> {
                     .iter()
                     .any(|step| signature_for_it(step).is_some());
             if !sends_more {
-                Notice::Done(plan.schedule.signature).send(network, from, plan.sequence);
+                EndMarker::Done(plan.schedule.signature).send(network, from, plan.sequence);
             }
         }
         Ok(())
@@ -224,7 +224,7 @@ impl<S: Copy, R: Copy> Execution<S, R> {
             && mismatch.is_about_the_call(plan.sequence)
         {
             // The peer can then name both calls too.
-            Notice::Done(plan.schedule.signature).send(network, mismatch.peer(), plan.sequence);
+            EndMarker::Done(plan.schedule.signature).send(network, mismatch.peer(), plan.sequence);
         }
         self.give_up(network, failure, matches!(error, Error::Mismatch(_)));
     }
@@ -256,7 +256,7 @@ impl<S: Copy, R: Copy> Execution<S, R> {
                 .collect(),
         };
         for peer in peers {
-            Notice::from(failure).send(network, peer, plan.sequence);
+            EndMarker::from(failure).send(network, peer, plan.sequence);
         }
         self.has_let_go(network);
     }

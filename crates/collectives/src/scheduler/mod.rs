@@ -139,6 +139,13 @@ impl<R: Route> Scheduler<R> {
         (&entry.group, &entry.route)
     }
 
+    /// Every group, with those that were removed lately.
+    pub fn groups(&self) -> impl Iterator<Item = (&Group, &R)> {
+        self.groups
+            .iter()
+            .map(|(_, entry)| (&entry.group, &entry.route))
+    }
+
     /// Gives up a group. What is prepared or in the background runs on.
     pub fn remove_group(&mut self, id: GroupId, carrier: &mut R::Carrier<'_>) {
         let entry = self.entry(id);

@@ -5,6 +5,7 @@ mod background;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use collectives::eager::Addresses;
 use collectives::{Blocking, Effort, Progress};
 use eager_rndv::Peer;
 use mpi_transports::Backoff;
@@ -91,6 +92,16 @@ impl Core {
             Ok(Progress::Pending) => None,
             progress => Some(progress.map_err(Error::from)),
         }
+    }
+
+    #[cold]
+    fn note_stall(&mut self, slot: Slot, task: &mut Task) {
+        let (scheduler, carrier) = &mut self.scheduler();
+        scheduler.test_all(task, carrier);
+        let (_, route) = self.collectives.group(slot.index);
+        let awaited = task.execution().awaited();
+        (self.stalls).extend(awaited.map(|rank| Stall::Needs(route.peer(rank))));
+        self.stalls.push(Stall::Collective(task.to_string()));
     }
 
     /// Spins for as long as no other rank could use this one's core, which a yield would hand round
@@ -231,7 +242,7 @@ impl Runtime {
                 };
                 let progress = core.step(&mut task, effort);
                 if progress.is_none() && stage.is_stalled() {
-                    core.stalls.push(Stall::Collective(task.to_string()));
+                    core.note_stall(slot, &mut task);
                 } else if progress.is_none() && self.crowded && !self.threads {
                     return core.linger(slot, &mut task);
                 }

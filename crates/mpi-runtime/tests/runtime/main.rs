@@ -1,5 +1,6 @@
 //! The runtime through its public interface, with ranks that are threads.
 
+mod collectives;
 mod job;
 mod parts;
 mod sleep;

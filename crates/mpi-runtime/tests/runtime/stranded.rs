@@ -3,7 +3,7 @@
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
-use mpi_runtime::{ErrorKind, Language, Mode, Rank, Result};
+use mpi_runtime::{Buffers, Collective, ErrorKind, Language, Mode, Rank, Result};
 
 use crate::job::{Mpi, PATHS, run};
 
@@ -115,6 +115,42 @@ fn asking_a_rank_that_was_never_connected_does_not_disturb_the_end() {
         _ => {
             sleep(SLOW);
             mpi.send(&mpi.world, 0, b"", Mode::Standard).unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_receive_from_any_source_needs_only_its_communicators_ranks() {
+    on_each_path(3, false, |mpi| {
+        let colour = (mpi.rank() < 2).then_some(0);
+        let pair = mpi.runtime.split(&mpi.world, colour, 0).unwrap();
+        match mpi.rank() {
+            0 => {
+                assert_blames(mpi.recv(&pair.unwrap(), None, 0), None);
+                mpi.send(&mpi.world, 2, b"", Mode::Standard).unwrap();
+            }
+            1 => {}
+            _ => drop(mpi.recv(&mpi.world, Some(0), 0).unwrap()),
+        }
+    });
+}
+
+#[test]
+fn a_collective_names_the_rank_in_finalize() {
+    on_each_path(2, false, |mpi| {
+        let (runtime, world) = (&mpi.runtime, &mpi.world);
+        if mpi.rank() == 1 {
+            return;
+        }
+        let broadcast = Collective::Broadcast {
+            root: Rank(1),
+            len: 0,
+        };
+        // SAFETY: an empty broadcast touches no memory.
+        unsafe {
+            assert_blames(runtime.run(world, &broadcast, Buffers::NONE), Some(1));
+            let request = runtime.start(world, &broadcast, Buffers::NONE).unwrap();
+            assert_blames(runtime.wait(request), Some(1));
         }
     });
 }

@@ -1,33 +1,28 @@
 //! Collectives and constructors that are refused, disagree, overlap or unwind.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::{catch_unwind, resume_unwind};
 use std::ptr::NonNull;
 use std::sync::Barrier;
 use std::thread;
 
 use mpi_runtime::{
     Buffers, Collective, Comm, ErrorKind, Group, Mode, Operation, Rank, Reduction, Result, Runtime,
-    Tag, Team,
+    Tag,
 };
+
+use crate::job;
 
 /// Too long to be sent before its receive is posted.
 const LONG: usize = 1 << 20;
 
-/// Runs `program` on a thread for each rank. Finalize must then find nothing left over.
+/// Runs `program` on each path at once. Finalize must then find nothing left over.
 fn on_ranks(ranks: u32, program: impl Fn(&Runtime, &Comm, u32) + Sync) {
-    let team = Team::new(ranks);
-    let run = |me| {
-        let builder = Runtime::builder()
-            .threads(true)
-            .bootstrap(team.member(me).unwrap());
-        let (mpi, world, _) = builder.build().unwrap();
-        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| program(&mpi, &world, me))) {
-            team.fail();
-            resume_unwind(panic);
+    let rank = |mpi: &job::Mpi| program(&mpi.runtime, &mpi.world, mpi.rank());
+    thread::scope(|scope| {
+        for path in job::PATHS {
+            scope.spawn(move || job::run(ranks, path, |parts| parts.threads(true), rank));
         }
-        mpi.finalize().unwrap();
-    };
-    thread::scope(|scope| (0..ranks).for_each(|me| _ = scope.spawn(move || run(me))));
+    });
 }
 
 /// `data` must be as long as the collective says.
