@@ -25,8 +25,8 @@ pub(crate) enum Stall {
     Needs(Peer),
     Collective(String),
     Probe(Pattern),
-    /// In words that follow "waits", with the processes that it needs.
-    Window(String, #[expect(dead_code)] Vec<Peer>),
+    /// In words that follow "waits".
+    Window(String),
 }
 
 /// A pending send or receive, and the messages that it is for.
@@ -89,7 +89,7 @@ impl Runtime {
                 .map_or(&[][..], |(_, pattern)| pattern.peer.as_slice()),
             Stall::Probe(pattern) => pattern.peer.as_slice(),
             Stall::Needs(peer) => std::slice::from_ref(peer),
-            Stall::Collective(_) | Stall::Window(..) => &[],
+            Stall::Collective(_) | Stall::Window(_) => &[],
         });
         let traffic = self.look(0, |core| {
             let with = |peer| {
@@ -134,7 +134,7 @@ fn activity(stalls: &[Stall], transfers: &[Transfer]) -> String {
         Stall::Request(_) | Stall::Needs(_) => None,
         // What follows the call is a rank in its group, which would read as one in the world.
         Stall::Collective(call) => Some(format!("in {}", call.split(", waiting for").next()?)),
-        Stall::Window(what, _) => Some(what.clone()),
+        Stall::Window(what) => Some(what.clone()),
         Stall::Probe(pattern) => Some(format!("to probe {}", describe("from", *pattern))),
     });
     let transfers = transfers.iter().map(|&(kind, pattern)| match kind {

@@ -91,7 +91,7 @@ pub(crate) fn start(mut parts: Builder) -> Result<(Runtime, Comm, Comm)> {
         let core = Core {
             engine,
             // SAFETY: the core has one engine, and drops it first. The peers are the job's own ranks.
-            one_sided: unsafe { OneSided::new(me, parts.threads, true, host_memory) },
+            one_sided: unsafe { OneSided::new(me, parts.threads, host_memory) },
             collectives: Scheduler::new(selection.clone()),
             patrolled: std::time::Instant::now(),
             orphans: Default::default(),

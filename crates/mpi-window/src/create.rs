@@ -4,12 +4,33 @@ use collectives::Blocking;
 use mpi_group::Group;
 
 use crate::host::Via;
-use crate::{Backing, Driver, Error, Memory, Window};
+use crate::{Backing, Driver, Error, Window};
+
+/// The memory that a process brings to [`Calls::create`](crate::Calls::create).
+#[derive(Clone, Copy, Debug)]
+pub enum Memory {
+    /// Any backing that does not need the others' sizes.
+    Own(Backing<'static>),
+    /// A part of memory that all members map. Each part lies at a multiple of the largest `align`.
+    Shared {
+        /// Its size in bytes.
+        len: usize,
+        /// A power of two.
+        align: usize,
+    },
+    /// The same without gaps, so that only the first part is aligned.
+    Contiguous {
+        /// Its size in bytes.
+        len: usize,
+        /// A power of two.
+        align: usize,
+    },
+}
 
 /// # Safety
 /// Memory that is given must outlast the window, and the other members match these collectives
 /// with nothing but this function.
-pub(crate) unsafe fn create<D: Driver + ?Sized>(
+pub(crate) unsafe fn create<D: Driver>(
     driver: &D,
     members: &mut impl Blocking<Error = D::Error>,
     group: &Group,

@@ -3,6 +3,7 @@
 mod access;
 mod action;
 mod apply;
+mod calls;
 mod contiguous;
 mod control;
 mod copy;
@@ -28,9 +29,11 @@ mod wire;
 
 pub use access::{Access, Shape};
 pub use action::{Action, Foreign, Op, WHOLE};
+pub use calls::Calls;
 pub use contiguous::Plain;
 pub use control::Lock;
-pub use driver::{Driver, Memory, Task};
+pub use create::Memory;
+pub use driver::{Driver, Task};
 pub use error::{Error, Misuse, Result};
 pub use heap::Heap;
 pub use link::Mark;

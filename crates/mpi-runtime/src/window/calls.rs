@@ -1,16 +1,22 @@
-//! The runtime's calls on windows, each of which hands over to [`Driver`].
+//! The calls on windows that need a communicator or a request. The rest are [`Calls`].
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use mpi_window::Driver;
+use mpi_window::{Calls, Driver};
 
-use super::{Access, FirstWorker, Foreign, Lock, Memory, Plain, Window};
+use super::{FirstWorker, Lock, Memory, Plain, Window};
 use crate::context::Traffic;
 use crate::leaks::Item;
 use crate::request::Kind;
-use crate::{Comm, Error, Group, Rank, Request, Result, Runtime};
+use crate::{Comm, Error, Rank, Request, Result, Runtime};
 
 impl Runtime {
+    /// Accesses, epochs and all else that a window needs no communicator for.
+    #[inline]
+    pub fn one_sided(&self) -> Calls<impl Driver<Error = Error>> {
+        Calls::new(FirstWorker(self))
+    }
+
     /// Makes a window, in which displacements in this rank's part count in `unit` bytes. Collective.
     ///
     /// # Safety
@@ -37,7 +43,8 @@ impl Runtime {
         });
         // SAFETY: the caller keeps its memory, and only this function gathers in that context.
         let made = self.members(&comm).and_then(|mut members| unsafe {
-            FirstWorker(self).create(&mut members, comm.group(), memory, unit)
+            self.one_sided()
+                .create(&mut members, comm.group(), memory, unit)
         });
         match made {
             Ok(inner) => {
@@ -52,9 +59,10 @@ impl Runtime {
         }
     }
 
-    /// Waits until no member uses the window any more. Collective. See [`Driver::settle`].
+    /// Waits until no member uses the window any more. Collective. See [`Calls::settle`].
     pub fn settle(&self, window: &Window) -> Result<()> {
-        FirstWorker(self).settle(&mut self.members(&window.comm)?, window)
+        self.one_sided()
+            .settle(&mut self.members(&window.comm)?, window)
     }
 
     /// Frees a window and the memory that it allocated, with no message.
@@ -68,42 +76,14 @@ impl Runtime {
         self.free(comm);
     }
 
-    /// Adds memory to a dynamic window.
-    ///
-    /// # Safety
-    /// The memory must stay valid, and free for others to read and write, until it is detached.
-    pub unsafe fn attach_memory(&self, window: &Window, bytes: *mut [u8]) -> Result<()> {
-        // SAFETY: the caller keeps the memory for that long.
-        FirstWorker(self).call(|windows, _| unsafe { windows.attach(window, bytes) })
-    }
-
-    /// Takes the memory that starts at `start` out of a dynamic window.
-    pub fn detach_memory(&self, window: &Window, start: *const u8) -> Result<()> {
-        FirstWorker(self).call(|windows, _| windows.detach(window, start))
-    }
-
-    /// Sets the function that carries out [`Op::Foreign`](mpi_window::Op::Foreign) on this rank.
-    pub fn define_foreign(&self, function: Foreign) {
-        self.with(|core| core.one_sided.windows.define_foreign(function));
-    }
-
-    /// Issues an access, which completes with the next flush or the end of its epoch.
-    ///
-    /// # Safety
-    /// Its buffers must stay valid until then, and conflicting accesses be atomic or synchronised.
-    pub unsafe fn access(&self, window: &Window, access: Access<'_>) -> Result<()> {
-        // SAFETY: the caller vouches for the buffers and the conflicts.
-        unsafe { FirstWorker(self).access(window, access) }
-    }
-
     /// Issues a contiguous access that the window could not [perform](mpi_window::Window::perform).
     ///
     /// # Safety
-    /// Its buffers and its conflicts must be as [`access`](Self::access) asks.
+    /// Its buffers and its conflicts must be as [`Calls::access`] asks.
     #[inline]
     pub unsafe fn issue_plain(&self, window: &Window, plain: Plain) -> Result<()> {
         // SAFETY: the caller vouches for the buffers and the conflicts.
-        unsafe { FirstWorker(self).issue_plain(window, plain) }
+        unsafe { self.one_sided().issue_plain(window, plain) }
     }
 
     /// A request that is complete once the buffers of the accesses to `rank` so far are free.
@@ -119,76 +99,40 @@ impl Runtime {
 
     /// Locks `rank`'s part. See [`mpi_window::Windows::lock`].
     pub fn lock(&self, window: &Window, rank: Rank, lock: Lock, checked: bool) -> Result<()> {
-        FirstWorker(self).synchronise(window, |all| all.lock(window, rank.0, lock, checked))
+        self.one_sided().lock(window, rank.0, lock, checked)
     }
 
     /// Takes a shared lock on every part.
     pub fn lock_all(&self, window: &Window, checked: bool) -> Result<()> {
-        FirstWorker(self).synchronise(window, |all| all.lock_all(window, checked))
+        self.one_sided().lock_all(window, checked)
     }
 
     /// Completes the accesses to `rank` and unlocks it; for `None`, undoes [`lock_all`](Self::lock_all).
     pub fn unlock(&self, window: &Window, rank: Option<Rank>) -> Result<()> {
-        FirstWorker(self).unlock(window, rank.map(|rank| rank.0))
+        self.one_sided().unlock(window, rank.map(|rank| rank.0))
     }
 
     /// Completes the accesses to `rank`, or to all ranks.
     #[inline(always)]
     pub fn flush(&self, window: &Window, rank: Option<Rank>) -> Result<()> {
-        FirstWorker(self).flush(window, rank.map(|rank| rank.0))
-    }
-
-    /// Waits until the buffers of the accesses to `rank`, or to all ranks, are free.
-    #[inline]
-    pub fn flush_local(&self, window: &Window, rank: Option<Rank>) -> Result<()> {
-        FirstWorker(self).flush_local(window, rank.map(|rank| rank.0))
-    }
-
-    /// Orders this thread's own loads and stores of the window with those of accesses.
-    #[inline]
-    pub fn sync(&self, window: &Window) {
-        FirstWorker(self).sync(window);
+        self.one_sided().flush(window, rank.map(|rank| rank.0))
     }
 
     /// Makes progress now and then. It follows each call on a window that a program may spin on.
     #[inline(always)]
     pub fn tick(&self, window: &Window) {
-        FirstWorker(self).tick(window);
+        self.one_sided().tick(window);
     }
 
     /// Completes every member's accesses, and allows more if it `opens` an epoch. Collective.
     pub fn fence(&self, window: &Window, opens: bool) -> Result<()> {
-        FirstWorker(self).fence(&mut self.members(&window.comm)?, window, opens)
+        self.one_sided()
+            .fence(&mut self.members(&window.comm)?, window, opens)
     }
 
     /// Takes the place of a fence whose arguments are wrong, which then fails on the others too.
     pub fn refuse_fence(&self, window: &Window) {
         self.refuse(&window.comm);
-    }
-
-    /// Exposes this rank's part to the `origins`.
-    pub fn post(&self, window: &Window, origins: &Group, checked: bool) -> Result<()> {
-        FirstWorker(self).call(|all, engine| all.post(engine, window, origins, checked))
-    }
-
-    /// Waits for the posts of the `targets`, and opens an epoch of access to them.
-    pub fn start_epoch(&self, window: &Window, targets: &Group, checked: bool) -> Result<()> {
-        FirstWorker(self).synchronise(window, |all| all.start(window, targets, checked))
-    }
-
-    /// Ends the epoch that [`start_epoch`](Self::start_epoch) opened.
-    pub fn complete_epoch(&self, window: &Window) -> Result<()> {
-        FirstWorker(self).synchronise(window, |all| all.complete(window))
-    }
-
-    /// Ends the epoch that [`post`](Self::post) opened, once its origins have completed.
-    pub fn wait_epoch(&self, window: &Window) -> Result<()> {
-        FirstWorker(self).synchronise(window, |all| all.wait(window))
-    }
-
-    /// As [`wait_epoch`](Self::wait_epoch), but gives up after one poll. Returns whether it ended.
-    pub fn test_epoch(&self, window: &Window) -> Result<bool> {
-        FirstWorker(self).test(window)
     }
 
     /// Makes progress if there is a window, for a call that a target may repeat only to serve others.

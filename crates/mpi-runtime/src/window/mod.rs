@@ -61,16 +61,11 @@ impl Lend for Place {
 impl OneSided {
     /// # Safety
     /// They must always be given the same engine, which is dropped first.
-    pub(super) unsafe fn new(
-        me: u32,
-        threads: bool,
-        offloads: bool,
-        host_memory: Option<Shm>,
-    ) -> Self {
+    pub(super) unsafe fn new(me: u32, threads: bool, host_memory: Option<Shm>) -> Self {
         let config = mpi_window::Config {
             context: CONTEXT,
             threads,
-            offloads,
+            ..Default::default()
         };
         // SAFETY: the caller gives them one engine, and drops that first.
         let mut windows = unsafe { Windows::new(Peer(me), config) };
@@ -150,8 +145,8 @@ impl Driver for FirstWorker<'_> {
             if let Poll::Ready(result) = polled {
                 return Some(result);
             } else if stage.is_stalled() {
-                let (what, peers) = task.explain(&mut core.one_sided.windows);
-                core.stalls.push(Stall::Window(what, peers));
+                let what = task.explain(&mut core.one_sided.windows);
+                core.stalls.push(Stall::Window(what));
             }
             None
         })

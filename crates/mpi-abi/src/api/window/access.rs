@@ -54,8 +54,8 @@ fn issue(
     let access = Access::new(action, (rank.0, displacement.value, shape), data, result)?;
     // SAFETY: the standard has the program leave the buffers alone until the access is complete,
     // and make none that conflict.
-    unsafe { runtime()?.access(window, access) }?;
-    runtime().map(|runtime| runtime.tick(window))
+    unsafe { runtime()?.one_sided().access(window, access) }?;
+    runtime().map(|runtime| runtime.one_sided().tick(window))
 }
 
 fn combine(win: Win, op: Op, data: Local, old: Option<Local>, at: Remote) -> Result {
@@ -224,7 +224,7 @@ pub(crate) fn compare_and_swap(
 /// Sets `request` to one that completes with the accesses to `rank` so far.
 fn track(win: Win, rank: Int, request: Out<MPI_Request>) -> Result {
     let (runtime, window) = (runtime()?, win.get()?);
-    runtime.tick(window);
+    runtime.one_sided().tick(window);
     request.put(
         match member(window, rank)?.and_then(|rank| runtime.track(window, rank)) {
             None => request::SENT,

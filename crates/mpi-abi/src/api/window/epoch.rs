@@ -37,23 +37,27 @@ pub(crate) fn fence(assert: Int, win: Win) -> Result {
 pub(crate) fn post(origins: Arg<MPI_Group>, assert: Int, win: Win) -> Result {
     let allowed = MPI_MODE_NOCHECK | MPI_MODE_NOSTORE | MPI_MODE_NOPUT;
     let checked = !asserts(assert, allowed, MPI_MODE_NOCHECK)?;
-    Ok(runtime()?.post(win.get()?, &origins.get()?, checked)?)
+    Ok(runtime()?
+        .one_sided()
+        .post(win.get()?, &origins.get()?, checked)?)
 }
 
 pub(crate) fn start(targets: Arg<MPI_Group>, assert: Int, win: Win) -> Result {
-    Ok(runtime()?.start_epoch(win.get()?, &targets.get()?, is_checked(assert)?)?)
+    Ok(runtime()?
+        .one_sided()
+        .start(win.get()?, &targets.get()?, is_checked(assert)?)?)
 }
 
 pub(crate) fn complete(win: Win) -> Result {
-    Ok(runtime()?.complete_epoch(win.get()?)?)
+    Ok(runtime()?.one_sided().complete(win.get()?)?)
 }
 
 pub(crate) fn wait(win: Win) -> Result {
-    Ok(runtime()?.wait_epoch(win.get()?)?)
+    Ok(runtime()?.one_sided().wait(win.get()?)?)
 }
 
 pub(crate) fn test(win: Win, flag: Out<c_int>) -> Result {
-    flag.put(runtime()?.test_epoch(win.get()?)?)
+    flag.put(runtime()?.one_sided().test(win.get()?)?)
 }
 
 pub(crate) fn lock(kind: Int, rank: Int, assert: Int, win: Win) -> Result {
@@ -67,49 +71,55 @@ pub(crate) fn lock(kind: Int, rank: Int, assert: Int, win: Win) -> Result {
         }
     };
     member(window, rank)?.map_or(Ok(()), |rank| {
-        Ok(runtime()?.lock(window, rank, lock, checked)?)
+        Ok(runtime()?.one_sided().lock(window, rank.0, lock, checked)?)
     })
 }
 
 pub(crate) fn lock_all(assert: Int, win: Win) -> Result {
-    Ok(runtime()?.lock_all(win.get()?, is_checked(assert)?)?)
+    Ok(runtime()?
+        .one_sided()
+        .lock_all(win.get()?, is_checked(assert)?)?)
 }
 
 pub(crate) fn unlock(rank: Int, win: Win) -> Result {
     let window = win.get()?;
-    member(window, rank)?.map_or(Ok(()), |rank| Ok(runtime()?.unlock(window, Some(rank))?))
+    member(window, rank)?.map_or(Ok(()), |rank| {
+        Ok(runtime()?.one_sided().unlock(window, Some(rank.0))?)
+    })
 }
 
 pub(crate) fn unlock_all(win: Win) -> Result {
-    Ok(runtime()?.unlock(win.get()?, None)?)
+    Ok(runtime()?.one_sided().unlock(win.get()?, None)?)
 }
 
 #[inline]
 pub(crate) fn flush(rank: Int, win: Win) -> Result {
     let window = win.get()?;
-    member(window, rank)?.map_or(Ok(()), |rank| Ok(runtime()?.flush(window, Some(rank))?))
+    member(window, rank)?.map_or(Ok(()), |rank| {
+        Ok(runtime()?.one_sided().flush(window, Some(rank.0))?)
+    })
 }
 
 #[inline]
 pub(crate) fn flush_local(rank: Int, win: Win) -> Result {
     let window = win.get()?;
     member(window, rank)?.map_or(Ok(()), |rank| {
-        Ok(runtime()?.flush_local(window, Some(rank))?)
+        Ok(runtime()?.one_sided().flush_local(window, Some(rank.0))?)
     })
 }
 
 #[inline]
 pub(crate) fn flush_all(win: Win) -> Result {
-    Ok(runtime()?.flush(win.get()?, None)?)
+    Ok(runtime()?.one_sided().flush(win.get()?, None)?)
 }
 
 #[inline]
 pub(crate) fn flush_local_all(win: Win) -> Result {
-    Ok(runtime()?.flush_local(win.get()?, None)?)
+    Ok(runtime()?.one_sided().flush_local(win.get()?, None)?)
 }
 
 #[inline]
 pub(crate) fn sync(win: Win) -> Result {
-    runtime()?.sync(win.get()?);
+    runtime()?.one_sided().sync(win.get()?);
     Ok(())
 }

@@ -83,7 +83,7 @@ impl Site {
 #[inline(never)]
 unsafe fn issue(window: &Window, plain: Plain) -> Result {
     // SAFETY: the caller vouches for the buffers, and the program for there being no conflict.
-    Ok(unsafe { runtime()?.issue_plain(window, plain) }?)
+    Ok(unsafe { runtime()?.one_sided().issue_plain(window, plain) }?)
 }
 
 /// Ends a call that a program may spin on.

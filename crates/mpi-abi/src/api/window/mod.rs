@@ -112,7 +112,7 @@ fn make(
         positive @ 1.. => positive as usize,
         _ => return Err(unit.but(MPI_ERR_DISP, "it must be positive")),
     };
-    runtime.define_foreign(operation::apply);
+    runtime.one_sided().define_foreign(operation::apply);
     // SAFETY: the standard has the program keep its memory until it frees the window.
     let raw = unsafe { runtime.make_window(&comm, memory, unit) }?;
     let part = raw.part(raw.rank())?;
@@ -232,11 +232,11 @@ pub(crate) fn attach(win: Win, base: Buffer, size: Size) -> Result {
     base.holding(len)?;
     let bytes = ptr::slice_from_raw_parts_mut(base.address(), len);
     // SAFETY: the standard has the program keep the memory until it detaches it.
-    Ok(unsafe { runtime()?.attach_memory(win.get()?, bytes) }?)
+    Ok(unsafe { runtime()?.one_sided().attach(win.get()?, bytes) }?)
 }
 
 pub(crate) fn detach(win: Win, base: Buffer) -> Result {
-    Ok(runtime()?.detach_memory(win.get()?, base.address())?)
+    Ok(runtime()?.one_sided().detach(win.get()?, base.address())?)
 }
 
 /// A part that is not mapped here has size zero, in any kind of window.
