@@ -10,7 +10,7 @@ use mpi_transports::rdma::Rdma;
 use mpi_transports::{Network, NetworkError, Provider};
 use rdma_device::Device;
 
-use crate::{Comm, Result, Runtime};
+use crate::{Comm, DeadlockWatch, Result, Runtime};
 
 /// The parts of an MPI, for one rank. Every rank of a job must choose the same.
 ///
@@ -26,6 +26,7 @@ pub struct Builder {
     rdma: Box<dyn FnMut(&Settings) -> Provider + Send>,
     model: Option<Arc<dyn CostModel>>,
     algorithms: Vec<Arc<dyn CustomAlgorithm>>,
+    pub(crate) deadlock_watch: Option<Arc<dyn DeadlockWatch>>,
     pub(crate) settings: Settings,
     pub(crate) complaints: Vec<Complaint>,
 }
@@ -51,6 +52,7 @@ impl Runtime {
             rdma: Box::new(Settings::rdma_provider),
             model: None,
             algorithms: Vec::new(),
+            deadlock_watch: None,
             settings,
             complaints,
         }
@@ -121,6 +123,13 @@ impl Builder {
     /// Chooses among collective algorithms by `model`, in place of one that prices the job's network.
     pub fn cost_model(mut self, model: impl CostModel + 'static) -> Self {
         self.model = Some(Arc::new(model));
+        self
+    }
+
+    /// Lets `watch` have the job checked for a deadlock. Without one, a rank that has threads never
+    /// counts as stuck.
+    pub fn deadlock_watch(mut self, watch: Arc<dyn DeadlockWatch>) -> Self {
+        self.deadlock_watch = Some(watch);
         self
     }
 

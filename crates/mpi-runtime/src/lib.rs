@@ -15,6 +15,7 @@ mod leaks;
 mod p2p;
 mod persistent;
 mod request;
+mod roll_call;
 mod shutdown;
 mod sleep;
 mod startup;
@@ -49,6 +50,7 @@ pub use mpi_transports::{Counter, Network};
 pub use p2p::{Destination, Message, Origin, Status};
 pub use persistent::Transfer;
 pub use request::{Completions, Request};
+pub use roll_call::DeadlockWatch;
 pub use task::{Outcome, Task, Tasks};
 pub use window::Window;
 pub use worker::{HaltOnPanic, Halted, MAX_WORKERS};
@@ -93,6 +95,9 @@ pub struct Runtime {
     /// No thread waits for a worker's lock while it holds this.
     bootstrap: Mutex<Box<dyn Bootstrap>>,
     ledger: Option<leaks::Ledger>,
+    deadlock_watch: Option<Arc<dyn DeadlockWatch>>,
+    /// No thread waits for this while it holds a worker's lock.
+    roll_call: Mutex<roll_call::RollCall>,
     settings: Settings,
 }
 

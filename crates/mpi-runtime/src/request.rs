@@ -81,6 +81,15 @@ impl Completions<'_> {
         })
     }
 
+    /// The message of a receive that has succeeded, which is left uncollected.
+    pub fn status(&self, request: &Request) -> Option<Status> {
+        self.runtime
+            .look(request.worker, |core| match request.kind {
+                Kind::Recv(id) => core.engine.received(id).map(Status::from),
+                _ => None,
+            })
+    }
+
     #[cold]
     fn gives_up(&self, core: &Core, kind: Kind) -> bool {
         let is_stranded = self.runtime.check_stranded(core, kind).is_some();

@@ -79,6 +79,9 @@ impl Runtime {
             });
         }
         self.hear_launcher(&wait.stalls);
+        if let Stage::Overdue(_) = wait.stage {
+            self.call_roll();
+        }
 
         let seen = *self.wakeups.count();
         let (mut armed, mut taken, mut is_busy) = (Workers(0), Workers(0), false);

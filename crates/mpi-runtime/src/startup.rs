@@ -126,6 +126,8 @@ pub(crate) fn start(mut parts: Builder) -> Result<(Runtime, Comm, Comm)> {
         ids: Arc::new(ctxid::Allocator::new(me.into()).into()),
         bootstrap: Mutex::new(bootstrap),
         ledger: settings.report_leaks.then(|| Ledger::new(parts.language)),
+        deadlock_watch: parts.deadlock_watch,
+        roll_call: Mutex::default(),
         settings: parts.settings,
     };
     let world = runtime.assemble(ContextId::WORLD, Shape::new(me, Group::world(size), None)?);
