@@ -10,6 +10,7 @@ mod misuse;
 mod mpi;
 mod nonblocking;
 pub mod op;
+mod panics;
 mod window;
 
 pub use bytemuck;
@@ -19,6 +20,8 @@ pub use eager_rndv::Tag;
 pub use mpi::{Mpi, Multi, Single};
 pub use mpi_datatype::{self as datatype, Datatype};
 pub use mpi_group::{Axis, Group, RankRange, Similarity, dims_create};
-pub use mpi_runtime::{self as raw, Error, ErrorKind, Result, Root, Status};
-pub use nonblocking::{Buffer, BufferMut, Nonblocking, Outcome, Received, Request, Requests};
+pub use mpi_runtime::{self as raw, Builder, Counter, Error, ErrorKind, Result, Root, Status};
+pub use nonblocking::{
+    Buffer, BufferMut, Nonblocking, Outcome, Persistent, Received, Request, Requests,
+};
 pub use window::{Atomics, Exclusive, Window};

@@ -4,16 +4,19 @@ use std::fmt::Display;
 use std::io::Write;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
 
 use mpi_launch::{Client, Job, Program};
 
+use crate::panics::PanicWatch;
 use crate::raw::{Builder, Halted, Runtime, Team};
 use crate::{Comm, Error, Result};
 
-/// One thread of each rank uses MPI, and no call takes a lock.
+/// One thread of each rank uses MPI.
 pub struct Single(PhantomData<*const ()>);
 
-/// Any thread may use MPI: communicators are `Send` and `Sync`.
+/// Any thread may use MPI: communicators are `Send` and `Sync`. Each communicator's collective
+/// calls come from [one thread](crate::Communicator).
 pub struct Multi;
 
 /// How to run a job.
@@ -23,7 +26,9 @@ pub struct Multi;
 /// the whole job ends at once with that rank's message.
 pub struct Mpi<T = Single> {
     ranks: u32,
+    ranks_per_host: u32,
     threads: bool,
+    parts: Vec<Box<dyn Fn(Builder) -> Builder + Send + Sync>>,
     threading: PhantomData<fn() -> T>,
 }
 
@@ -33,16 +38,24 @@ impl Mpi {
     pub fn with_ranks(ranks: u32) -> Self {
         Self {
             ranks,
+            ranks_per_host: u32::MAX,
             threads: false,
+            parts: Vec::new(),
             threading: PhantomData,
         }
     }
 
     /// Lets several threads of a rank call MPI at once.
+    ///
+    /// The job then adds a panic hook in front of the current one. If it deadlocks after a panic,
+    /// as when `thread::scope` waits for a thread that waits for a message, it ends with the panic's
+    /// message after a few seconds.
     pub fn multithreaded(self) -> Mpi<Multi> {
         Mpi {
             ranks: self.ranks,
+            ranks_per_host: self.ranks_per_host,
             threads: true,
+            parts: self.parts,
             threading: PhantomData,
         }
     }
@@ -56,6 +69,26 @@ impl Default for Mpi {
 }
 
 impl<T> Mpi<T> {
+    /// Replaces parts of the MPI, or changes its settings. Each rank calls `change` once.
+    ///
+    /// ```
+    /// # use mpi_facade::*;
+    /// let over_tcp = Mpi::with_ranks(2).parts(|parts| parts.shared_memory(false));
+    /// let sums = over_tcp.run_in_threads(|world| world.allreduce_one(1, op::Sum));
+    /// assert_eq!(sums, [2, 2]);
+    /// ```
+    pub fn parts(mut self, change: impl Fn(Builder) -> Builder + Send + Sync + 'static) -> Self {
+        self.parts.push(Box::new(change));
+        self
+    }
+
+    /// Has [`run_in_threads`](Self::run_in_threads) place this many consecutive ranks on each
+    /// simulated host. Ranks of different hosts talk over the network.
+    pub fn ranks_per_host(mut self, ranks: u32) -> Self {
+        self.ranks_per_host = ranks;
+        self
+    }
+
     /// Runs `rank` with the world's communicator, and finalizes. Call it once,
     /// early in `main`.
     ///
@@ -64,23 +97,24 @@ impl<T> Mpi<T> {
     /// with the job's status in place of returning.
     pub fn run<R, E: Display>(self, rank: impl FnOnce(&Comm<'_, T>) -> Result<R, E>) -> Result<R> {
         self.check_ranks()?;
-        let launcher = Client::from_env()?;
-        if launcher.is_singleton() && self.ranks > 1 {
-            return Err(launch(self.ranks));
+        let mut builder = Runtime::builder();
+        if self.ranks > 1 {
+            let launcher = Client::from_env()?;
+            if launcher.is_singleton() {
+                return Err(launch(self.ranks));
+            }
+            builder = builder.bootstrap(launcher);
         }
-        run_rank(
-            Runtime::builder().threads(self.threads).bootstrap(launcher),
-            |world| {
-                let (code, reason) = match catch_unwind(AssertUnwindSafe(|| rank(world))) {
-                    Ok(Ok(value)) => return value,
-                    Ok(Err(error)) => (1, error.to_string()),
-                    // The panic hook has printed the message.
-                    Err(_) => (101, "it panicked".into()),
-                };
-                let _ = std::io::stdout().flush();
-                Runtime::abort(code, &reason)
-            },
-        )
+        self.run_rank(builder, self.threads.then(PanicWatch::new), |world| {
+            let (code, reason) = match catch_unwind(AssertUnwindSafe(|| rank(world))) {
+                Ok(Ok(value)) => return value,
+                Ok(Err(error)) => (1, error.to_string()),
+                // The panic hook has printed the message.
+                Err(_) => (101, "it panicked".into()),
+            };
+            let _ = std::io::stdout().flush();
+            Runtime::abort(code, &reason)
+        })
     }
 
     /// Runs the ranks as threads of this process, over the same transports, and
@@ -94,8 +128,8 @@ impl<T> Mpi<T> {
         rank: impl Fn(&Comm<'_, T>) -> Result<R> + Sync,
     ) -> Vec<R> {
         self.check_ranks().unwrap();
-        let (team, threads) = (Team::new(self.ranks), self.threads);
-        let run = |me: u32, team: Team| {
+        let (team, watch) = (Team::new(self.ranks), self.threads.then(PanicWatch::new));
+        let run = |me: u32| {
             let fail = |error: Error| -> R {
                 if team.has_failed() {
                     resume_unwind(Box::new(Halted));
@@ -103,21 +137,20 @@ impl<T> Mpi<T> {
                 panic!("rank {me}: {error}")
             };
             let job = || {
-                let job = team.member(me).map_err(Error::from).and_then(|member| {
-                    let parts = Runtime::builder().threads(threads).bootstrap(member);
-                    run_rank(parts, |world| rank(world).unwrap_or_else(fail))
-                });
-                job.unwrap_or_else(fail)
+                let member = team.member(me)?.on_host(me / self.ranks_per_host);
+                let builder = Runtime::builder().bootstrap(member);
+                self.run_rank(builder, watch.clone(), |world| {
+                    rank(world).unwrap_or_else(fail)
+                })
             };
-            catch_unwind(AssertUnwindSafe(job)).map_err(|panic| (team.fail(), panic))
+            catch_unwind(AssertUnwindSafe(|| job().unwrap_or_else(fail)))
+                .map_err(|panic| (team.fail(), panic))
         };
         let results: Vec<_> = std::thread::scope(|scope| {
             let spawn = |me| {
-                let (run, team) = (&run, team.clone());
                 let thread = std::thread::Builder::new().name(format!("rank {me}"));
-                thread
-                    .spawn_scoped(scope, move || run(me, team))
-                    .expect("a thread for each rank")
+                let thread = thread.spawn_scoped(scope, move || run(me));
+                thread.expect("a thread for each rank")
             };
             let threads: Vec<_> = (0..self.ranks).map(spawn).collect();
             threads
@@ -125,6 +158,9 @@ impl<T> Mpi<T> {
                 .map(|thread| thread.join().expect("panics are caught"))
                 .collect()
         });
+        if let Some(reason) = watch.as_ref().and_then(|watch| watch.verdict()) {
+            panic!("{reason}");
+        }
         let mut values = Vec::new();
         for result in results {
             match result {
@@ -137,16 +173,31 @@ impl<T> Mpi<T> {
     }
 
     fn check_ranks(&self) -> Result<()> {
-        (self.ranks > 0)
+        (self.ranks > 0 && self.ranks_per_host > 0)
             .then_some(())
-            .ok_or_else(|| Error::argument("a job needs at least one rank"))
+            .ok_or_else(|| Error::argument("a job needs at least one rank on each host"))
     }
-}
 
-fn run_rank<T, R>(parts: Builder, rank: impl FnOnce(&Comm<'_, T>) -> R) -> Result<R> {
-    let (runtime, world, _) = parts.build()?;
-    let value = rank(&Comm::new(&runtime, world));
-    runtime.finalize().map(|()| value)
+    fn run_rank<R>(
+        &self,
+        builder: Builder,
+        watch: Option<Arc<PanicWatch>>,
+        rank: impl FnOnce(&Comm<'_, T>) -> R,
+    ) -> Result<R> {
+        let mut builder = self
+            .parts
+            .iter()
+            .fold(builder, |parts, change| change(parts));
+        if let Some(watch) = watch {
+            builder = builder.deadlock_watch(watch);
+        }
+        let (runtime, world, _) = builder.threads(self.threads).build()?;
+        let mut world = Comm::new(&runtime, world, self.threads);
+        world.adopt();
+        let value = rank(&world);
+        drop(world);
+        runtime.finalize().map(|()| value)
+    }
 }
 
 /// Runs this program on `ranks` ranks and exits. Returns only if it cannot be found.

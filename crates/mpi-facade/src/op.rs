@@ -2,10 +2,13 @@
 //!
 //! An operation must be associative, and is applied in rank order, so it need not
 //! commute. The bits of a result depend only on the inputs, the number of ranks
-//! and their layout on hosts.
+//! and their layout on hosts. If a function panics, its collective fails, and the
+//! panic goes on from the call that waits for it.
 
 use bytemuck::Pod;
 use collectives::{Operation, Reducible, Reduction};
+
+use crate::{Error, ErrorKind};
 
 pub(crate) use sealed::Combiner;
 
@@ -45,7 +48,7 @@ impl<T: Pod, F: Fn(T, T) -> T + Send + Sync> sealed::Op<T> for F {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn builtin<T: Reducible, F>(operation: Operation) -> Combiner<F> {
     Combiner::Builtin(Reduction::of::<T>(operation).expect("implemented only where it is defined"))
 }
@@ -68,7 +71,7 @@ macro_rules! operations {
         impl sealed::Op<$type> for $name {
             type Function = fn($type, $type) -> $type;
 
-            #[inline(always)]
+            #[inline]
             fn combiner(self) -> Combiner<Self::Function> {
                 builtin::<$type, _>(Operation::$name)
             }
@@ -92,6 +95,14 @@ operations! {
     BitOr for [];
     /// Bitwise exclusive or.
     BitXor for [];
+}
+
+/// Goes on with the panic of a user's function, which the runtime has turned into `error`.
+#[cold]
+pub(crate) fn resume_panic(error: &Error) {
+    if let ErrorKind::Panicked(panic) = error.kind() {
+        panic.resume();
+    }
 }
 
 /// `function` on vectors of bytes, as [`Reduction::user`] wants it.

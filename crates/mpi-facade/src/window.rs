@@ -1,12 +1,14 @@
 //! Memory that other ranks read and write without its owner's taking part.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::NonNull;
 use std::slice;
 
 use bytemuck::Pod;
 
-use crate::op::Builtin;
+use crate::op::{Builtin, Max};
 use crate::raw::window::{Action, Backing, Lock, Memory, Op, Plain};
 use crate::raw::{self, Runtime};
 use crate::{Comm, Error, ErrorKind, Multi, Rank, Result, Single};
@@ -55,8 +57,8 @@ pub struct Exclusive<'a, E> {
 pub struct Atomics<'a, E>(&'a Parts<'a, E>);
 
 impl<'mpi, T> Comm<'mpi, T> {
-    /// A window in which this rank has `len` elements, all zero. Collective. The size of `E`
-    /// must divide 960, as every power of two up to 64 does.
+    /// A window in which this rank has `len` elements, all zero. Collective, with the same `E`
+    /// on every rank. The size of `E` must divide 960, as every power of two up to 64 does.
     #[track_caller]
     pub fn window<E: Pod>(&self, len: usize) -> Result<Window<'mpi, E, T>> {
         const {
@@ -65,21 +67,37 @@ impl<'mpi, T> Comm<'mpi, T> {
                 "a long access would split an element of this size"
             )
         };
+        self.check_same_type::<E>()?;
         let memory = Memory::Own(Backing::Allocated {
             len: len.saturating_mul(size_of::<E>()),
             align: align_of::<E>(),
         });
-        // SAFETY: no memory is given.
-        let raw = unsafe { self.runtime.make_window(&self.raw, memory, size_of::<E>()) }?;
+        let turn = self.order().turn()?;
+        // SAFETY: the window allocates its own memory, so none of ours is exposed.
+        let made = unsafe { self.runtime.make_window(&self.raw, memory, size_of::<E>()) };
         let parts = Parts {
             runtime: self.runtime,
-            raw,
+            raw: turn.end(made)?,
             element: PhantomData,
         };
         Ok(Window {
             parts,
             threads: PhantomData,
         })
+    }
+
+    /// Fails on every rank unless all name the same `E`.
+    fn check_same_type<E>(&self) -> Result<()> {
+        let name = std::any::type_name::<E>();
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(name);
+        // The greatest complement is the complement of the least hash.
+        let mut extremes = [hash, !hash];
+        self.allreduce_in_place(&mut extremes, Max)?;
+        let differ =
+            || format!("this rank makes a window of `{name}`, and another of some other type");
+        (extremes == [hash, !hash])
+            .then_some(())
+            .ok_or_else(|| Error::argument(differ()))
     }
 }
 
@@ -90,7 +108,8 @@ impl<E: Pod, T> Window<'_, E, T> {
         Ok(part.len / size_of::<E>())
     }
 
-    /// Runs `work` under the exclusive lock of `rank`'s part. Locks are granted in turn.
+    /// Runs `work` under the exclusive lock of `rank`'s part. Locks are granted in turn, and
+    /// released if `work` panics.
     ///
     /// The lock of a rank that shares no memory with this one may be taken as late as the first
     /// access or this thread's next lock, so make one before a message that relies on it.
@@ -103,8 +122,7 @@ impl<E: Pod, T> Window<'_, E, T> {
         parts
             .runtime
             .lock(&parts.raw, rank, Lock::Exclusive, true)?;
-        let result = work(Exclusive { parts, rank });
-        parts.unlock(Some(rank), result)
+        parts.unlock_after(Some(rank), || work(Exclusive { parts, rank }))
     }
 
     /// Runs `work` on this rank's own elements, under their exclusive lock.
@@ -129,7 +147,7 @@ impl<E: Pod, T> Window<'_, E, T> {
     pub fn share<R>(&mut self, work: impl FnOnce(Atomics<'_, E>) -> Result<R>) -> Result<R> {
         let parts = &self.parts;
         parts.runtime.lock_all(&parts.raw, true)?;
-        parts.unlock(None, work(Atomics(parts)))
+        parts.unlock_after(None, || work(Atomics(parts)))
     }
 
     /// Frees the window, once every rank has called this.
@@ -143,9 +161,16 @@ impl<E: Pod, T> Window<'_, E, T> {
 }
 
 impl<E: Pod> Parts<'_, E> {
-    fn unlock<R>(&self, rank: Option<Rank>, result: Result<R>) -> Result<R> {
-        let unlocked = self.runtime.unlock(&self.raw, rank);
-        result.and_then(|value| unlocked.map(|()| value))
+    /// Runs `work`, and then releases the lock of `rank`, or of all ranks, even if it panics.
+    fn unlock_after<R>(&self, rank: Option<Rank>, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        let result = catch_unwind(AssertUnwindSafe(work));
+        // A call on a halted runtime would unwind again, and hide the panic that halted it.
+        let unlocked = match self.runtime.is_halted() {
+            true => Ok(()),
+            false => self.runtime.unlock(&self.raw, rank),
+        };
+        let value = result.unwrap_or_else(|panic| resume_unwind(panic))?;
+        unlocked.map(|()| value)
     }
 
     /// Makes an access under a lock that allows it, and waits until the buffers are free.
@@ -241,7 +266,7 @@ impl<E: Pod> Atomics<'_, E> {
         self.exchange(Action::CompareSwap, rank, index, &[new, expected])
     }
 
-    #[inline(always)]
+    #[inline]
     fn exchange(&self, action: Action, rank: Rank, index: usize, operands: &[E]) -> Result<E> {
         let mut old = [E::zeroed()];
         self.0.access(action, rank, index, operands, &mut old)?;

@@ -1,9 +1,11 @@
 //! Jobs whose ranks are processes. Each test runs itself again as the job.
 
 use std::process::{Command, Output};
+use std::thread;
+use std::time::Duration;
 
 use mpi_facade::op::Sum;
-use mpi_facade::{Any, Comm, Mpi, Rank, Result, Tag};
+use mpi_facade::{Any, Comm, Mpi, Multi, Rank, Result, Tag};
 
 /// Runs `rank` on `ranks` processes with `settings`, and returns how the job ended.
 fn job(
@@ -11,11 +13,18 @@ fn job(
     settings: &[(&str, &str)],
     rank: fn(&Comm) -> Result<()>,
 ) -> (Option<i32>, String) {
+    run_again(settings, || Mpi::with_ranks(ranks).run(rank))
+}
+
+fn threaded_job(ranks: u32, rank: fn(&Comm<Multi>) -> Result<()>) -> (Option<i32>, String) {
+    run_again(&[], || Mpi::with_ranks(ranks).multithreaded().run(rank))
+}
+
+/// Runs the calling test in a new process, in which it does `job`.
+fn run_again(settings: &[(&str, &str)], job: impl FnOnce() -> Result<()>) -> (Option<i32>, String) {
     const INSIDE: &str = "INSIDE_TEST_JOB";
     if std::env::var_os(INSIDE).is_some() {
-        let result = Mpi::with_ranks(ranks)
-            .run(rank)
-            .inspect_err(|error| eprintln!("{error}"));
+        let result = job().inspect_err(|error| eprintln!("{error}"));
         std::process::exit(result.is_err().into());
     }
     let test = std::thread::current()
@@ -133,4 +142,67 @@ fn a_forked_child_and_its_exit_leave_the_job_alone() {
         Ok(())
     });
     assert_eq!((status, stderr), (Some(0), String::new()));
+}
+
+/// A thread waits for a message that a panic keeps from being sent.
+fn panic_beside_a_receive(world: &Comm<Multi>, panics: Option<&str>) -> Result<()> {
+    let fail = |place| assert!(panics != Some(place), "the solver diverged");
+    thread::scope(|threads| {
+        threads.spawn(|| world.recv(&mut [0u8], Any, Tag(0)));
+        threads.spawn(move || fail("in a thread"));
+        fail("in the scope");
+    });
+    Ok(())
+}
+
+#[test]
+fn a_panic_in_a_scope_of_threads_ends_the_job_while_another_receives() {
+    let (status, stderr) = threaded_job(3, |world| match world.rank().0 {
+        0 => panic_beside_a_receive(world, Some("in the scope")),
+        1 => panic_beside_a_receive(world, None),
+        _ => Ok(()),
+    });
+    let last = stderr.lines().last().unwrap_or_default();
+    assert_eq!(status, Some(101), "{stderr}");
+    assert!(
+        last.contains("rank 0") && last.contains("the solver diverged"),
+        "{stderr}"
+    );
+}
+
+#[test]
+fn a_panic_of_a_scoped_thread_ends_a_job_of_threads() {
+    let (status, stderr) = run_again(&[], || {
+        let job = Mpi::with_ranks(2).multithreaded();
+        job.run_in_threads(|world| panic_beside_a_receive(world, Some("in a thread")));
+        Ok(())
+    });
+    let is_verdict =
+        |line: &str| line.contains("every thread") && line.contains("the solver diverged");
+    assert!(
+        status == Some(101) && stderr.lines().any(is_verdict),
+        "{stderr}"
+    );
+}
+
+#[test]
+fn a_job_that_handles_a_panic_waits_for_a_slow_thread() {
+    let (status, stderr) = threaded_job(2, |world| {
+        assert!(thread::spawn(|| panic!("handled")).join().is_err());
+        let other = Rank(1 - world.rank().0);
+        // Both ranks have a thread that waits in MPI, for longer than it takes to find a deadlock.
+        thread::scope(|threads| {
+            let receiver = threads.spawn(|| world.recv_vec::<u8>(other, Tag(0)));
+            if world.rank() == Rank(1) {
+                thread::park_timeout(Duration::from_secs(9));
+                world.send(&[7u8], other, Tag(0))?;
+            }
+            assert_eq!(receiver.join().unwrap()?.0, [7]);
+            match world.rank() {
+                Rank(0) => world.send(&[7u8], other, Tag(0)),
+                _ => Ok(()),
+            }
+        })
+    });
+    assert_eq!(status, Some(0), "{stderr}");
 }

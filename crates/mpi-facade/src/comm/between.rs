@@ -18,7 +18,7 @@ impl<T> InterComm<'_, T> {
 
     /// Copies the root's `data` to everyone's on the other side.
     pub fn broadcast<E: Pod>(&self, data: &mut [E], root: Root) -> Result<()> {
-        self.run(Call::broadcast(data, self.raw.root_between(root)?)?)
+        self.run((self.raw.root_between(root)).and_then(|root| Call::broadcast(data, root)))
     }
 
     /// Combines the `input` of everyone on the other side into the root's `output`.
@@ -35,23 +35,24 @@ impl<T> InterComm<'_, T> {
         } else {
             size_of_val(input)
         };
-        let root = self.raw.root_between(root)?;
         with_reduction(op, |reduction| {
-            self.run(apart(
-                Collective::Reduce {
-                    root,
-                    len,
-                    reduction,
-                },
-                input,
-                output,
-            )?)
+            self.run(self.raw.root_between(root).and_then(|root| {
+                apart(
+                    Collective::Reduce {
+                        root,
+                        len,
+                        reduction,
+                    },
+                    input,
+                    output,
+                )
+            }))
         })
     }
 
     /// Gives everyone the combination of the other side's `input`.
     pub fn allreduce<E: Pod>(&self, input: &[E], output: &mut [E], op: impl Op<E>) -> Result<()> {
-        with_reduction(op, |op| self.run(Call::allreduce(input, output, op)?))
+        with_reduction(op, |op| self.run(Call::allreduce(input, output, op)))
     }
 
     /// Divides the combination of the other side's `input` among this side.
@@ -62,34 +63,38 @@ impl<T> InterComm<'_, T> {
         op: impl Op<E>,
     ) -> Result<()> {
         with_reduction(op, |op| {
-            self.run(Call::reduce_scatter(&self.raw, input, output, op)?)
+            self.run(Call::reduce_scatter(&self.raw, input, output, op))
         })
     }
 
     /// Joins the `input` of everyone on the other side in the root's `output`.
     pub fn gather<E: Pod>(&self, input: &[E], output: &mut [E], root: Root) -> Result<()> {
         let block = match root {
-            Root::Here => share("output", output, self.remote_size())?,
-            _ => size_of_val(input),
+            Root::Here => share("output", output, self.remote_size()),
+            _ => Ok(size_of_val(input)),
         };
-        let root = self.raw.root_between(root)?;
-        self.run(apart(Collective::Gather { root, block }, input, output)?)
+        self.run(block.and_then(|block| {
+            let root = self.raw.root_between(root)?;
+            apart(Collective::Gather { root, block }, input, output)
+        }))
     }
 
     /// Divides the root's `input` among the other side.
     pub fn scatter<E: Pod>(&self, input: &[E], output: &mut [E], root: Root) -> Result<()> {
         let block = match root {
-            Root::Here => share("input", input, self.remote_size())?,
-            _ => size_of_val(output),
+            Root::Here => share("input", input, self.remote_size()),
+            _ => Ok(size_of_val(output)),
         };
-        let root = self.raw.root_between(root)?;
-        self.run(apart(Collective::Scatter { root, block }, input, output)?)
+        self.run(block.and_then(|block| {
+            let root = self.raw.root_between(root)?;
+            apart(Collective::Scatter { root, block }, input, output)
+        }))
     }
 
     /// Joins the other side's `input` in everyone's `output`. The sides' inputs may differ in length.
     pub fn allgather<E: Pod>(&self, input: &[E], output: &mut [E]) -> Result<()> {
         self.exchange(
-            Blocks::strided(self.remote_size(), size_of_val(input), 0),
+            Ok(Blocks::strided(self.remote_size(), size_of_val(input), 0)),
             input,
             output,
         )
@@ -97,12 +102,9 @@ impl<T> InterComm<'_, T> {
 
     /// Sends an equal share of `input` to each process of the other side, and receives one from each.
     pub fn alltoall<E: Pod>(&self, input: &[E], output: &mut [E]) -> Result<()> {
-        let block = share("input", input, self.remote_size())?;
-        self.exchange(
-            Blocks::strided(self.remote_size(), block, block),
-            input,
-            output,
-        )
+        let block = share("input", input, self.remote_size());
+        let sends = block.map(|block| Blocks::strided(self.remote_size(), block, block));
+        self.exchange(sends, input, output)
     }
 
     /// As [`alltoall`](Self::alltoall), with a count of elements for each process of the other side.
@@ -113,23 +115,23 @@ impl<T> InterComm<'_, T> {
         output: &mut [E],
         recv_counts: &[usize],
     ) -> Result<()> {
-        check_len("send_counts", send_counts, self.remote_size())?;
+        let checked = check_len("send_counts", send_counts, self.remote_size());
         let (sends, receives) = (&mut Blocks::default(), &mut Blocks::default());
-        self.run(Call::alltoallv(
+        self.run(checked.and(Call::alltoallv(
             (input, send_counts, sends),
             (output, recv_counts, receives),
-        )?)
+        )))
     }
 
     /// Sends blocks that lie within `input`, and receives equal shares of `output`.
-    fn exchange<E: Pod>(&self, sends: Blocks, input: &[E], output: &mut [E]) -> Result<()> {
-        let block = share("output", output, self.remote_size())?;
-        let receives = Blocks::strided(self.remote_size(), block, block);
-        let (sends, receives) = (sends.spans(), receives.spans());
-        self.run(apart(
-            Collective::Alltoallv { sends, receives },
-            input,
-            output,
-        )?)
+    fn exchange<E: Pod>(&self, sends: Result<Blocks>, input: &[E], output: &mut [E]) -> Result<()> {
+        let mut blocks = None;
+        self.run(sends.and_then(|sends| {
+            let block = share("output", output, self.remote_size())?;
+            let (sends, receives) =
+                blocks.insert((sends, Blocks::strided(self.remote_size(), block, block)));
+            let (sends, receives) = (sends.spans(), receives.spans());
+            apart(Collective::Alltoallv { sends, receives }, input, output)
+        }))
     }
 }

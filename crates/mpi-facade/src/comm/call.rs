@@ -18,7 +18,7 @@ pub(crate) struct Call<'a> {
 #[derive(Default)]
 pub(crate) struct Blocks(SmallVec<[Span; 16]>);
 
-#[inline(always)]
+#[inline]
 pub(super) fn apart<'a, E: Pod>(
     collective: Collective<'a>,
     input: &[E],
@@ -30,7 +30,7 @@ pub(super) fn apart<'a, E: Pod>(
     })
 }
 
-#[inline(always)]
+#[inline]
 fn in_place<'a, E: Pod>(collective: Collective<'a>, data: &mut [E]) -> Result<Call<'a>> {
     Ok(Call {
         collective,
@@ -38,7 +38,7 @@ fn in_place<'a, E: Pod>(collective: Collective<'a>, data: &mut [E]) -> Result<Ca
     })
 }
 
-#[inline(always)]
+#[inline]
 pub(super) fn check_len<E>(name: &str, slice: &[E], expected: usize) -> Result<()> {
     #[cold]
     fn wrong(name: &str, actual: usize, expected: usize) -> Error {
@@ -54,7 +54,7 @@ pub(super) fn check_len<E>(name: &str, slice: &[E], expected: usize) -> Result<(
 }
 
 /// Checks that `slice` has a `block` for each rank.
-#[inline(always)]
+#[inline]
 fn check_blocks<E>(comm: &raw::Comm, name: &str, slice: &[E], block: &[E]) -> Result<()> {
     check_len(
         name,
@@ -64,7 +64,7 @@ fn check_blocks<E>(comm: &raw::Comm, name: &str, slice: &[E], block: &[E]) -> Re
 }
 
 /// The bytes in each of `blocks` equal shares of `slice`.
-#[inline(always)]
+#[inline]
 pub(super) fn share<E>(name: &str, slice: &[E], blocks: usize) -> Result<usize> {
     if !slice.len().is_multiple_of(blocks) {
         let len = slice.len();
@@ -119,7 +119,7 @@ impl<'a> Call<'a> {
         buffers: Buffers::NONE,
     };
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn broadcast<E: Pod>(data: &mut [E], root: Rank) -> Result<Self> {
         in_place(
             Collective::Broadcast {
@@ -130,7 +130,7 @@ impl<'a> Call<'a> {
         )
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn reduce<E: Pod>(
         comm: &raw::Comm,
         input: &[E],
@@ -152,7 +152,7 @@ impl<'a> Call<'a> {
         )
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn allreduce<E: Pod>(
         input: &[E],
         output: &mut [E],
@@ -169,7 +169,7 @@ impl<'a> Call<'a> {
         )
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn allreduce_in_place<E: Pod>(
         data: &mut [E],
         reduction: Reduction<'a>,

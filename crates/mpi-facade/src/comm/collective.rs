@@ -4,7 +4,7 @@ use bytemuck::Pod;
 
 use super::call::{Blocks, Call};
 use super::{Comm, Communicator};
-use crate::op::{Combiner, Op, on_bytes};
+use crate::op::{Combiner, Op, on_bytes, resume_panic};
 use crate::raw::Reduction;
 use crate::{Rank, Result};
 
@@ -17,37 +17,39 @@ pub(super) fn with_reduction<E: Pod>(
         Combiner::Builtin(reduction) => run(reduction),
         Combiner::User(function) => {
             run(Reduction::user(size_of::<E>(), false, &on_bytes(function)))
+                .inspect_err(resume_panic)
         }
     }
 }
 
 impl<K, T> Communicator<'_, K, T> {
-    /// Runs a call whose slices the caller has borrowed.
+    /// Runs a call whose slices the caller has borrowed, or refuses one whose arguments are bad.
     #[inline(always)]
-    pub(super) fn run(&self, call: Call<'_>) -> Result<()> {
+    pub(super) fn run(&self, call: Result<Call<'_>>) -> Result<()> {
+        let (turn, call) = self.order().turn()?.accept(call)?;
         // SAFETY: a `Call` stays within its slices, and any bytes are valid in them.
-        unsafe { self.runtime.run(&self.raw, &call.collective, call.buffers) }
+        turn.end(unsafe { self.runtime.run(&self.raw, &call.collective, call.buffers) })
     }
 
     /// Waits until every rank, on both sides if there are two, has called it.
     pub fn barrier(&self) -> Result<()> {
-        self.run(Call::BARRIER)
+        self.run(Ok(Call::BARRIER))
     }
 }
 
 impl<T> Comm<'_, T> {
-    #[inline(always)]
+    #[inline]
     fn run_reduction<E: Pod>(
         &self,
         op: impl Op<E>,
         call: impl FnOnce(Reduction<'_>) -> Result<Call<'_>>,
     ) -> Result<()> {
-        with_reduction(op, |reduction| self.run(call(reduction)?))
+        with_reduction(op, |reduction| self.run(call(reduction)))
     }
 
     /// Copies the root's `data` to everyone's.
     pub fn broadcast<E: Pod>(&self, data: &mut [E], root: Rank) -> Result<()> {
-        self.run(Call::broadcast(data, root)?)
+        self.run(Call::broadcast(data, root))
     }
 
     /// Combines everyone's `input`, element by element, into the root's `output`.
@@ -101,7 +103,7 @@ impl<T> Comm<'_, T> {
 
     /// Joins everyone's `input` in the root's `output`. The others' may be empty.
     pub fn gather<E: Pod>(&self, input: &[E], output: &mut [E], root: Rank) -> Result<()> {
-        self.run(Call::gather(&self.raw, input, output, root)?)
+        self.run(Call::gather(&self.raw, input, output, root))
     }
 
     /// As [`gather`](Self::gather), where rank `i` gives the root's `counts[i]` elements.
@@ -117,12 +119,12 @@ impl<T> Comm<'_, T> {
             input,
             (output, counts, &mut Blocks::default()),
             root,
-        )?)
+        ))
     }
 
     /// Gives each rank its block of the root's `input`. The others' may be empty.
     pub fn scatter<E: Pod>(&self, input: &[E], output: &mut [E], root: Rank) -> Result<()> {
-        self.run(Call::scatter(&self.raw, input, output, root)?)
+        self.run(Call::scatter(&self.raw, input, output, root))
     }
 
     /// As [`scatter`](Self::scatter), where rank `i` gets the root's `counts[i]` elements.
@@ -138,17 +140,17 @@ impl<T> Comm<'_, T> {
             (input, counts, &mut Blocks::default()),
             output,
             root,
-        )?)
+        ))
     }
 
     /// Joins everyone's `input` in everyone's `output`.
     pub fn allgather<E: Pod>(&self, input: &[E], output: &mut [E]) -> Result<()> {
-        self.run(Call::allgather(&self.raw, input, output)?)
+        self.run(Call::allgather(&self.raw, input, output))
     }
 
     /// As [`allgather`](Self::allgather), where each rank's own block is in `data` already.
     pub fn allgather_in_place<E: Pod>(&self, data: &mut [E]) -> Result<()> {
-        self.run(Call::allgather_in_place(&self.raw, data)?)
+        self.run(Call::allgather_in_place(&self.raw, data))
     }
 
     /// As [`allgather`](Self::allgather), where rank `i` gives `counts[i]` elements.
@@ -162,17 +164,17 @@ impl<T> Comm<'_, T> {
             &self.raw,
             input,
             (output, counts, &mut Blocks::default()),
-        )?)
+        ))
     }
 
     /// Makes block `j` of rank `i`'s `input` block `i` of rank `j`'s `output`.
     pub fn alltoall<E: Pod>(&self, input: &[E], output: &mut [E]) -> Result<()> {
-        self.run(Call::alltoall(&self.raw, input, output)?)
+        self.run(Call::alltoall(&self.raw, input, output))
     }
 
     /// As [`alltoall`](Self::alltoall), with one buffer.
     pub fn alltoall_in_place<E: Pod>(&self, data: &mut [E]) -> Result<()> {
-        self.run(Call::alltoall_in_place(&self.raw, data)?)
+        self.run(Call::alltoall_in_place(&self.raw, data))
     }
 
     /// As [`alltoall`](Self::alltoall), with consecutive blocks of the given lengths.
@@ -187,6 +189,6 @@ impl<T> Comm<'_, T> {
         self.run(Call::alltoallv(
             (input, send_counts, sends),
             (output, recv_counts, receives),
-        )?)
+        ))
     }
 }

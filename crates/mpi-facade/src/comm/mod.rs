@@ -3,25 +3,37 @@
 mod between;
 pub(crate) mod call;
 mod collective;
+mod order;
 mod p2p;
+mod parts;
 mod topology;
 
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
+pub(crate) use order::Order;
+use order::Owner;
 pub use p2p::{Any, Select};
 pub(crate) use p2p::{bytes, bytes_mut, whole};
 pub use topology::{Graph, Grid};
 
 use crate::raw::{self, Runtime};
-use crate::{Error, Group, Multi, Rank, Result, Single, Tag};
+use crate::{Counter, Error, Group, Multi, Rank, Result, Single, Tag};
 
 /// A group of ranks with a private space of messages. Dropping it frees it,
 /// which needs no other rank. `K` is [`Intra`] or [`Inter`], and `T` is
 /// [`Single`] or [`Multi`].
+///
+/// Any number of threads may send and receive on a [`Multi`] communicator, but one makes its
+/// collective calls, those that make communicators and windows included. For the world it is the
+/// thread that runs the rank. For another communicator it is the first thread to make such a call
+/// (its maker's duplicates aside), or the last to [`adopt`](Self::adopt) it. A call from a second
+/// thread fails, as do all after it.
 pub struct Communicator<'mpi, K, T> {
     pub(crate) runtime: &'mpi Runtime,
     pub(crate) raw: ManuallyDrop<raw::Comm>,
+    /// `None` unless threads may share it.
+    owner: Option<Box<Owner>>,
     kind: PhantomData<(K, T)>,
 }
 
@@ -43,16 +55,49 @@ unsafe impl<K> Send for Communicator<'_, K, Multi> {}
 unsafe impl<K> Sync for Communicator<'_, K, Multi> {}
 
 impl<'mpi, K, T> Communicator<'mpi, K, T> {
-    pub(crate) fn new(runtime: &'mpi Runtime, raw: raw::Comm) -> Self {
+    pub(crate) fn new(runtime: &'mpi Runtime, raw: raw::Comm, threads: bool) -> Self {
         Self {
             runtime,
             raw: ManuallyDrop::new(raw),
+            owner: threads.then(Owner::new),
             kind: PhantomData,
         }
     }
 
     fn sibling<L>(&self, raw: raw::Comm) -> Communicator<'mpi, L, T> {
-        Communicator::new(self.runtime, raw)
+        Communicator::new(self.runtime, raw, self.owner.is_some())
+    }
+
+    #[inline]
+    pub(crate) fn order(&self) -> Order<'_> {
+        Order {
+            runtime: self.runtime,
+            comm: &self.raw,
+            owner: self.owner.as_deref(),
+        }
+    }
+
+    /// Makes the calling thread the one that makes this communicator's collective calls. Threads
+    /// must take it over in the same order on every rank.
+    ///
+    /// ```
+    /// # use mpi_facade::{*, op::Sum};
+    /// # Mpi::with_ranks(2).multithreaded().run_in_threads(|world| {
+    /// let mut copy = world.duplicate()?;
+    /// for step in 0..3 {
+    ///     let sum = std::thread::scope(|threads| {
+    ///         let worker = threads.spawn(|| {
+    ///             copy.adopt();
+    ///             copy.allreduce_one(step, Sum)
+    ///         });
+    ///         worker.join().unwrap()
+    ///     })?;
+    ///     assert_eq!(sum, 2 * step);
+    /// }
+    /// # Ok(()) });
+    /// ```
+    pub fn adopt(&mut self) {
+        self.owner.iter_mut().for_each(|owner| owner.adopt());
     }
 
     /// This process's rank.
@@ -76,27 +121,32 @@ impl<'mpi, K, T> Communicator<'mpi, K, T> {
     /// A communicator of the same ranks, whose messages are apart from this one's. Collective.
     #[track_caller]
     pub fn duplicate(&self) -> Result<Self> {
-        Ok(self.sibling(self.runtime.duplicate(&self.raw)?))
+        let turn = self.order().turn_to_duplicate()?;
+        let made = self.runtime.duplicate(&self.raw);
+        turn.end(made.map(|raw| self.sibling(raw)))
     }
 
     /// The communicator of those who chose the same `colour`, ordered by `key`
     /// and then by rank. Collective. With no colour, a rank joins none.
     #[track_caller]
     pub fn split(&self, colour: impl Into<Option<u32>>, key: i32) -> Result<Option<Self>> {
-        Ok(self
-            .runtime
-            .split(&self.raw, colour.into(), key)?
-            .map(|raw| self.sibling(raw)))
+        let turn = self.order().turn()?;
+        let made = self.runtime.split(&self.raw, colour.into(), key);
+        turn.end(made.map(|raw| raw.map(|raw| self.sibling(raw))))
     }
 
     /// The communicator of `group`, for its members. Collective, with groups that
     /// are equal or disjoint.
     #[track_caller]
     pub fn create(&self, group: &Group) -> Result<Option<Self>> {
-        Ok(self
-            .runtime
-            .create(&self.raw, group)?
-            .map(|raw| self.sibling(raw)))
+        let turn = self.order().turn()?;
+        let made = self.runtime.create(&self.raw, group);
+        turn.end(made.map(|raw| raw.map(|raw| self.sibling(raw))))
+    }
+
+    /// What this rank has done so far on all its communicators, as `TENON_STATS=1` prints it.
+    pub fn counters(&self) -> Vec<Counter> {
+        self.runtime.counters()
     }
 
     /// Ends the whole job with exit status `code`, and has `reason` printed once.
@@ -109,17 +159,16 @@ impl<'mpi, T> Comm<'mpi, T> {
     /// The communicator of the ranks on this one's host. Collective.
     #[track_caller]
     pub fn split_by_host(&self) -> Result<Self> {
-        Ok(self.sibling(
-            self.runtime
-                .split_by_host(&self.raw, Some(0))?
-                .expect("everyone has a host"),
-        ))
+        let turn = self.order().turn()?;
+        let made = self.runtime.split_by_host(&self.raw, Some(0));
+        turn.end(made.map(|raw| self.sibling(raw.expect("everyone has a host"))))
     }
 
     /// As [`create`](Self::create), but only the members of `group` need call.
-    /// `tag` tells apart calls that run at once.
+    /// Any thread may call it, with a `tag` that no other thread uses.
     #[track_caller]
     pub fn create_group(&self, group: &Group, tag: Tag) -> Result<Option<Self>> {
+        (self.owner.iter()).try_for_each(|owner| owner.claim_tag(tag))?;
         Ok(self
             .runtime
             .create_group(&self.raw, group, tag)?
@@ -143,7 +192,9 @@ impl<'mpi, T> Comm<'mpi, T> {
         let bridge = check_same_job(self.runtime, bridge.runtime)
             .map(|()| (&*bridge.raw, remote_leader))
             .ok();
-        Ok(self.sibling(self.runtime.connect(&self.raw, leader, bridge, tag)?))
+        let turn = self.order().turn()?;
+        let made = self.runtime.connect(&self.raw, leader, bridge, tag);
+        turn.end(made.map(|raw| self.sibling(raw)))
     }
 }
 
@@ -159,7 +210,9 @@ impl<'mpi, T> InterComm<'mpi, T> {
     /// comes after one that does not.
     #[track_caller]
     pub fn merge(&self, high: bool) -> Result<Comm<'mpi, T>> {
-        Ok(self.sibling(self.runtime.merge(&self.raw, high)?))
+        let turn = self.order().turn()?;
+        let made = self.runtime.merge(&self.raw, high);
+        turn.end(made.map(|raw| self.sibling(raw)))
     }
 }
 

@@ -1,15 +1,13 @@
 //! Blocking messages between two ranks.
 
+use std::any::type_name;
 use std::ptr::NonNull;
 
 use bytemuck::Pod;
 
 use super::Communicator;
-use crate::raw::{Mode, Region};
-use crate::{Datatype, ErrorKind, Rank, Result, Status, Tag};
-
-/// Packing so few bytes on the stack costs less than the allocation that describes a part.
-const SHORT_PART: usize = 256;
+use crate::raw::Mode;
+use crate::{ErrorKind, Rank, Result, Status, Tag};
 
 /// Matches any source, or any tag.
 #[derive(Clone, Copy, Debug)]
@@ -43,34 +41,28 @@ impl Select<Tag> for Tag {
     }
 }
 
-#[inline(always)]
+#[inline]
 pub(crate) fn bytes<E: Pod>(data: &[E]) -> NonNull<[u8]> {
     NonNull::slice_from_raw_parts(NonNull::from(data).cast(), size_of_val(data))
 }
 
-#[inline(always)]
+#[inline]
 pub(crate) fn bytes_mut<E: Pod>(data: &mut [E]) -> NonNull<[u8]> {
     let len = size_of_val(data);
     NonNull::slice_from_raw_parts(NonNull::from(data).cast(), len)
 }
 
 /// Checks that a message is made of whole `E`.
-#[inline(always)]
+#[inline]
 pub(crate) fn whole<E>(status: Status) -> Result<Status> {
     match status.len.is_multiple_of(size_of::<E>()) {
         true => Ok(status),
         false => Err(ErrorKind::Elements {
             status,
-            element: std::any::type_name::<E>(),
+            element: type_name::<E>(),
         }
         .into()),
     }
-}
-
-/// The part of `memory` that one item of `datatype` at its start takes.
-fn part(memory: NonNull<[u8]>, datatype: &Datatype) -> Result<Region> {
-    datatype.check_within(1, memory.len())?;
-    Ok(Region::new(memory.cast().as_ptr(), 1, datatype)?)
 }
 
 impl<K, T> Communicator<'_, K, T> {
@@ -92,6 +84,12 @@ impl<K, T> Communicator<'_, K, T> {
             self.runtime
                 .send(&self.raw, to, tag, bytes(data), Mode::Synchronous)
         }
+    }
+
+    /// Sends a copy of `data`, and so never waits. The copy is freed some time after it has left.
+    pub fn send_buffered<E: Pod>(&self, data: &[E], to: Rank, tag: Tag) -> Result<()> {
+        let copy = bytemuck::cast_slice::<E, u8>(data).to_vec();
+        self.start().send(copy, to, tag).map(drop)
     }
 
     /// Receives into the start of `into`. A longer message is an error.
@@ -146,78 +144,6 @@ impl<K, T> Communicator<'_, K, T> {
         );
         // SAFETY: both are borrowed for the call, and any bytes are a `B`.
         whole::<B>(unsafe { self.runtime.send_recv(&self.raw, send, recv) }?)
-    }
-
-    /// Sends the part of `data` that `datatype` describes, counting from its start. The message is
-    /// the packed bytes, so a plain [`recv`](Self::recv) can take it.
-    ///
-    /// ```
-    /// # use mpi_facade::*;
-    /// # Mpi::with_ranks(2).run_in_threads(|world| {
-    /// let mut matrix = [1, 2, 3, 4, 5, 6_i32];
-    /// let column = Datatype::of::<i32>().vector(2, 1, 3)?;
-    /// if world.rank() == Rank(0) {
-    ///     world.send_part(&matrix[2..], &column, Rank(1), Tag(0))?;
-    /// } else {
-    ///     world.recv_part(&mut matrix, &column, Rank(0), Tag(0))?;
-    ///     assert_eq!(matrix, [3, 2, 3, 6, 5, 6]);
-    /// }
-    /// # Ok(()) });
-    /// ```
-    pub fn send_part<E: Pod>(
-        &self,
-        data: &[E],
-        datatype: &Datatype,
-        to: Rank,
-        tag: Tag,
-    ) -> Result<()> {
-        if datatype.size() <= SHORT_PART {
-            let copy = &mut [0; SHORT_PART][..datatype.size()];
-            datatype.pack(bytemuck::cast_slice(data), 1, 0, copy)?;
-            return self.send(copy, to, tag);
-        }
-        let data = part(bytes(data), datatype)?;
-        // SAFETY: the part lies within a slice that is borrowed for the call.
-        unsafe { self.runtime.send(&self.raw, to, tag, data, Mode::Standard) }
-    }
-
-    /// Receives into the part of `into` that `datatype` describes, and leaves the rest alone. A
-    /// shorter message fills the start of the part, and a longer one is an error.
-    pub fn recv_part<E: Pod>(
-        &self,
-        into: &mut [E],
-        datatype: &Datatype,
-        from: impl Select<Rank>,
-        tag: impl Select<Tag>,
-    ) -> Result<Status> {
-        let into = part(bytes_mut(into), datatype)?;
-        // SAFETY: the part lies within a slice that is borrowed for the call, and any bytes are an `E`.
-        unsafe {
-            self.runtime
-                .recv(&self.raw, from.selected(), tag.selected(), into)
-        }
-    }
-
-    /// Sends one part of `data` and receives another at once, as a halo exchange does. The parts
-    /// may overlap, since the first is copied before anything arrives.
-    pub fn send_recv_parts<E: Pod>(
-        &self,
-        data: &mut [E],
-        sent: &Datatype,
-        to: Rank,
-        received: &Datatype,
-        from: impl Select<Rank>,
-        tag: Tag,
-    ) -> Result<Status> {
-        sent.check_within(1, size_of_val(data))?;
-        let mut copy = vec![0; sent.size()];
-        sent.pack(bytemuck::cast_slice(data), 1, 0, &mut copy)?;
-        let (send, recv) = (
-            (to, tag, bytes(&copy)),
-            (from.selected(), Some(tag), part(bytes_mut(data), received)?),
-        );
-        // SAFETY: as in `recv_part`, and `copy` outlives the call.
-        unsafe { self.runtime.send_recv(&self.raw, send, recv) }
     }
 
     /// Waits for a message, and leaves it to be received.

@@ -20,11 +20,10 @@ impl<'mpi, T> Comm<'mpi, T> {
     /// Arranges the first ranks in a grid; any that are left over get `None`. Collective.
     #[track_caller]
     pub fn grid(&self, axes: impl IntoIterator<Item = Axis>) -> Result<Option<Grid<'mpi, T>>> {
-        let topology = Topology::Cartesian(Cartesian::new(axes)?);
-        Ok(self
-            .runtime
-            .with_topology(&self.raw, topology)?
-            .map(|raw| Grid(self.sibling(raw))))
+        let shape = Cartesian::new(axes).map_err(Error::from);
+        let (turn, shape) = self.order().turn()?.accept(shape)?;
+        let made = (self.runtime).with_topology(&self.raw, Topology::Cartesian(shape));
+        turn.end(made.map(|raw| raw.map(|raw| Grid(self.sibling(raw)))))
     }
 
     /// The graph in which this rank receives from `sources` and sends to `destinations`. Collective,
@@ -34,13 +33,12 @@ impl<'mpi, T> Comm<'mpi, T> {
         let numbers = |ranks: &[Rank]| ranks.iter().map(|rank| rank.0).collect::<Vec<_>>();
         let part =
             DistGraph::adjacent(self.size(), &numbers(sources), &numbers(destinations), None);
-        let part = (self.runtime).check_together(&self.raw, part.map_err(Error::from))?;
-        let raw = self
-            .runtime
-            .with_topology(&self.raw, Topology::DistGraph(part))?;
-        Ok(Graph(
-            self.sibling(raw.expect("every rank is in the graph")),
-        ))
+        let turn = self.order().turn()?;
+        let made = match (self.runtime).check_together(&self.raw, part.map_err(Error::from)) {
+            Ok(part) => (self.runtime).with_topology(&self.raw, Topology::DistGraph(part)),
+            Err(error) => Err(error),
+        };
+        turn.end(made.map(|raw| Graph(self.sibling(raw.expect("every rank is in the graph")))))
     }
 
     /// On a [`Grid`] or [`Graph`]: sends `input` to each neighbour, and receives a
@@ -53,7 +51,7 @@ impl<'mpi, T> Comm<'mpi, T> {
             output,
             true,
             &mut Default::default(),
-        )?)
+        ))
     }
 
     /// As [`neighbour_allgather`](Self::neighbour_allgather), with a block of `input` for each neighbour.
@@ -64,11 +62,16 @@ impl<'mpi, T> Comm<'mpi, T> {
             output,
             false,
             &mut Default::default(),
-        )?)
+        ))
     }
 }
 
 impl<T> Grid<'_, T> {
+    /// As [`Communicator::adopt`](super::Communicator::adopt).
+    pub fn adopt(&mut self) {
+        self.0.adopt();
+    }
+
     fn shape(&self) -> &Cartesian {
         match self.raw.topology() {
             Some(Topology::Cartesian(grid)) => grid,
@@ -118,11 +121,18 @@ impl<T> Grid<'_, T> {
     /// The slice through this rank that spans the axes marked in `keep`. Collective.
     #[track_caller]
     pub fn subgrid(&self, keep: &[bool]) -> Result<Self> {
-        Ok(Self(self.sibling(self.runtime.subgrid(&self.raw, keep)?)))
+        let turn = self.order().turn()?;
+        let made = self.runtime.subgrid(&self.raw, keep);
+        turn.end(made.map(|raw| Self(self.sibling(raw))))
     }
 }
 
 impl<T> Graph<'_, T> {
+    /// As [`Communicator::adopt`](super::Communicator::adopt).
+    pub fn adopt(&mut self) {
+        self.0.adopt();
+    }
+
     fn part(&self) -> &DistGraph {
         match self.raw.topology() {
             Some(Topology::DistGraph(part)) => part,

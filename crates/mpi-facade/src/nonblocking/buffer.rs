@@ -5,7 +5,7 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 use bytemuck::Pod;
 
 use crate::comm::whole;
-use crate::{Result, Status};
+use crate::{Rank, Result, Status, Tag};
 
 /// Elements that stay put while a request holds them: a `Vec`, a boxed slice, or
 /// a reference to a slice, array or `Vec`.
@@ -33,8 +33,13 @@ pub(super) mod sealed {
 
     /// Dropping one touches nothing that it borrows, and may happen on any thread.
     pub trait Outcome: Sized {
-        /// Whether a request that is dropped with this is no longer wanted.
-        const CANCEL_ON_DROP: bool = false;
+        /// Whether the operation is a receive.
+        const IS_RECEIVE: bool = false;
+
+        /// Whether [`complete`](Self::complete) would succeed.
+        fn accepts(_: Status) -> bool {
+            true
+        }
 
         fn complete(self, _: Status) -> Result<Self> {
             Ok(self)
@@ -50,20 +55,20 @@ pub(super) struct Lent<O: Outcome>(MaybeUninit<O>);
 unsafe impl<O: Outcome> Send for Lent<O> {}
 
 impl<O: Outcome> Lent<O> {
-    #[inline(always)]
+    #[inline]
     pub(super) fn new(buffers: O) -> Self {
         Self(MaybeUninit::new(buffers))
     }
 
     /// The buffers, before the operation starts.
-    #[inline(always)]
+    #[inline]
     pub(super) fn get(&mut self) -> &mut O {
         // SAFETY: they are initialised.
         unsafe { self.0.assume_init_mut() }
     }
 
     /// The buffers, once it has ended.
-    #[inline(always)]
+    #[inline]
     pub(super) fn into_inner(self) -> O {
         // SAFETY: they are initialised, and `drop` will not run.
         unsafe { ManuallyDrop::new(self).0.assume_init_read() }
@@ -71,7 +76,7 @@ impl<O: Outcome> Lent<O> {
 }
 
 impl<O: Outcome> Drop for Lent<O> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         // SAFETY: they are initialised.
         unsafe { self.0.assume_init_drop() }
@@ -88,6 +93,16 @@ pub struct Received<B> {
 }
 
 impl<B: Buffer> Received<B> {
+    #[inline]
+    pub(super) fn empty(buffer: B) -> Self {
+        let status = Status {
+            source: Rank(0),
+            tag: Tag(0),
+            len: 0,
+        };
+        Self { buffer, status }
+    }
+
     /// The part of the buffer that holds the message.
     pub fn data(&self) -> &[B::Element] {
         &self.buffer.elements()[..self.status.count::<B::Element>()]
@@ -95,7 +110,12 @@ impl<B: Buffer> Received<B> {
 }
 
 impl<B: Buffer> sealed::Outcome for Received<B> {
-    const CANCEL_ON_DROP: bool = true;
+    const IS_RECEIVE: bool = true;
+
+    #[inline]
+    fn accepts(status: Status) -> bool {
+        whole::<B::Element>(status).is_ok()
+    }
 
     #[inline]
     fn complete(self, status: Status) -> Result<Self> {

@@ -21,14 +21,15 @@ impl<'a, K> Nonblocking<'a, '_, K> {
         describe: impl FnOnce(&mut O) -> Result<Call<'c>>,
     ) -> Result<Request<'a, O>> {
         let mut buffers = Lent::new(buffers);
-        let call = describe(buffers.get())?;
+        let (turn, call) = self.order.turn()?.accept(describe(buffers.get()))?;
         // SAFETY: a `Call` stays within its slices. The request, or else its scope
         // or the runtime, keeps them and the function until the collective ends.
         let started = unsafe {
-            self.runtime
-                .start(self.comm, &call.collective, call.buffers)
-        }?;
-        Ok(self.request(started, function, buffers))
+            self.order
+                .runtime
+                .start(self.order.comm, &call.collective, call.buffers)
+        };
+        turn.end(started.map(|started| self.request(started, function, buffers)))
     }
 
     #[track_caller]
@@ -78,7 +79,7 @@ macro_rules! collectives {
             I: Buffer + 'data,
             O: BufferMut<Element = I::Element> + 'data,
         {
-            let $comm = self.comm;
+            let $comm = self.order.comm;
             collectives!(@launch self, (input, output), $($op)?, |(input, output) $(, $op)?| {
                 let ($input, $output) = (input.elements(), output.elements_mut());
                 $call

@@ -2,6 +2,7 @@
 
 mod buffer;
 mod collective;
+mod persistent;
 mod request;
 mod scope;
 
@@ -9,13 +10,14 @@ use std::marker::PhantomData;
 
 use buffer::Lent;
 pub use buffer::{Buffer, BufferMut, Outcome, Received};
+pub use persistent::Persistent;
 use request::Flight;
 pub use request::{Request, Requests};
 use scope::Scope;
 
-use crate::comm::{bytes, bytes_mut, check_same_job};
-use crate::raw::{self, Mode, Runtime};
-use crate::{Communicator, Rank, Result, Select, Status, Tag};
+use crate::comm::{Order, bytes, bytes_mut, check_same_job};
+use crate::raw::{self, Mode};
+use crate::{Communicator, Rank, Result, Select, Tag};
 
 /// Starts operations on one communicator, with buffers that outlive `'data`.
 ///
@@ -23,8 +25,7 @@ use crate::{Communicator, Rank, Result, Select, Status, Tag};
 /// [`Communicator::scope`] one for borrowed buffers too. Operations advance
 /// during any call that waits or tests.
 pub struct Nonblocking<'a, 'data, K> {
-    runtime: &'a Runtime,
-    comm: &'a raw::Comm,
+    order: Order<'a>,
     scope: Option<&'a Scope>,
     /// Invariant, so that `'data` cannot shrink to let in a short-lived buffer.
     data: PhantomData<(&'data mut &'data (), K)>,
@@ -44,16 +45,15 @@ impl<K, T> Communicator<'_, K, T> {
     #[inline]
     pub fn start(&self) -> Nonblocking<'_, 'static, K> {
         Nonblocking {
-            runtime: self.runtime,
-            comm: &self.raw,
+            order: self.order(),
             scope: None,
             data: PhantomData,
         }
     }
 
     /// Runs `body`, whose operations may borrow from outside it, and then waits
-    /// for those still in flight. If `body` fails it cancels them first, and if it
-    /// panics the job ends.
+    /// for those still in flight. If `body` fails it cancels them first, and their receives leave
+    /// their messages for others. If it panics the job ends.
     ///
     /// ```
     /// # use mpi_facade::*;
@@ -75,8 +75,7 @@ impl<K, T> Communicator<'_, K, T> {
     ) -> Result<R> {
         Scope::run(self.runtime, |scope| {
             body(Nonblocking {
-                runtime: self.runtime,
-                comm: &self.raw,
+                order: self.order(),
                 scope: Some(scope),
                 data: PhantomData,
             })
@@ -90,10 +89,9 @@ impl<'a, 'data, K> Nonblocking<'a, 'data, K> {
         &'b self,
         comm: &'b Communicator<'_, L, T>,
     ) -> Result<Nonblocking<'b, 'data, L>> {
-        check_same_job(self.runtime, comm.runtime)?;
+        check_same_job(self.order.runtime, comm.runtime)?;
         Ok(Nonblocking {
-            runtime: self.runtime,
-            comm: &comm.raw,
+            order: comm.order(),
             scope: self.scope,
             data: PhantomData,
         })
@@ -107,19 +105,16 @@ impl<'a, 'data, K> Nonblocking<'a, 'data, K> {
         buffers: Lent<O>,
     ) -> Request<'a, O> {
         let flight = Flight {
-            scope: self.scope.map(
-                #[inline(always)]
-                |scope| (scope, scope.add(request.clone())),
-            ),
+            scope: self.scope.map(|scope| (scope, scope.add(request))),
             request,
             function,
         };
-        Request::new(self.runtime, Some(flight), buffers)
+        Request::new(self.order.runtime, Some(flight), buffers)
     }
 
     /// As [`Communicator::send`]. Over a network, in a run of short sends to one rank, all but the
     /// first two may stay here until a call waits or polls, and then go as a batch.
-    #[inline(always)]
+    #[inline]
     #[track_caller]
     pub fn send<B: Buffer + 'data>(&self, data: B, to: Rank, tag: Tag) -> Result<Request<'a, B>> {
         self.send_in(Mode::Batched, data, to, tag)
@@ -148,15 +143,19 @@ impl<'a, 'data, K> Nonblocking<'a, 'data, K> {
         let mut buffer = Lent::new(data);
         let data = bytes(buffer.get().elements());
         // SAFETY: the request, or else its scope or the runtime, keeps the buffer until the send ends.
-        let started = unsafe { self.runtime.start_send(self.comm, to, tag, data, mode) }?;
+        let started = unsafe {
+            self.order
+                .runtime
+                .start_send(self.order.comm, to, tag, data, mode)
+        }?;
         let Some(started) = started else {
-            return Ok(Request::new(self.runtime, None, buffer));
+            return Ok(Request::new(self.order.runtime, None, buffer));
         };
         Ok(self.request(started, None, buffer))
     }
 
     /// As [`Communicator::recv`].
-    #[inline(always)]
+    #[inline]
     #[track_caller]
     pub fn recv<B: BufferMut + 'data>(
         &self,
@@ -164,20 +163,25 @@ impl<'a, 'data, K> Nonblocking<'a, 'data, K> {
         from: impl Select<Rank>,
         tag: impl Select<Tag>,
     ) -> Result<Request<'a, Received<B>>> {
-        let status = Status {
-            source: Rank(0),
-            tag: Tag(0),
-            len: 0,
-        };
-        let mut buffer = Lent::new(Received {
-            buffer: into,
-            status,
-        });
+        self.recv_into(Received::empty(into), from.selected(), tag.selected())
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn recv_into<B: BufferMut + 'data>(
+        &self,
+        into: Received<B>,
+        from: Option<Rank>,
+        tag: Option<Tag>,
+    ) -> Result<Request<'a, Received<B>>> {
+        let mut buffer = Lent::new(into);
         let into = bytes_mut(buffer.get().buffer.elements_mut());
-        // SAFETY: the buffer is kept as for a send, and any bytes are valid in it.
+        // SAFETY: the request, or else its scope or the runtime, keeps the buffer until the receive
+        // ends, and any bytes are valid in it.
         let started = unsafe {
-            self.runtime
-                .start_recv(self.comm, from.selected(), tag.selected(), into)
+            self.order
+                .runtime
+                .start_recv(self.order.comm, from, tag, into)
         }?;
         Ok(self.request(started, None, buffer))
     }

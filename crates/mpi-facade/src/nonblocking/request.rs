@@ -9,12 +9,13 @@ use super::Outcome;
 use super::buffer::Lent;
 use super::scope::Scope;
 use crate::Result;
+use crate::op::resume_panic;
 use crate::raw::{self, Completions, Runtime};
 
 /// An operation in flight, which holds its buffers `O` until it is waited for.
 ///
-/// Dropping it never waits, and the operation goes on. A scope waits for it at
-/// its end. Outside a scope a receive is cancelled, as nobody could see its data.
+/// Dropping it never waits, and the operation goes on. A scope waits for it at its end. Only a
+/// receive whose data nobody could see is withdrawn, which leaves its message for the next receive.
 pub struct Request<'a, O: Outcome> {
     runtime: &'a Runtime,
     /// `None` for a send that completed at once.
@@ -47,7 +48,7 @@ impl<'a, O: Outcome> Request<'a, O> {
         let mut this = ManuallyDrop::new(self);
         let mut status = None;
         if let Some(flight) = &this.flight {
-            status = Some(this.runtime.wait(flight.request.clone()));
+            status = Some(this.runtime.wait(flight.request));
             if let Some((scope, key)) = flight.scope {
                 scope.remove(key);
             }
@@ -56,7 +57,7 @@ impl<'a, O: Outcome> Request<'a, O> {
         // SAFETY: the operation has let go of them, and `drop` will not run.
         let outcome = unsafe { ManuallyDrop::take(&mut this.buffers) }.into_inner();
         match status {
-            Some(status) => outcome.complete(status?),
+            Some(status) => outcome.complete(status.inspect_err(resume_panic)?),
             None => Ok(outcome),
         }
     }
@@ -74,6 +75,12 @@ impl<'a, O: Outcome> Request<'a, O> {
         self.flight
             .iter()
             .for_each(|flight| self.runtime.cancel(&flight.request));
+    }
+
+    #[inline]
+    fn has_succeeded(&self, completions: &Completions<'_>) -> bool {
+        (self.flight.as_ref())
+            .is_none_or(|flight| completions.status(&flight.request).is_some_and(O::accepts))
     }
 
     #[inline]
@@ -118,15 +125,16 @@ fn let_go<O: Outcome>(
     let owner: Box<dyn Send + '_> = Box::new((buffers, function));
     // SAFETY: only the lifetime changes, and dropping an outcome touches nothing that it borrows.
     let owner = unsafe { std::mem::transmute::<Box<dyn Send + '_>, Box<dyn Send>>(owner) };
+    if runtime.is_halted() {
+        return std::mem::forget(owner);
+    }
+    // Only a scope's borrowed buffers, which need no dropping, can be read after the request is gone.
+    if O::IS_RECEIVE && (scope.is_none() || std::mem::needs_drop::<O>()) {
+        runtime.withdraw(&request);
+    }
     match scope {
         Some(scope) => scope.keep(owner),
-        None if runtime.is_halted() => std::mem::forget(owner),
-        None => {
-            if O::CANCEL_ON_DROP {
-                runtime.cancel(&request);
-            }
-            runtime.detach(request, owner);
-        }
+        None => runtime.detach(request, owner),
     }
 }
 
@@ -193,13 +201,35 @@ impl<'a, O: Outcome> Requests<'a, O> {
     }
 
     /// Waits for all that are left, and returns their buffers in order of index,
-    /// or the first error.
+    /// or the first error. After an error the others are dropped, which leaves their messages to be received.
     pub fn wait_all(mut self) -> Result<Vec<O>> {
         self.pending.sort_by_key(|&(index, _)| index);
+        if O::IS_RECEIVE
+            && let Some(position) = self.first_failure()
+        {
+            return self.remove(position).1.map(|outcome| vec![outcome]);
+        }
         self.pending
             .into_iter()
             .map(|(_, request)| request.wait())
             .collect()
+    }
+
+    /// Waits for each receive in turn, up to the first that fails, and leaves them all uncollected.
+    fn first_failure(&self) -> Option<usize> {
+        let mut position = 0;
+        self.pending.first()?.1.runtime.wait_until(|completions| {
+            while let Some((_, request)) = self.pending.get(position) {
+                if !request.has_ended(completions) {
+                    return None;
+                }
+                if !request.has_succeeded(completions) {
+                    return Some(Some(position));
+                }
+                position += 1;
+            }
+            Some(None)
+        })
     }
 
     fn ended(&self, completions: &Completions<'_>) -> Option<usize> {

@@ -1,5 +1,7 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use mpi_facade::op::{BitXor, Max, Min, Product, Sum};
-use mpi_facade::{ErrorKind, Mpi, Rank};
+use mpi_facade::{Comm, ErrorKind, Mpi, Rank, Result};
 
 use crate::on;
 
@@ -215,4 +217,32 @@ fn ranks_that_disagree_get_an_error_that_names_both() {
 #[should_panic = "ranks disagree"]
 fn two_roots_of_a_broadcast_are_found_out_by_the_end() {
     on(&[2], |world| world.broadcast(&mut [0u8], world.rank()));
+}
+
+#[test]
+fn the_panic_of_a_reduction_reaches_its_caller_and_leaves_mpi_usable() {
+    fn fail(_: u8, _: u8) -> u8 {
+        panic!("handled")
+    }
+    let calls: [fn(&Comm) -> Result<()>; 3] = [
+        |world| world.reduce(&[1], &mut [0], fail, Rank(0)),
+        |world| {
+            (world
+                .start()
+                .reduce(vec![1], vec![0], fail, Rank(0))?
+                .wait())
+            .map(drop)
+        },
+        |world| world.scope(|s| s.reduce(vec![1], vec![0], fail, Rank(0)).map(drop)),
+    ];
+    on(&[2], |world| {
+        for call in calls {
+            let outcome = catch_unwind(AssertUnwindSafe(|| call(world)));
+            if world.rank() == Rank(0) {
+                assert_eq!(outcome.unwrap_err().downcast_ref(), Some(&"handled"));
+            }
+            assert_eq!(world.allreduce_one(1, Sum)?, 2);
+        }
+        Ok(())
+    });
 }

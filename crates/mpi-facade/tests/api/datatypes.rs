@@ -1,3 +1,4 @@
+use mpi_facade::op::Sum;
 use mpi_facade::{Datatype, ErrorKind, Rank, Tag, datatype};
 
 use crate::{noise, on, ring};
@@ -75,6 +76,80 @@ fn a_part_must_lie_within_its_slice_and_hold_its_message() {
         let error = world.recv_part(&mut into, &ends, me, Tag(0)).unwrap_err();
         assert!(matches!(error.kind(), ErrorKind::Truncated { sent: 3, .. }));
         assert_eq!(into, [1, 0, 0, 2, 0]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_datatype_must_be_made_of_the_elements_of_its_slice() {
+    on(&[1], |world| {
+        let (me, data) = (world.rank(), &mut [0.5f64; 8]);
+        let good = Datatype::of::<f64>().vector(2, 1, 2)?;
+        for bad in [
+            Datatype::of::<f32>().vector(2, 2, 4)?,
+            Datatype::of::<u64>().vector(2, 1, 2)?,
+            Datatype::of::<f64>().hvector(2, 1, 12)?,
+        ] {
+            let results = [
+                world.send_part(data, &bad, me, Tag(0)),
+                (world.send_recv_parts(data, &bad, me, &good, me, Tag(0))).map(drop),
+                (world.send_recv_parts(data, &good, me, &bad, me, Tag(0))).map(drop),
+                world.recv_part(data, &bad, me, Tag(0)).map(drop),
+            ];
+            for result in results {
+                let error = result.unwrap_err().to_string();
+                assert!(error.contains("not made of whole `f64`"), "{error}");
+            }
+            // Bytes have no type of their own.
+            world.send_part::<u8>(bytemuck::cast_slice(data), &bad, me, Tag(0))?;
+            assert_eq!(world.recv_vec::<u8>(me, Tag(0))?.0.len(), 16);
+        }
+        world.send(&[1.0f32; 3], me, Tag(0))?;
+        let error = world.recv_part(data, &good, me, Tag(0)).unwrap_err();
+        assert!(matches!(error.kind(), ErrorKind::Elements { .. }));
+        Ok(())
+    });
+}
+
+#[test]
+fn collectives_touch_only_the_parts_of_their_datatypes() {
+    on(&[1, 3], |world| {
+        let (me, size) = (world.rank().0, world.size());
+        let width = size as usize;
+        // One column of a matrix of two rows. The next item is the next column.
+        let column = Datatype::of::<u32>()
+            .vector(2, 1, width as isize)?
+            .resized(0, 4)?;
+        let pair = Datatype::of::<u32>().contiguous(2)?;
+        let first_column = |top, bottom| {
+            let mut matrix = vec![me; 2 * width];
+            (matrix[0], matrix[width]) = (top, bottom);
+            matrix
+        };
+
+        let mut matrix = first_column(me + 1, me + 2);
+        world.broadcast_part(&mut matrix, &column, Rank(0))?;
+        assert_eq!(matrix, first_column(1, 2));
+        world.allreduce_part(&mut matrix, &column, Sum)?;
+        assert_eq!(matrix, first_column(size, 2 * size));
+
+        world.allgather_parts(&[me, size + me], &mut matrix, &column)?;
+        assert!(matrix.iter().copied().eq(0..2 * size));
+        matrix.iter_mut().for_each(|value| *value += 100 * me);
+        let mut pairs = vec![0; 2 * width];
+        world.alltoall_parts(&matrix, &column, &mut pairs, &pair)?;
+        assert!(
+            (0..size)
+                .flat_map(|from| [me, size + me].map(|value| value + 100 * from))
+                .eq(pairs)
+        );
+
+        // Only rank 0's datatypes are wrong, and the ranks stay in step.
+        let askew = pair.resized(0, if me == 0 { 6 } else { 8 })?;
+        let gathered = world.allgather_parts(&[me, me], &mut matrix, &askew);
+        assert_eq!(gathered.is_ok(), size == 1);
+        assert!(world.allreduce_part(&mut [0u8; 8], &pair, Sum).is_err());
+        assert_eq!(world.allreduce_one(1, Sum)?, size);
         Ok(())
     });
 }

@@ -3,6 +3,8 @@
 mod collectives;
 mod communicators;
 mod datatypes;
+mod endless_waits;
+mod order;
 mod p2p;
 mod requests;
 mod threads;

@@ -162,3 +162,21 @@ fn a_failing_rank_stops_the_ranks_that_wait_for_it() {
         _ => Ok(()),
     });
 }
+
+#[test]
+fn buffered_sends_return_before_any_receive_and_outlive_their_rank() {
+    on(&[2], |world| {
+        let (other, data) = (Rank(1 - world.rank().0), noise(1, 1 << 20));
+        world.send_buffered(&data, other, Tag(0))?;
+        assert!(world.recv_vec::<u8>(other, Tag(0))?.0 == data);
+        match world.rank() {
+            Rank(0) => world.send_buffered(&data, other, Tag(1)),
+            _ => {
+                // This fails once rank 0 has entered finalize.
+                assert!(world.probe(other, Tag(2)).is_err());
+                assert!(world.recv_vec::<u8>(other, Tag(1))?.0 == data);
+                Ok(())
+            }
+        }
+    });
+}

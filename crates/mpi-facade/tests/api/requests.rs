@@ -1,5 +1,5 @@
 use mpi_facade::op::Sum;
-use mpi_facade::{Any, ErrorKind, Mpi, Rank, Requests, Tag};
+use mpi_facade::{Any, Comm, ErrorKind, Mpi, Outcome, Rank, Request, Requests, Result, Tag};
 
 use crate::{noise, on, ring};
 
@@ -192,5 +192,102 @@ fn a_collective_that_is_being_abandoned_stops_with_the_job() {
         world.gather(&[0u8], &mut [], Rank(0))?;
         std::thread::sleep(std::time::Duration::from_millis(50));
         world.send(&[0u8], Rank(9), Tag(0))
+    });
+}
+
+#[test]
+fn a_receive_that_is_given_up_after_it_matched_leaves_its_message() {
+    type GiveUp = fn(&Comm, &mut [u8]) -> Result<()>;
+    fn arrival<O: Outcome>(request: Request<O>) -> Request<O> {
+        while !request.is_complete() {}
+        request
+    }
+    let ways: [GiveUp; 5] = [
+        |world, into| world.start().recv(into.to_vec(), Any, Tag(0)).map(drop),
+        |world, into| {
+            let request = world.start().recv(into.to_vec(), Any, Tag(0))?;
+            drop(Requests::from_iter([arrival(request)]));
+            Ok(())
+        },
+        |world, into| world.scope(|s| s.recv(into.to_vec(), Any, Tag(0)).map(arrival).map(drop)),
+        |world, into| {
+            let failed = world.scope(|s| {
+                arrival(s.recv(into, Any, Tag(0))?);
+                world.send(&[0u8], Rank(9), Tag(0))
+            });
+            assert!(failed.is_err());
+            Ok(())
+        },
+        |world, into| {
+            let good = arrival(world.start().recv(into.to_vec(), Any, Tag(0))?);
+            world.send(&[1u8, 2], world.rank(), Tag(1))?;
+            let too_short = world.start().recv(vec![0u8], Any, Tag(1))?;
+            assert!(Requests::from_iter([good, too_short]).wait_all().is_err());
+            Ok(())
+        },
+    ];
+    on(&[2], |world| {
+        for (way, give_up) in ways.iter().enumerate() {
+            for len in [8, LONG] {
+                if world.rank() == Rank(0) {
+                    world.send(&noise(1, len), Rank(1), Tag(0))?;
+                    world.send(&noise(2, 8), Rank(1), Tag(0))?;
+                    continue;
+                }
+                world.probe(Any, Tag(0))?;
+                give_up(world, &mut vec![0; len])?;
+                for sent in [noise(1, len), noise(2, 8)] {
+                    let (data, _) = world.recv_vec::<u8>(Any, Tag(0))?;
+                    assert!(data == sent, "way {way}, {len} bytes");
+                }
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_scope_runs_in_the_destructor_of_a_thread_local() {
+    struct Job;
+    impl Drop for Job {
+        fn drop(&mut self) {
+            let sum = Mpi::default()
+                .run(|world| world.scope(|s| s.allreduce_in_place(vec![7u32], Sum)?.wait()));
+            assert_eq!(sum.unwrap(), [7]);
+        }
+    }
+    thread_local!(static LATE: Job = const { Job });
+    Mpi::default().multithreaded().run_in_threads(|world| {
+        let work = || {
+            // Destructors run in the reverse order of first use, so the job outlives what this scope uses.
+            LATE.with(|_| world.scope(|_| Ok(())))
+        };
+        std::thread::scope(|threads| threads.spawn(work).join().unwrap())
+    });
+}
+
+#[test]
+fn a_persistent_request_is_started_only_after_its_wait_and_never_after_a_failure() {
+    on(&[1], |world| {
+        let mut recv = world.persistent_recv(vec![0u8], Any, Any);
+        recv.start()?;
+        assert!(
+            recv.start()
+                .unwrap_err()
+                .to_string()
+                .contains("before its wait")
+        );
+        world.send(&[7u8], Rank(0), Tag(3))?;
+        assert_eq!(recv.wait()?.status.tag, Tag(3));
+        recv.start()?;
+        world.send(&[7u8, 8], Rank(0), Tag(3))?;
+        assert!(recv.wait().is_err());
+        assert!(
+            recv.start()
+                .unwrap_err()
+                .to_string()
+                .contains("failed before")
+        );
+        Ok(())
     });
 }

@@ -1,8 +1,10 @@
 //! Windows.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use mpi_facade::op::{Max, Sum};
 use mpi_facade::raw::window::Error;
-use mpi_facade::{ErrorKind, Mpi, Rank};
+use mpi_facade::{ErrorKind, Mpi, Rank, Result, Window};
 
 use crate::{noise, on, ring};
 
@@ -131,6 +133,8 @@ fn collectives_of_the_program_cannot_stand_in_for_those_of_a_window() {
             let _forged = world.window::<u8>(1)?;
             panic!("it made a window from a forged card");
         }
+        // These stand in for the check of the elements' type, and for the start of the window.
+        world.allreduce_in_place(&mut [0u64; 2], Max)?;
         world.barrier()?;
         let copy = world.duplicate()?;
         let cards = copy.start().allgather(vec![0u8; CARD], vec![0; 2 * CARD])?;
@@ -139,5 +143,40 @@ fn collectives_of_the_program_cannot_stand_in_for_those_of_a_window() {
             std::thread::sleep(std::time::Duration::from_millis(1));
         }
         panic!("the forged card went unanswered");
+    });
+}
+
+#[test]
+fn a_caught_panic_releases_the_lock() {
+    type Work = fn(&mut Window<u32>) -> Result<()>;
+    on(&[1, 2], |world| {
+        let mut window = world.window::<u32>(1)?;
+        let works: [Work; 3] = [
+            |window| window.lock(Rank(0), |_| panic!("handled")),
+            |window| window.share(|_| panic!("handled")),
+            |window| window.with_own(|_| panic!("handled")),
+        ];
+        for work in works {
+            let panic = catch_unwind(AssertUnwindSafe(|| work(&mut window))).unwrap_err();
+            assert_eq!(panic.downcast_ref(), Some(&"handled"));
+            window.share(|atomics| atomics.accumulate(Rank(0), 0, &[1], Sum))?;
+        }
+        world.barrier()?;
+        let mut count = [0];
+        window.lock(Rank(0), |part| part.get(0, &mut count))?;
+        assert_eq!(count, [3 * world.size()]);
+        window.free()
+    });
+}
+
+#[test]
+fn ranks_that_name_different_elements_get_no_window() {
+    on(&[3], |world| {
+        let error = match world.rank() {
+            Rank(1) => world.window::<f32>(1).map(drop),
+            _ => world.window::<u32>(1).map(drop),
+        };
+        assert!(error.unwrap_err().to_string().contains("some other type"));
+        world.window::<f32>(1)?.free()
     });
 }
