@@ -1,0 +1,90 @@
+//! Seeded random programs on a simulated cluster: shared memory within a host, and between hosts an
+//! RDMA fabric that loses, repeats and delays packets. A seed fixes the program and not its timing.
+
+mod collectives;
+mod messages;
+mod program;
+mod windows;
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use eager_rndv::Rendezvous;
+use mpi_facade::Mpi;
+use mpi_facade::raw::settings::Path;
+use rdma_device::sim::{Fabric, Faults};
+
+const HOSTS: u32 = 4;
+const RANKS_PER_HOST: u32 = 4;
+const STEPS: u32 = 30;
+const SEEDS: u64 = if cfg!(feature = "soak") { 100 } else { 4 };
+
+/// Runs one program, and returns the sums of the ranks' and the fabric's counters.
+fn run(seed: u64) -> BTreeMap<String, u64> {
+    let fabric = Fabric::real_time(seed);
+    fabric.set_faults(Faults {
+        loss: 0.005,
+        duplication: 0.01,
+        jitter: Duration::from_micros(50),
+        ..Faults::default()
+    });
+    let shared = fabric.clone();
+    let cluster = Mpi::with_ranks(HOSTS * RANKS_PER_HOST).ranks_per_host(RANKS_PER_HOST);
+    let cluster = cluster.parts(move |parts| {
+        let fabric = shared.clone();
+        let parts = parts.rdma_device(move || Ok::<_, Infallible>(fabric.add_device()));
+        parts.settings(|settings| {
+            settings.transports = vec![Path::Shm, Path::Rdma];
+            settings.rdma.pool.seed = Some(seed);
+            settings.rdma.pool.retries.ack_timeout = Duration::from_millis(4);
+            if seed % 4 >= 2 {
+                settings.rdma.tuning.rendezvous = Rendezvous::Write;
+            }
+            // Every other program has too few queue pairs for its twelve remote peers.
+            if seed % 2 == 1 {
+                settings.rdma.pool.max_qps = 8;
+            }
+        })
+    });
+    let ranks = cluster.run_in_threads(|world| {
+        program::run(world, seed, STEPS, 2)?;
+        Ok(world.counters())
+    });
+    assert_eq!(fabric.violations(), []);
+
+    let traffic = fabric.traffic();
+    let mut sums = BTreeMap::from([
+        ("lost".into(), traffic.lost),
+        ("resends".into(), traffic.resends),
+    ]);
+    for counter in ranks.iter().flatten() {
+        *sums
+            .entry([counter.prefix, counter.name].concat())
+            .or_default() += counter.value;
+    }
+    sums
+}
+
+#[test]
+fn random_programs_get_every_byte_right_on_a_faulty_cluster() {
+    let runs: Vec<_> = (0..SEEDS)
+        .inspect(|seed| println!("seed {seed}"))
+        .map(run)
+        .collect();
+    for name in [
+        "shm_frames",
+        "rdma_frames_sent",
+        "eager_sends",
+        "rendezvous_sends",
+        "unexpected",
+        "zero_copy_bytes",
+        "rdma_bytes_read",
+        "rdma_bytes_written",
+        "pool_evictions",
+        "lost",
+        "resends",
+    ] {
+        assert!(runs.iter().any(|sums| sums[name] > 0), "no {name}");
+    }
+}
