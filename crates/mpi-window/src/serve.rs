@@ -197,8 +197,8 @@ impl State {
 }
 
 impl Server<'_> {
-    /// Carries out an active message that is one plain access, straight into its reply. `None` means that it
-    /// has done nothing.
+    /// Carries out an active message that is one plain access, straight into its reply. `None`
+    /// means that it has done nothing.
     #[inline(always)]
     fn answer_lone(&mut self, Return { address, rank }: Return, batch: &[u8]) -> Option<()> {
         let (record, []) = Record::decode(batch)? else {

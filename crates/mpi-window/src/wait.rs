@@ -137,7 +137,8 @@ fn until_gone(network: &dyn Network, awaited: &[Peer]) -> Poll<Result> {
 }
 
 impl End {
-    /// Whether this flushes one rank, and nothing is left to complete or report. Most round trips end so.
+    /// Whether this flushes one rank, and nothing is left to complete or report.
+    /// Most round trips end so.
     #[inline]
     fn has_flushed(&self, state: &mut State) -> bool {
         match (self.rank, self.ending, self.stage) {

@@ -6,7 +6,8 @@
 //! record, straight between the two memories.
 //!
 //! A record is a [`Head`], its [`Run`]s, and the operands of its action. A batch that is short and
-//! has a short reply goes as an [`ActiveMessage`], past the engine's matching, and so does its reply.
+//! has a short reply goes as an [`ActiveMessage`], past the engine's matching, as does its
+//! reply.
 
 use bytemuck::{Pod, Zeroable};
 use collectives::{Element, Operation};

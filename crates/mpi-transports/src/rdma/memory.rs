@@ -72,7 +72,7 @@ impl<D: Device> RemoteMemory for Rdma<D> {
             local,
             from: on_device(from),
         };
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller lends us `into`, and the peer exposes `from`, until the token completes.
         unsafe { self.transfer(peer, into, Rights::LOCAL_WRITE, read, token) }?;
         self.counters.bytes_read += into.len() as u64;
         Ok(())
@@ -89,7 +89,7 @@ impl<D: Device> RemoteMemory for Rdma<D> {
             local,
             to: on_device(to),
         };
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller lends us `from`, and the peer exposes `to`, until the token completes.
         unsafe { self.transfer(peer, from, Rights::empty(), write, token) }?;
         self.counters.bytes_written += from.len() as u64;
         Ok(())
@@ -125,12 +125,13 @@ impl<D: Device> Rdma<D> {
         self.device().limits().atomics != Atomics::None
     }
 
-    /// Safety: as for [`regcache::Cache::lease`].
+    /// # Safety
+    /// `bytes` must stay mapped, and allow `rights`, while the lease lasts.
     unsafe fn lease(&mut self, bytes: NonNull<[u8]>, rights: Rights) -> Result<Lease<D>, Refused> {
         if bytes.is_empty() {
             return Ok(None);
         }
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller keeps the bytes for as long as the lease.
         let lease = unsafe { self.cache.lease(bytes.cast().as_ptr(), bytes.len(), rights) };
         self.counters.refusals += u64::from(lease.is_err());
         lease
@@ -138,7 +139,9 @@ impl<D: Device> Rdma<D> {
             .or(Err(Refused::Unavailable))
     }
 
-    /// Safety: as for [`qp_pool::Pool::try_post`], but `bytes` need not be registered.
+    /// # Safety
+    /// `bytes`, which need not be registered, and the peer's memory that `op` names must be free
+    /// for the device to use until `token` completes.
     unsafe fn transfer(
         &mut self,
         peer: Peer,
@@ -167,7 +170,9 @@ impl<D: Device> Rdma<D> {
         }
     }
 
-    /// Safety: as for [`qp_pool::Pool::try_post`].
+    /// # Safety
+    /// The memory that `op` names on both sides must be registered, and free for the device to use
+    /// until `token` completes.
     unsafe fn post(
         &mut self,
         peer: Peer,
@@ -177,7 +182,7 @@ impl<D: Device> Rdma<D> {
     ) -> Result<(), Refused> {
         let pool = self.pool.as_mut().ok_or(Refused::Unavailable)?;
         let entry = self.operations.vacant_entry();
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the caller keeps what `op` names, and its lease is kept below until it ends.
         unsafe { pool.try_post(qp_pool::Peer(peer.0), op, entry.key() as u64) }
             .map_err(|error| refusal(peer, error))?;
         entry.insert(Operation {

@@ -18,7 +18,8 @@ impl Link {
     /// As [`transfer`](Self::transfer), by a device. Returns whether one took it.
     ///
     /// # Safety
-    /// `bytes` must stay valid until the flight has ended, and the bytes at `at` must be in the target's part.
+    /// `bytes` must stay valid until the flight has ended, and as many at `at` must be in the
+    /// target's part.
     pub(crate) unsafe fn offload(
         &mut self,
         network: &mut dyn Network,
