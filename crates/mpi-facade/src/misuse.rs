@@ -86,3 +86,14 @@
 //! # use mpi_facade::*;
 //! fn f(world: &Comm) -> Result<f32> { world.allreduce_one(1.0, op::BitOr) }
 //! ```
+//!
+//! Threads that share a window's exclusive lock, under which they could race:
+//!
+//! ```
+//! # use mpi_facade::*;
+//! fn f(part: Exclusive<u8>) { std::thread::scope(|_| drop(part.put(0, &[1]))) }
+//! ```
+//! ```compile_fail,E0277
+//! # use mpi_facade::*;
+//! fn f(part: Exclusive<u8>) { std::thread::scope(|s| drop(s.spawn(|| part.put(0, &[1])))) }
+//! ```

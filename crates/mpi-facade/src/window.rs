@@ -1,5 +1,6 @@
 //! Memory that other ranks read and write without its owner's taking part.
 
+use std::cell::Cell;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -11,7 +12,7 @@ use bytemuck::Pod;
 use crate::op::{Builtin, Max};
 use crate::raw::window::{Action, Backing, Lock, Memory, Op, Plain};
 use crate::raw::{self, Runtime};
-use crate::{Comm, Error, ErrorKind, Multi, Rank, Result, Single};
+use crate::{Comm, Error, ErrorKind, Rank, Result, Single};
 
 /// An array of `E` on each rank, which every rank can reach.
 ///
@@ -37,13 +38,11 @@ pub struct Window<'mpi, E, T = Single> {
     threads: PhantomData<T>,
 }
 
-// SAFETY: only a runtime that was made for threads has `Multi` windows.
-unsafe impl<E: Send> Send for Window<'_, E, Multi> {}
-
 struct Parts<'mpi, E> {
     runtime: &'mpi Runtime,
     raw: raw::Window,
-    element: PhantomData<E>,
+    /// Not `Sync`, since threads that shared one lock could race under it.
+    element: PhantomData<Cell<E>>,
 }
 
 /// One rank's part of a window, while no other rank can touch it.
@@ -121,8 +120,9 @@ impl<E: Pod, T> Window<'_, E, T> {
         let parts = &self.parts;
         parts
             .runtime
-            .lock(&parts.raw, rank, Lock::Exclusive, true)?;
-        parts.unlock_after(Some(rank), || work(Exclusive { parts, rank }))
+            .one_sided()
+            .lock(&parts.raw, rank.0, Lock::Exclusive, true)?;
+        parts.unlock_after(Some(rank.0), || work(Exclusive { parts, rank }))
     }
 
     /// Runs `work` on this rank's own elements, under their exclusive lock.
@@ -146,7 +146,7 @@ impl<E: Pod, T> Window<'_, E, T> {
     /// The locks take a round trip to each rank on another host, so do much in one call.
     pub fn share<R>(&mut self, work: impl FnOnce(Atomics<'_, E>) -> Result<R>) -> Result<R> {
         let parts = &self.parts;
-        parts.runtime.lock_all(&parts.raw, true)?;
+        parts.runtime.one_sided().lock_all(&parts.raw, true)?;
         parts.unlock_after(None, || work(Atomics(parts)))
     }
 
@@ -162,12 +162,12 @@ impl<E: Pod, T> Window<'_, E, T> {
 
 impl<E: Pod> Parts<'_, E> {
     /// Runs `work`, and then releases the lock of `rank`, or of all ranks, even if it panics.
-    fn unlock_after<R>(&self, rank: Option<Rank>, work: impl FnOnce() -> Result<R>) -> Result<R> {
+    fn unlock_after<R>(&self, rank: Option<u32>, work: impl FnOnce() -> Result<R>) -> Result<R> {
         let result = catch_unwind(AssertUnwindSafe(work));
         // A call on a halted runtime would unwind again, and hide the panic that halted it.
         let unlocked = match self.runtime.is_halted() {
             true => Ok(()),
-            false => self.runtime.unlock(&self.raw, rank),
+            false => self.runtime.one_sided().unlock(&self.raw, rank),
         };
         let value = result.unwrap_or_else(|panic| resume_unwind(panic))?;
         unlocked.map(|()| value)
@@ -200,15 +200,15 @@ impl<E: Pod> Parts<'_, E> {
         // returns. The lock rules out conflicts.
         unsafe {
             if self.raw.perform(plain) {
-                self.runtime.tick(&self.raw);
+                self.runtime.one_sided().tick(&self.raw);
                 return Ok(());
             }
-            self.runtime.issue_plain(&self.raw, plain)?;
+            self.runtime.one_sided().issue_plain(&self.raw, plain)?;
         }
         match action {
             // Its data was copied, and later atomics come after it.
             Action::Accumulate(_) => Ok(()),
-            _ => self.runtime.flush(&self.raw, Some(rank)),
+            _ => self.runtime.one_sided().flush(&self.raw, Some(rank.0)),
         }
     }
 }
@@ -276,6 +276,6 @@ impl<E: Pod> Atomics<'_, E> {
     /// Waits until this rank's accesses have taken effect.
     #[inline]
     pub fn flush(&self) -> Result<()> {
-        self.0.runtime.flush(&self.0.raw, None)
+        self.0.runtime.one_sided().flush(&self.0.raw, None)
     }
 }

@@ -18,13 +18,13 @@ pub(crate) use p2p::{bytes, bytes_mut, whole};
 pub use topology::{Graph, Grid};
 
 use crate::raw::{self, Runtime};
-use crate::{Counter, Error, Group, Multi, Rank, Result, Single, Tag};
+use crate::{Counter, Error, Group, Rank, Result, Single, Tag};
 
 /// A group of ranks with a private space of messages. Dropping it frees it,
 /// which needs no other rank. `K` is [`Intra`] or [`Inter`], and `T` is
-/// [`Single`] or [`Multi`].
+/// [`Single`] or [`Multi`](crate::Multi).
 ///
-/// Any number of threads may send and receive on a [`Multi`] communicator, but one makes its
+/// Any number of threads may send and receive on a `Multi` communicator, but one makes its
 /// collective calls, those that make communicators and windows included. For the world it is the
 /// thread that runs the rank. For another communicator it is the first thread to make such a call
 /// (its maker's duplicates aside), or the last to [`adopt`](Self::adopt) it. A call from a second
@@ -48,11 +48,6 @@ pub enum Intra {}
 
 /// The kind of an [`InterComm`].
 pub enum Inter {}
-
-// SAFETY: only a runtime that was made for threads hands out `Multi` communicators.
-unsafe impl<K> Send for Communicator<'_, K, Multi> {}
-// SAFETY: as above.
-unsafe impl<K> Sync for Communicator<'_, K, Multi> {}
 
 impl<'mpi, K, T> Communicator<'mpi, K, T> {
     pub(crate) fn new(runtime: &'mpi Runtime, raw: raw::Comm, threads: bool) -> Self {

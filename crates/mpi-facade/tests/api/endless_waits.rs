@@ -41,11 +41,9 @@ fn a_wait_for_a_rank_in_finalize_fails() {
     each(&waits, |index, wait| {
         Mpi::with_ranks(2).run_in_threads(|world| {
             if world.rank() != GONE {
-                let error = wait(world).unwrap_err().to_string();
-                assert!(
-                    error.contains("finalize") || error.contains("closed"),
-                    "wait {index}: {error}"
-                );
+                let error = wait(world).unwrap_err();
+                let names_it = matches!(error.kind(), ErrorKind::Finalized { .. });
+                assert!(names_it, "wait {index}: {error}");
             }
             Ok(())
         });

@@ -41,6 +41,10 @@ fn run(seed: u64) -> BTreeMap<String, u64> {
             if seed % 4 >= 2 {
                 settings.rdma.tuning.rendezvous = Rendezvous::Write;
             }
+            // Every third has two workers, and so little budget that short messages wait for credit.
+            if seed % 3 == 2 {
+                (settings.workers, settings.engine.budget) = (Some(2), 32 << 10);
+            }
             // Every other program has too few queue pairs for its twelve remote peers.
             if seed % 2 == 1 {
                 settings.rdma.pool.max_qps = 8;
@@ -77,6 +81,7 @@ fn random_programs_get_every_byte_right_on_a_faulty_cluster() {
         "rdma_frames_sent",
         "eager_sends",
         "rendezvous_sends",
+        "starved_sends",
         "unexpected",
         "zero_copy_bytes",
         "rdma_bytes_read",

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use mpi_window::{Calls, Driver};
 
-use super::{FirstWorker, Lock, Memory, Plain, Window};
+use super::{FirstWorker, Memory, Window};
 use crate::context::Traffic;
 use crate::leaks::Item;
 use crate::request::Kind;
@@ -76,16 +76,6 @@ impl Runtime {
         self.free(comm);
     }
 
-    /// Issues a contiguous access that the window could not [perform](mpi_window::Window::perform).
-    ///
-    /// # Safety
-    /// Its buffers and its conflicts must be as [`Calls::access`] asks.
-    #[inline]
-    pub unsafe fn issue_plain(&self, window: &Window, plain: Plain) -> Result<()> {
-        // SAFETY: the caller vouches for the buffers and the conflicts.
-        unsafe { self.one_sided().issue_plain(window, plain) }
-    }
-
     /// A request that is complete once the buffers of the accesses to `rank` so far are free.
     /// `None` means that they are already.
     #[track_caller]
@@ -95,33 +85,6 @@ impl Runtime {
             Some(core.one_sided.marks.insert(mark) as u32)
         })?;
         Some(self.issue(0, Kind::Access(request)))
-    }
-
-    /// Locks `rank`'s part. See [`mpi_window::Windows::lock`].
-    pub fn lock(&self, window: &Window, rank: Rank, lock: Lock, checked: bool) -> Result<()> {
-        self.one_sided().lock(window, rank.0, lock, checked)
-    }
-
-    /// Takes a shared lock on every part.
-    pub fn lock_all(&self, window: &Window, checked: bool) -> Result<()> {
-        self.one_sided().lock_all(window, checked)
-    }
-
-    /// Completes the accesses to `rank` and unlocks it; for `None`, undoes [`lock_all`](Self::lock_all).
-    pub fn unlock(&self, window: &Window, rank: Option<Rank>) -> Result<()> {
-        self.one_sided().unlock(window, rank.map(|rank| rank.0))
-    }
-
-    /// Completes the accesses to `rank`, or to all ranks.
-    #[inline(always)]
-    pub fn flush(&self, window: &Window, rank: Option<Rank>) -> Result<()> {
-        self.one_sided().flush(window, rank.map(|rank| rank.0))
-    }
-
-    /// Makes progress now and then. It follows each call on a window that a program may spin on.
-    #[inline(always)]
-    pub fn tick(&self, window: &Window) {
-        self.one_sided().tick(window);
     }
 
     /// Completes every member's accesses, and allows more if it `opens` an epoch. Collective.
