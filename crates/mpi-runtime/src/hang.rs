@@ -113,9 +113,16 @@ impl Runtime {
         }
     }
 
-    pub(crate) fn warn_of_budget(&self, core: &Core, seconds: u32) {
+    /// A wait for any of several requests names none, and counts if there is nothing else to wait for.
+    pub(crate) fn warn_of_budget(&self, core: &Core, seconds: u32, stalls: &[Stall]) {
+        let is_awaited = |send| match stalls {
+            [] => core.engine.pending_recvs().next().is_none(),
+            [first, ..] => matches!(first, &Stall::Request(kind) if kind == Kind::Send(send)),
+        };
         let mut sends = core.engine.pending_sends();
-        if let Some((_, sent)) = sends.find(|&(id, _)| core.engine.lacks_budget(id)) {
+        if let Some((_, sent)) =
+            sends.find(|&(id, _)| core.engine.lacks_budget(id) && is_awaited(id))
+        {
             self.warn_of_wait(seconds, || {
                 let (me, peer, budget) = (self.me, sent.peer, self.settings.engine.budget);
                 format!(

@@ -28,6 +28,7 @@ mod worker;
 
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use mpi_transports::{AnyNetwork, Mixed};
 
@@ -75,6 +76,7 @@ pub struct Runtime {
     /// How many windows are open, so that a rank without any takes no lock to serve them.
     windows: AtomicUsize,
     wakeups: sleep::Wakeups,
+    longest_sleep: Duration,
     halted: AtomicBool,
     /// Whether several threads may call at once.
     threads: bool,

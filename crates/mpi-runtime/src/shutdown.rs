@@ -14,7 +14,10 @@ impl Runtime {
     /// Waits for every rank, closes the transports, and reclaims whatever was
     /// leaked. Fails if a rank is lost, or with an error that no other call could
     /// return: a detached request's, or a mismatch in a finished collective.
-    pub fn finalize(self) -> Result<()> {
+    pub fn finalize(mut self) -> Result<()> {
+        if self.bootstrap().descriptor().is_none() {
+            self.longest_sleep = mpi_launch::POLL_INTERVAL;
+        }
         self.all_workers()
             .for_each(|worker| self.on(worker, |core| core.engine.close()));
         let has_network = self.with(|core| core.engine.transport().network().is_some());

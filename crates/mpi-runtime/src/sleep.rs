@@ -5,7 +5,7 @@
 //! that result wakes it: a peer through a descriptor, and another thread by interrupting the worker.
 //! A thread whose worker is armed already waits for the sleeping thread to wake.
 
-use std::sync::{Condvar, Mutex, MutexGuard};
+use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use mpi_transports::Sleeper;
@@ -13,33 +13,18 @@ use smallvec::SmallVec;
 
 use crate::wait::{PATROL, Stage, Wait, Workers};
 use crate::worker::State;
-use crate::{Runtime, Stall};
+use crate::{Runtime, Stall, lock};
 
 /// The bounds of a sleep that leaves some worker to other threads, which may leave MPI at any time.
 const SHORTEST_NAP: Duration = Duration::from_millis(1);
 const LONGEST_NAP: Duration = Duration::from_millis(100);
 
-/// Counts the ends of sleeps on transports, for the threads that wait behind one.
+/// Tells the threads that wait behind a sleeping one when it has woken.
 #[derive(Default)]
 pub(crate) struct Wakeups {
-    count: Mutex<u64>,
+    /// The ends of sleeps so far, and the workers whose sleepers must hear of the next.
+    news: Mutex<(u64, Workers)>,
     changed: Condvar,
-}
-
-impl Wakeups {
-    fn count(&self) -> MutexGuard<'_, u64> {
-        crate::lock(&self.count)
-    }
-
-    pub(crate) fn announce(&self) {
-        *self.count() += 1;
-        self.changed.notify_all();
-    }
-
-    fn wait_after(&self, seen: u64, deadline: Instant) {
-        let timeout = deadline.saturating_duration_since(Instant::now());
-        drop((self.changed).wait_timeout_while(self.count(), timeout, |count| *count == seen));
-    }
 }
 
 /// What came of trying to arm a worker.
@@ -58,7 +43,8 @@ impl Runtime {
     pub(crate) fn sleep(&self, wait: &mut Wait, is_ready: &mut dyn FnMut(&mut Wait) -> bool) {
         let (since, seconds) = wait.stalled_since.expect("the wait has stalled");
         let nap = Instant::now() + (since.elapsed() / 8).clamp(SHORTEST_NAP, LONGEST_NAP);
-        let mut deadline = since + PATROL * (seconds + 1);
+        let mut deadline =
+            (since + PATROL * (seconds + 1)).min(Instant::now() + self.longest_sleep);
         self.note_neglect(wait.workers);
         let is_ours = |&worker: &u8| wait.workers.contains(worker) || self.is_unattended(worker);
         let ours = self.all_workers().filter(is_ours);
@@ -69,7 +55,7 @@ impl Runtime {
                 if let Stage::Overdue(seconds) = wait.stage {
                     self.watch_peers(core);
                     if wait.workers.contains(worker) {
-                        self.warn_of_budget(core, seconds);
+                        self.warn_of_budget(core, seconds, &wait.stalls);
                     }
                 }
                 core.diagnose_background();
@@ -83,10 +69,10 @@ impl Runtime {
             self.call_roll();
         }
 
-        let seen = *self.wakeups.count();
+        let seen = lock(&self.wakeups.news).0;
         let (mut armed, mut taken, mut is_busy) = (Workers(0), Workers(0), false);
         for worker in wait.workers.chain(ours.without(wait.workers)) {
-            // A thread that waits behind another cannot sleep on descriptors too.
+            // A thread that waits behind another leaves the other workers to that one.
             if is_busy || taken.0 & wait.workers.0 != 0 && !wait.workers.contains(worker) {
                 break;
             }
@@ -100,21 +86,49 @@ impl Runtime {
             }
         }
         wait.stage = Stage::Polling;
+        // Unwinding would leave the workers armed.
+        let halt = self.halt_on_panic();
         if !is_busy && !is_ready(wait) {
-            if armed == Workers(0) {
-                self.wakeups.wait_after(seen, deadline);
-            } else {
-                if armed != self.all_workers() {
-                    deadline = deadline.min(nap);
-                }
-                let sleepers: SmallVec<[_; 4]> = armed.map(|w| &self.worker(w).sleeper).collect();
-                Sleeper::sleep_on_all(&sleepers, Some(deadline));
-            }
+            let is_behind = taken.0 & wait.workers.0 != 0;
+            let is_partial = armed != Workers(0) && armed != self.all_workers();
+            self.block(
+                armed,
+                is_behind.then_some(seen),
+                if is_partial {
+                    deadline.min(nap)
+                } else {
+                    deadline
+                },
+            );
         }
+        std::mem::forget(halt);
         armed.for_each(|worker| self.look(worker, |core| core.disarm()));
         if armed != Workers(0) {
-            self.wakeups.announce();
+            self.announce_wakeup();
         }
+    }
+
+    /// Blocks on the `armed` workers and, if it has `seen` a count of wake-ups, until the next.
+    fn block(&self, armed: Workers, seen: Option<u64>, deadline: Instant) {
+        if let Some(seen) = seen {
+            let mut news = lock(&self.wakeups.news);
+            if news.0 != seen {
+                return;
+            } else if armed == Workers(0) {
+                let timeout = deadline.saturating_duration_since(Instant::now());
+                return drop(self.wakeups.changed.wait_timeout(news, timeout));
+            }
+            news.1.0 |= armed.0;
+        }
+        let sleepers: SmallVec<[_; 4]> = armed.map(|worker| &self.worker(worker).sleeper).collect();
+        Sleeper::sleep_on_all(&sleepers, Some(deadline));
+    }
+
+    pub(crate) fn announce_wakeup(&self) {
+        let mut news = lock(&self.wakeups.news);
+        news.0 += 1;
+        std::mem::take(&mut news.1).for_each(|worker| self.worker(worker).sleeper.wake());
+        self.wakeups.changed.notify_all();
     }
 
     fn arm(&self, worker: u8) -> Arming {

@@ -114,6 +114,7 @@ pub(crate) fn start(mut parts: Builder) -> Result<(Runtime, Comm, Comm)> {
         in_use: 1.into(),
         windows: 0.into(),
         wakeups: Default::default(),
+        longest_sleep: crate::wait::PATROL,
         halted: false.into(),
         threads: parts.threads,
         crowded: roster.is_crowded(),

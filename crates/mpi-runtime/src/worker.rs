@@ -252,7 +252,7 @@ impl Runtime {
             drop(core.engine.transport_mut().take_network());
             worker.sleeper.wake();
         }
-        self.wakeups.announce();
+        self.announce_wakeup();
     }
 
     /// Whether this rank has been [halted](Self::halt).
