@@ -47,8 +47,8 @@ pub(crate) fn connect(
 ) -> Error {
     refuse(error, local, |runtime, local| {
         let leader = Rank(leader.value as u32);
-        let bridge = (local.rank() == leader).then(|| bridge.get().ok());
-        let bridge = bridge.flatten();
+        // If `leader` is the bad argument, the other ranks may tell this one that it leads.
+        let bridge = bridge.get().ok();
         let way = bridge
             .as_ref()
             .and_then(|bridge| Some((&***bridge, bridge.peer(remote_leader, MPI_ERR_RANK).ok()?)));
