@@ -24,50 +24,57 @@ pub(crate) struct Directory<H, T> {
 }
 
 struct Entry<T> {
+    /// While the slot is vacant, a handle of some other slot, so that one comparison decides.
     handle: AtomicU32,
-    /// Null while the slot is vacant.
     object: AtomicPtr<T>,
 }
 
 impl<T> Entry<T> {
-    const fn vacant() -> Self {
+    const fn vacant(slot: usize) -> Self {
         Self {
-            handle: AtomicU32::new(0),
+            handle: AtomicU32::new(!(slot as u32)),
             object: AtomicPtr::new(ptr::null_mut()),
         }
+    }
+
+    #[inline]
+    fn holding<H: Handle>(&self, handle: H) -> Option<NonNull<T>> {
+        let is_ours = H::from_bits(self.handle.load(Relaxed)) == handle;
+        // SAFETY: an entry is given its object along with its handle, and never a null one.
+        is_ours.then(|| unsafe { NonNull::new_unchecked(self.object.load(Relaxed)) })
     }
 }
 
 impl<H: Handle, T> Directory<H, T> {
     pub(crate) const fn new() -> Self {
+        let mut first = [const { Entry::vacant(0) }; FIRST];
+        let mut slot = 0;
+        while slot < FIRST {
+            first[slot] = Entry::vacant(slot);
+            slot += 1;
+        }
         Self {
             owners: Handles::new(),
-            first: [const { Entry::vacant() }; _],
+            first,
             pages: [const { OnceLock::new() }; _],
         }
     }
 
-    #[inline]
-    fn entry(&self, handle: H) -> Option<&Entry<T>> {
+    fn entry(&self, handle: H) -> &Entry<T> {
         let slot = slot_of(handle);
-        self.first.get(slot).or_else(|| {
-            std::hint::cold_path();
-            self.pages[slot / PAGE].get()?.get(slot % PAGE)
-        })
+        let page =
+            || self.pages[slot / PAGE].get_or_init(|| (0..PAGE).map(Entry::vacant).collect());
+        self.first.get(slot).unwrap_or_else(|| &page()[slot % PAGE])
     }
 
-    fn index(&self, handle: H, object: *const T) {
-        let slot = slot_of(handle);
-        if slot >= FIRST {
-            self.pages[slot / PAGE].get_or_init(|| (0..PAGE).map(|_| Entry::vacant()).collect());
-        }
-        let entry = self.entry(handle).expect("its page exists");
+    fn index(&self, handle: H, object: &Arc<T>) {
+        let entry = self.entry(handle);
+        entry.object.store(Arc::as_ptr(object).cast_mut(), Relaxed);
         entry.handle.store(handle.bits(), Relaxed);
-        entry.object.store(object.cast_mut(), Relaxed);
     }
 
     pub(crate) fn predefine(&self, handle: H, object: Arc<T>) {
-        self.index(handle, Arc::as_ptr(&object));
+        self.index(handle, &object);
         self.owners.predefine(handle, object);
     }
 
@@ -75,16 +82,21 @@ impl<H: Handle, T> Directory<H, T> {
     pub(crate) fn insert(&self, make: impl FnOnce(H) -> T) -> Result<H> {
         self.owners.insert_with(|handle| {
             let object = Arc::new(make(handle));
-            self.index(handle, Arc::as_ptr(&object));
+            self.index(handle, &object);
             object
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn address(&self, handle: H) -> Option<NonNull<T>> {
-        let entry = self.entry(handle)?;
-        let is_ours = H::from_bits(entry.handle.load(Relaxed)) == handle;
-        NonNull::new(entry.object.load(Relaxed)).filter(|_| is_ours)
+        let slot = slot_of(handle);
+        self.first[slot % FIRST].holding(handle).or_else(|| {
+            std::hint::cold_path();
+            self.pages[slot / PAGE]
+                .get()?
+                .get(slot % PAGE)?
+                .holding(handle)
+        })
     }
 
     /// Shows the object to `look`, which must neither wait nor free anything.
@@ -116,15 +128,18 @@ impl<H: Handle, T> Directory<H, T> {
     pub(crate) fn remove(&self, handle: Arg<H>) -> Result<Arc<T>> {
         // The index goes first, since another thread may take the slot as soon as it is vacant.
         self.with(handle, |_| ())?;
-        self.index(handle.value, ptr::null());
+        self.entry(handle.value)
+            .handle
+            .store(!handle.value.bits(), Relaxed);
         self.owners.remove(handle)
     }
 
     /// Drops every object.
     pub(crate) fn clear(&self) {
         let pages = self.pages.iter().filter_map(OnceLock::get).flatten();
-        for entry in self.first.iter().chain(pages) {
-            entry.object.store(ptr::null_mut(), Relaxed);
+        // Every page starts at a multiple of `FIRST`, so the count agrees with the slot's low bits.
+        for (count, entry) in self.first.iter().chain(pages).enumerate() {
+            entry.handle.store(!(count as u32), Relaxed);
         }
         self.owners.clear();
     }

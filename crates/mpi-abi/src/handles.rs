@@ -157,7 +157,9 @@ impl<H: Handle, T> Handles<H, T> {
 
     #[inline]
     pub(crate) fn remove(&self, handle: Arg<H>) -> Result<T> {
-        let removed = self.0.with(|slots| slots.remove(handle.value));
+        let removed = self
+            .0
+            .with(|slots| slots.remove(handle.value, |object| object));
         removed.ok_or_else(move || invalid(handle.name, handle.value))
     }
 
@@ -218,20 +220,21 @@ impl<H: Handle, T> Slots<H, T> {
         slot.object.as_mut().filter(|_| slot.handle == handle)
     }
 
+    /// Frees the slot, and gives its object to `take`.
     #[inline]
-    pub(crate) fn remove(&mut self, handle: H) -> Option<T> {
+    pub(crate) fn remove<R>(&mut self, handle: H, take: impl FnOnce(T) -> R) -> Option<R> {
         let index = slot_of(handle).wrapping_sub(self.first);
         let slot = self
             .all
             .get_mut(index)
             .filter(|slot| slot.handle == handle)?;
-        let object = slot.object.take()?;
+        let taken = take(slot.object.take()?);
         if handle.bits() & GENERATION == 0 {
             self.rest(index as u32);
         } else {
             slot.next_vacant = std::mem::replace(&mut self.vacant, index as u32);
         }
-        Some(object)
+        Some(taken)
     }
 
     #[cold]

@@ -89,13 +89,12 @@ impl Survey {
 
 /// Finishes requests, given the position of each one's status and its index. If any fails, each
 /// status gets its request's error code.
-#[inline]
 fn finish_each(
     requests: impl Requests,
     indices: impl Iterator<Item = (usize, usize)>,
     statuses: Statuses,
+    mut first_error: Option<Error>,
 ) -> Result {
-    let mut first_error = None;
     for (position, index) in indices {
         let result = requests.finish(index, statuses, position);
         if result.is_err() || first_error.is_some() {
@@ -130,11 +129,15 @@ fn note_result(
 
 #[inline]
 pub(crate) fn wait_all(requests: impl Requests, statuses: Statuses) -> Result {
-    finish_each(
-        requests,
-        (0..requests.len()).map(|index| (index, index)),
-        statuses,
-    )
+    for index in 0..requests.len() {
+        if let failed @ Err(_) = requests.finish(index, statuses, index) {
+            let mut first_error = None;
+            note_result(failed, &mut first_error, index, statuses, index);
+            let rest = (0..requests.len()).enumerate().skip(index + 1);
+            return finish_each(requests, rest, statuses, first_error);
+        }
+    }
+    Ok(())
 }
 
 fn test_one(only: impl Requests, flag: Out<c_int>, status: Statuses) -> Result {
@@ -219,5 +222,5 @@ pub(crate) fn some(
     });
     count.put_size(found.len())?;
     indices.fill(found.iter().map(|&index| index as c_int));
-    finish_each(requests, found.into_iter().enumerate(), statuses)
+    finish_each(requests, found.into_iter().enumerate(), statuses, None)
 }

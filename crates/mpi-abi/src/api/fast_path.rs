@@ -11,9 +11,9 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ptr::NonNull;
 
-use mpi_runtime::{Buffers, Collective, Mode, Rank, Region, Tag};
+use mpi_runtime::{Buffers, Collective, Mode, Rank, Tag};
 
-use super::comm::{COMMS, Loan};
+use super::comm::{self, COMMS};
 use super::datatype::predefined::Predefined;
 use super::form::{Blocking, Form};
 use super::op;
@@ -24,44 +24,37 @@ use crate::abi::*;
 use crate::arg::{Arg, FIRST_PAGE, Statuses, data_address};
 use crate::error::Result;
 
+type Bytes = NonNull<[u8]>;
+
 #[inline]
-fn region(
-    buffer: *const c_void,
-    count: impl TryInto<u32>,
-    datatype: MPI_Datatype,
-) -> Option<Region> {
+fn bytes(buffer: *const c_void, count: impl TryInto<u32>, datatype: MPI_Datatype) -> Option<Bytes> {
     let len = count.try_into().ok()? as usize * Predefined::plain_size(datatype)?;
-    let address = data_address(buffer).or((len == 0).then(NonNull::dangling))?;
-    Some(NonNull::slice_from_raw_parts(address, len).into())
+    let address = match data_address(buffer) {
+        Some(address) => address,
+        None => {
+            std::hint::cold_path();
+            (len == 0).then(NonNull::dangling)?
+        }
+    };
+    Some(NonNull::slice_from_raw_parts(address, len))
 }
 
 #[inline(always)]
-fn outgoing(data: Region, dest: c_int, tag: c_int, comm: MPI_Comm) -> Option<(Outgoing, Route)> {
-    let tag = Tag(tag.try_into().ok()?);
-    let (to, errors) = COMMS.find(comm, |comm| {
-        (comm.destination(Rank(dest as u32), tag), Route::to(comm))
-    })?;
-    Some((
-        Outgoing {
-            to: Some(to?),
-            data,
-        },
-        errors,
-    ))
+fn outgoing(data: Bytes, dest: c_int, tag: c_int, comm: &comm::Object) -> Option<Outgoing<Bytes>> {
+    let to = Some(comm.destination(Rank(dest as u32), Tag(tag.try_into().ok()?))?);
+    Some(Outgoing { to, data })
 }
 
 #[inline(always)]
-fn incoming(into: Region, source: c_int, tag: c_int, comm: MPI_Comm) -> Option<(Incoming, Route)> {
+fn incoming(
+    into: Bytes,
+    source: c_int,
+    tag: c_int,
+    comm: &comm::Object,
+) -> Option<Incoming<Bytes>> {
     let source = selection(source, MPI_ANY_SOURCE)?.map(Rank);
-    let tag = selection(tag, MPI_ANY_TAG)?.map(Tag);
-    let (from, errors) = COMMS.find(comm, |comm| (comm.origin(source, tag), Route::to(comm)))?;
-    Some((
-        Incoming {
-            from: Some(from?),
-            into,
-        },
-        errors,
-    ))
+    let from = Some(comm.origin(source, selection(tag, MPI_ANY_TAG)?.map(Tag))?);
+    Some(Incoming { from, into })
 }
 
 /// `value`, or `None` inside if it is the wildcard.
@@ -87,7 +80,8 @@ pub(crate) unsafe fn send(
     tag: c_int,
     comm: MPI_Comm,
 ) -> Option<impl FnOnce() -> Result> {
-    let (outgoing, _) = outgoing(region(buffer, count, datatype)?, dest, tag, comm)?;
+    let bytes = bytes(buffer, count, datatype)?;
+    let outgoing = COMMS.find(comm, |comm| outgoing(bytes, dest, tag, comm))??;
     Some(
         #[inline(always)]
         move || outgoing.run(Mode::Standard),
@@ -104,7 +98,10 @@ pub(crate) unsafe fn isend(
     comm: MPI_Comm,
     request: *mut MPI_Request,
 ) -> Option<impl FnOnce() -> Result> {
-    let (outgoing, errors) = outgoing(region(buffer, count, datatype)?, dest, tag, comm)?;
+    let bytes = bytes(buffer, count, datatype)?;
+    let (outgoing, errors) = COMMS.find(comm, |comm| {
+        Some((outgoing(bytes, dest, tag, comm)?, Route::to(comm)))
+    })??;
     // SAFETY: the program's output is valid for the call.
     let request = unsafe { output(request) }?;
     Some(
@@ -127,7 +124,8 @@ pub(crate) unsafe fn recv(
     comm: MPI_Comm,
     status: *mut MPI_Status,
 ) -> Option<impl FnOnce() -> Result> {
-    let (incoming, _) = incoming(region(buffer, count, datatype)?, source, tag, comm)?;
+    let bytes = bytes(buffer, count, datatype)?;
+    let incoming = COMMS.find(comm, |comm| incoming(bytes, source, tag, comm))??;
     let status = match status as isize {
         MPI_STATUS_IGNORE => Statuses::IGNORED,
         // SAFETY: the program's output is valid for the call.
@@ -149,24 +147,16 @@ pub(crate) unsafe fn irecv(
     comm: MPI_Comm,
     request: *mut MPI_Request,
 ) -> Option<impl FnOnce() -> Result> {
-    let (incoming, errors) = incoming(region(buffer, count, datatype)?, source, tag, comm)?;
+    let bytes = bytes(buffer, count, datatype)?;
+    let (incoming, errors) = COMMS.find(comm, |comm| {
+        Some((incoming(bytes, source, tag, comm)?, Route::to(comm)))
+    })??;
     // SAFETY: the program's output is valid for the call.
     let request = unsafe { output(request) }?;
     Some(
         #[inline(always)]
         move || incoming.publish(errors).map(|handle| request.set(handle)),
     )
-}
-
-#[inline(always)]
-fn work(
-    comm: Loan,
-    collective: Collective<'static>,
-    buffers: Buffers,
-    form: impl Form,
-) -> impl FnOnce() -> Result {
-    #[inline(always)]
-    move || form.go(comm, &collective, buffers, Staging::NONE, None)
 }
 
 #[inline(always)]
@@ -189,17 +179,24 @@ fn reduction(
     Some((Collective::Allreduce { len, reduction }, buffers))
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn barrier(comm: MPI_Comm) -> Option<impl FnOnce() -> Result> {
-    Some(work(
-        COMMS.lend(comm)?,
-        Collective::Barrier,
-        Buffers::NONE,
-        Blocking,
-    ))
+    let comm = COMMS.lend(comm)?;
+    Some(
+        #[inline(always)]
+        move || {
+            Blocking.go(
+                comm,
+                &Collective::Barrier,
+                Buffers::NONE,
+                Staging::NONE,
+                None,
+            )
+        },
+    )
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn allreduce(
     input: *const c_void,
     output: *mut c_void,
@@ -209,10 +206,14 @@ pub(crate) unsafe fn allreduce(
     comm: MPI_Comm,
 ) -> Option<impl FnOnce() -> Result> {
     let (collective, buffers) = reduction(input, output, count, datatype, op)?;
-    Some(work(COMMS.lend(comm)?, collective, buffers, Blocking))
+    let comm = COMMS.lend(comm)?;
+    Some(
+        #[inline(always)]
+        move || Blocking.go(comm, &collective, buffers, Staging::NONE, None),
+    )
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn iallreduce(
     input: *const c_void,
     output: *mut c_void,
@@ -225,5 +226,9 @@ pub(crate) unsafe fn iallreduce(
     let (collective, buffers) = reduction(input, output, count, datatype, op)?;
     // SAFETY: the program's output is valid for the call.
     let request = Arg::new("request", unsafe { self::output(request) }?);
-    Some(work(COMMS.lend(comm)?, collective, buffers, request))
+    let comm = COMMS.lend(comm)?;
+    Some(
+        #[inline(always)]
+        move || request.go(comm, &collective, buffers, Staging::NONE, None),
+    )
 }

@@ -18,17 +18,17 @@ use crate::instance::{runtime, serve_windows};
 pub(crate) static MESSAGES: Handles<MPI_Message, (raw::Message, Comm)> = Handles::new();
 
 /// A send whose arguments were checked. Its data is valid until it completes.
-pub(crate) struct Outgoing {
+pub(crate) struct Outgoing<D = Region> {
     /// `None` for `MPI_PROC_NULL`.
     pub(super) to: Option<Destination>,
-    pub(super) data: Region,
+    pub(super) data: D,
 }
 
 /// A receive whose arguments were checked. Its buffer is valid until it completes.
-pub(crate) struct Incoming {
+pub(crate) struct Incoming<D = Region> {
     /// `None` for `MPI_PROC_NULL`.
     pub(super) from: Option<Origin>,
-    pub(super) into: Region,
+    pub(super) into: D,
 }
 
 /// A source and a tag, either of which may be any; `None` for `MPI_PROC_NULL`.
@@ -83,7 +83,9 @@ impl Outgoing {
         }
         Ok(copy)
     }
+}
 
+impl<D: Into<Region>> Outgoing<D> {
     /// Returns the request, unless the send is complete already.
     #[inline(always)]
     fn start(self, mode: Mode) -> Result<Option<raw::Request>> {
@@ -126,7 +128,9 @@ impl Incoming {
             into: datatype.region(buffer, count)?,
         })
     }
+}
 
+impl<D: Into<Region>> Incoming<D> {
     /// Returns the request, unless it is from `MPI_PROC_NULL`.
     #[inline(always)]
     fn start(self) -> Result<Option<raw::Request>> {

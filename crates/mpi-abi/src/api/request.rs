@@ -326,7 +326,7 @@ pub(crate) fn finish(request: Out<MPI_Request>, statuses: Statuses, index: usize
             } => {
                 if !stays {
                     // Such an entry owns nothing.
-                    mem::forget(slots.remove(handle));
+                    slots.remove(handle, mem::forget);
                 }
                 Some(plain)
             }
@@ -334,14 +334,15 @@ pub(crate) fn finish(request: Out<MPI_Request>, statuses: Statuses, index: usize
         },
     );
     let Some(plain) = plain else {
-        return finish_any(request, statuses, index);
+        // A fresh copy, so that only this branch has to store the argument.
+        return finish_any(request.with(request.value), statuses, index);
     };
     let result = plain.wait(statuses, index);
     request.value.set(MPI_REQUEST_NULL);
     if stays {
         table(handle).lock(
             #[inline(always)]
-            |slots| mem::forget(slots.remove(handle)),
+            |slots| slots.remove(handle, mem::forget),
         );
     }
     result
