@@ -24,13 +24,14 @@ pub(crate) struct Budget {
     /// How much wider the windows may get, all together.
     headroom: usize,
     first_window: usize,
-    widest_window: usize,
 }
 
 /// The part of the budget that one peer has: `window + loan`.
 #[derive(Default)]
 pub(crate) struct Account {
     window: usize,
+    /// What the window was at first. Only what it has beyond that is recalled.
+    first_window: usize,
     /// Never more than `held`, once the account is settled.
     loan: usize,
     /// What its unexpected messages take up.
@@ -52,7 +53,6 @@ impl Budget {
             spare: total - first_window * peers,
             headroom: total / 2 - first_window * peers,
             first_window,
-            widest_window: first_window.max(total / WIDEST),
         }
     }
 
@@ -75,7 +75,8 @@ impl Budget {
 
     /// How much wider the window of a peer that lacked credit for `len` bytes should be.
     fn shortfall(&self, account: &Account, len: usize) -> usize {
-        (account.window.max(cost(len))).min(self.widest_window.saturating_sub(account.window))
+        let widest = account.first_window.max(self.total / WIDEST);
+        (account.window.max(cost(len))).min(widest.saturating_sub(account.window))
     }
 
     /// Whether other peers' windows keep this one from growing as it should.
@@ -127,13 +128,9 @@ impl Budget {
         self.headroom += bytes;
     }
 
-    pub(crate) fn is_widened(&self, account: &Account) -> bool {
-        account.window > self.first_window
-    }
-
     /// Begins to undo a widening, with what the peer is owed. Returns how much to ask it for.
     pub(crate) fn reclaim(&mut self, account: &mut Account) -> usize {
-        let excess = account.window.saturating_sub(self.first_window);
+        let excess = account.window.saturating_sub(account.first_window);
         let withheld = excess.min(account.owed);
         account.owed -= withheld;
         self.narrow(account, withheld);
@@ -161,6 +158,7 @@ impl Account {
     pub(crate) fn new(window: usize) -> Self {
         Self {
             window,
+            first_window: window,
             due_at: window / 4,
             ..Self::default()
         }
@@ -184,6 +182,10 @@ impl Account {
     pub(crate) fn free(&mut self, len: usize) -> bool {
         self.owed += cost(len);
         self.owed >= self.due_at
+    }
+
+    pub(crate) fn is_widened(&self) -> bool {
+        self.window > self.first_window
     }
 
     pub(crate) fn is_waiting(&self) -> bool {

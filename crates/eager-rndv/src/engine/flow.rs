@@ -59,9 +59,7 @@ impl<S, D> State<S, D> {
             .flow
             .budget
             .settle(&mut self.links[peer].account, wanted);
-        if bytes > 0 {
-            self.links.tell(peer, Control::Credit { bytes });
-        }
+        self.grant(peer, bytes);
         self.pull_waiting();
     }
 
@@ -70,24 +68,32 @@ impl<S, D> State<S, D> {
         match queued {
             Some(node) if !self.pull(node) => self.wait_for_room(peer, len, node),
             _ if self.links[peer].account.is_waiting() => {}
-            _ => self.relieve(peer, len),
+            _ => {
+                let bytes = self.relieve(peer, len);
+                self.grant(peer, bytes);
+            }
         }
     }
 
-    fn relieve(&mut self, peer: Peer, len: usize) {
+    fn grant(&mut self, peer: Peer, bytes: usize) {
+        if bytes > 0 {
+            self.links.tell(peer, Control::Credit { bytes });
+        }
+    }
+
+    /// The credit for a peer that lacked it for `len` bytes.
+    fn relieve(&mut self, peer: Peer, len: usize) -> usize {
         // A closed end leaves idle peers alone, whose transports may be shutting down.
         if !self.closed && (self.flow.budget).is_crowded(&self.links[peer].account, len) {
             self.sweep(SWEEP, Some(peer));
         }
-        let (budget, link) = (&mut self.flow.budget, &mut self.links[peer]);
-        let was_widened = budget.is_widened(&link.account);
-        let bytes = budget.relieve(&mut link.account, len);
-        if budget.is_widened(&link.account) && !was_widened {
-            self.flow.widened.retain(|&(listed, _)| listed != peer);
+        let link = &mut self.links[peer];
+        let bytes = self.flow.budget.relieve(&mut link.account, len);
+        if link.account.is_widened() && !std::mem::replace(&mut link.listed, true) {
             self.flow.widened.push_back((peer, link.frames_in));
         }
         debug!(%peer, bytes, "credit granted to a starved sender");
-        self.links.tell(peer, Control::Credit { bytes });
+        bytes
     }
 
     /// Recalls unspent credit from up to `count` widened windows. On behalf of a
@@ -96,7 +102,8 @@ impl<S, D> State<S, D> {
         for _ in 0..count.min(self.flow.widened.len()) {
             let (peer, seen) = self.flow.widened.pop_front().expect("it was counted");
             let link = &mut self.links[peer];
-            if !self.flow.budget.is_widened(&link.account) {
+            if !link.account.is_widened() {
+                link.listed = false;
                 continue;
             }
             self.flow.widened.push_back((peer, link.frames_in));
@@ -133,7 +140,9 @@ impl<S, D> State<S, D> {
     pub(super) fn stop_waiting(&mut self, peer: Peer, len: usize, node: Node) {
         if self.flow.waiting.remove(&(len as u32, node)) && self.links[peer].account.stop_waiting()
         {
-            self.relieve(peer, len);
+            // Even no credit at all tells the peer that it no longer waits for room.
+            let bytes = self.relieve(peer, len);
+            self.links.tell(peer, Control::Credit { bytes });
         }
     }
 

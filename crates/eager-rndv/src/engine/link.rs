@@ -35,6 +35,8 @@ pub(super) struct Link {
     pub(super) exhausted: bool,
     /// Whether we have asked the peer for credit back, and have no answer yet.
     pub(super) recalled: bool,
+    /// Whether the peer is in the list of widened windows.
+    pub(super) listed: bool,
     /// What we know of the peer's closing.
     pub(super) theirs: Closing,
     /// What the peer knows of ours.
@@ -122,6 +124,7 @@ impl Link {
             blocked: false,
             exhausted: false,
             recalled: false,
+            listed: false,
             theirs: Closing::Unwatched,
             ours: Closing::Unwatched,
         }

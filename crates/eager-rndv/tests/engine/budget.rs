@@ -148,6 +148,67 @@ fn credit_moves_from_earlier_senders_to_the_one_that_is_busy() {
 }
 
 #[test]
+fn peers_that_were_added_do_not_keep_the_credit_from_later_ones() {
+    let ends = sim::network(60, calm(Rendezvous::Copy)).into_iter();
+    let config = Config { budget: BUDGET };
+    let mut job: Vec<Engine<_>> = (ends.map(|end| Engine::new(end, 0, config.clone()))).collect();
+    for from in 1..60 {
+        job[0].add_peer(Peer(from as u32));
+        job[from].add_peer(Peer(0));
+        (0..150).for_each(|word| assert!(send(&mut job, from, word, 500).is_none()));
+        receive(&mut job, from, 0..150, 500);
+        for _ in 0..10 {
+            job.iter_mut().for_each(|engine| _ = engine.progress());
+            assert!(send(&mut job, from, 0, 500).is_none());
+            receive(&mut job, from, 0..1, 500);
+        }
+        let sending = job[from].send(envelope(0, 0), noise(0, 500), Mode::Standard);
+        assert!(matches!(sending, Sending::Done(_)), "peer {from}");
+        receive(&mut job, from, 0..1, 500);
+    }
+}
+
+/// Frames in both directions between peer 0 and the others.
+fn frames(job: &[Engine<End>]) -> usize {
+    let with = |peer| job[0].traffic(Peer(peer)).unwrap();
+    let counts = (1..job.len() as u32).map(with);
+    counts.map(|(sent, got)| (sent + got) as usize).sum()
+}
+
+#[test]
+fn a_burst_past_the_window_costs_an_offer_an_answer_and_a_payload_each() {
+    const COUNT: usize = 1000;
+    let network = sim::Config {
+        capacity: 4 * COUNT,
+        ..calm(Rendezvous::Copy)
+    };
+    let mut job: Vec<Engine<_>> = engines(2, network, &Config { budget: BUDGET });
+    for _ in 0..COUNT {
+        let _ = job[1].send(envelope(0, 0), vec![0; 8], Mode::Standard);
+    }
+    settle(&mut job);
+    assert_eq!(job[1].pending_sends().count(), 0);
+    assert!(frames(&job) < 3 * COUNT, "{}", frames(&job));
+}
+
+#[test]
+fn many_senders_that_compete_for_credit_cost_a_few_frames_a_message() {
+    const SENDERS: usize = 255;
+    const ROUNDS: usize = 8;
+    let network = calm(Rendezvous::Copy);
+    let mut job: Vec<Engine<_>> = engines(SENDERS as u32 + 1, network, &Config { budget: BUDGET });
+    for _ in 0..ROUNDS {
+        for from in 1..=SENDERS {
+            // It is longer than the first window, and the budget cannot widen them all so far.
+            assert!(send(&mut job, from, 0, 500).is_none());
+            receive(&mut job, from, 0..1, 500);
+        }
+    }
+    settle(&mut job);
+    assert!(frames(&job) < 7 * SENDERS * ROUNDS, "{}", frames(&job));
+}
+
+#[test]
 fn discarding_messages_at_any_stage_ends_their_sends_and_frees_their_room() {
     let mut job = job(2, 0);
     let mut rng = fastrand::Rng::with_seed(0);
