@@ -7,7 +7,9 @@
 use std::fs::OpenOptions;
 use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
 use std::os::unix::fs::OpenOptionsExt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::{process, thread};
 
 const STREAMS: [RawFd; 3] = [0, 1, 2];
 
@@ -31,18 +33,21 @@ fn streams_are_open() -> bool {
     status >= 0 && streams.iter().all(|s| s.revents & libc::POLLNVAL == 0)
 }
 
-struct Placeholders {
-    reservations: usize,
-    /// By descriptor number.
-    placed: [bool; STREAMS.len()],
-}
+/// How many [`Reservation`]s live. It changes only under [`exclusively`], as does [`PLACED`].
+static RESERVATIONS: AtomicUsize = AtomicUsize::new(0);
+/// By descriptor number.
+static PLACED: [AtomicBool; STREAMS.len()] = [const { AtomicBool::new(false) }; STREAMS.len()];
 
-fn placeholders() -> MutexGuard<'static, Placeholders> {
-    static PLACEHOLDERS: Mutex<Placeholders> = Mutex::new(Placeholders {
-        reservations: 0,
-        placed: [false; STREAMS.len()],
-    });
-    PLACEHOLDERS.lock().unwrap_or_else(PoisonError::into_inner)
+/// Runs `change` under a lock that names the process that holds it. A forked child may inherit it
+/// from a thread that the child does not have, and then takes it over.
+fn exclusively(change: impl FnOnce()) {
+    static HOLDER: AtomicU32 = AtomicU32::new(0);
+    let this_process = process::id();
+    while HOLDER.swap(this_process, Acquire) == this_process {
+        thread::yield_now();
+    }
+    change();
+    HOLDER.store(0, Release);
 }
 
 /// The placeholders stay for as long as any of these lives.
@@ -50,34 +55,35 @@ struct Reservation;
 
 impl Reservation {
     fn new() -> Self {
-        let mut placeholders = placeholders();
-        placeholders.reservations += 1;
         let mut options = OpenOptions::new();
         options.read(true).custom_flags(libc::O_PATH);
-        // This fails only for want of descriptors or memory, which the caller is about to find out.
-        while let Ok(root) = options.open("/")
-            && STREAMS.contains(&root.as_raw_fd())
-        {
-            placeholders.placed[root.into_raw_fd() as usize] = true;
-        }
+        exclusively(|| {
+            RESERVATIONS.fetch_add(1, Relaxed);
+            // This fails only for want of descriptors or memory, as the caller will find out.
+            while let Ok(root) = options.open("/")
+                && STREAMS.contains(&root.as_raw_fd())
+            {
+                PLACED[root.into_raw_fd() as usize].store(true, Relaxed);
+            }
+        });
         Self
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        let mut placeholders = placeholders();
-        placeholders.reservations -= 1;
-        if placeholders.reservations > 0 {
-            return;
-        }
-        for (fd, placed) in STREAMS.into_iter().zip(&mut placeholders.placed) {
-            // The program may have put a real stream there since, with `dup2`.
-            if std::mem::take(placed) && is_placeholder(fd) {
-                // SAFETY: it was opened above, and nothing else owns it.
-                unsafe { libc::close(fd) };
+        exclusively(|| {
+            if RESERVATIONS.fetch_sub(1, Relaxed) > 1 {
+                return;
             }
-        }
+            for (fd, placed) in STREAMS.into_iter().zip(&PLACED) {
+                // The program may have put a real stream there since, with `dup2`.
+                if placed.swap(false, Relaxed) && is_placeholder(fd) {
+                    // SAFETY: `new` opened it, and nothing else owns it.
+                    unsafe { libc::close(fd) };
+                }
+            }
+        });
     }
 }
 
