@@ -61,7 +61,8 @@ impl<R: Registrar> Cache<R> {
     /// # Safety
     ///
     /// No thread may be unmapping or discarding the range during this call. The device and the
-    /// peers that learn the key may touch memory only where and when its owner allows.
+    /// peers that learn the key may touch memory only where and when its owner allows. The pages must
+    /// not have been replaced in a way that [leaves no trace](crate#two-changes-that-leave-no-trace).
     #[inline(always)]
     pub unsafe fn lease(
         &self,
@@ -112,7 +113,8 @@ impl<R: Registrar> Cache<R> {
     }
 
     /// Retires every registration that overlaps the range: later leases get a new one, and current
-    /// leases keep the old one until they end. Only [vouched](Cache::vouch) ranges need this.
+    /// leases keep the old one until they end. Only [vouched](Cache::vouch) ranges need this, and
+    /// the [two changes](crate#two-changes-that-leave-no-trace) that the kernel does not report.
     pub fn invalidate(&self, addr: *const u8, len: usize) {
         let span = Span {
             start: addr.addr(),

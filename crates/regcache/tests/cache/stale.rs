@@ -29,6 +29,51 @@ fn every_change_of_pages_ends_a_registration() {
     }
 }
 
+/// Installs guards on the middle two of four pages, and removes them. Before Linux 6.13 there are
+/// no guards, and a plain discard stands in.
+fn guard_the_middle(arena: Pages) {
+    const GUARD_INSTALL: i32 = 102;
+    const GUARD_REMOVE: i32 = 103;
+    let middle = arena.part(1..3);
+    // SAFETY: the range belongs to the test.
+    let advise = |advice| unsafe { libc::madvise(middle.addr(), middle.len(), advice) };
+    match advise(GUARD_INSTALL) {
+        0 => ok(advise(GUARD_REMOVE)),
+        _ => ok(advise(libc::MADV_DONTNEED)),
+    };
+}
+
+/// Attaches a segment over the middle two of four pages, detaches it, and grows the first page's
+/// mapping into the hole.
+fn regrow_the_middle(arena: Pages) {
+    // SAFETY: the range belongs to the test.
+    unsafe {
+        ok(libc::shmdt(attach_over(arena.part(1..3))));
+        ok(libc::mremap(arena.addr(), page(), 3 * page(), 0) as isize);
+    }
+}
+
+#[test]
+fn a_discard_before_or_an_invalidation_after_covers_the_changes_that_leave_no_trace() {
+    let _alone = alone();
+    for change in [guard_the_middle, regrow_the_middle] {
+        for discards in [true, false] {
+            let (arena, cache) = (Arena::new(4), cache());
+            let middle = arena.part(1..3);
+            drop(lease(&cache, *arena));
+            if discards {
+                Change::Discard.apply(middle);
+            }
+            change(*arena);
+            if !discards {
+                cache.invalidate(middle.addr().cast(), middle.len());
+            }
+            middle.stamp();
+            assert!(!hits(&cache, *arena));
+        }
+    }
+}
+
 #[test]
 fn a_change_spares_other_registrations_in_the_mapping() {
     let (_alone, arena, cache) = (alone(), Arena::new(8), cache());
