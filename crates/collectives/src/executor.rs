@@ -145,7 +145,8 @@ impl<S: Copy, R: Copy> Executor<S, R> {
         let slot = key.slot();
         let mut plan = match self.slots[slot].take() {
             Some(plan) if plan.key.matches(&key) && !summary.kind.has_lists() => plan,
-            other => self.find_or_build(other, key, group, collective, in_place)?,
+            // With a copy, the compiler need not keep the caller's collective in memory.
+            other => self.find_or_build(other, key, group, &{ *collective }, in_place)?,
         };
         if plan.scratch.len() < plan.schedule.scratch_len() {
             self.provide_scratch(&mut plan)?;

@@ -233,7 +233,7 @@ impl Landing {
     /// # Safety
     /// The receive is not over, and `piece` lies outside the landing's memory. Unless the landing
     /// is plain, `offset` is a multiple of [`Self::PIECE_ALIGNMENT`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn deliver(&self, offset: usize, piece: &[u8]) {
         let len = piece.len().min(self.capacity().saturating_sub(offset));
         let out = self.out.cast::<u8>().as_ptr().wrapping_add(offset);

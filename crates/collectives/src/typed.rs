@@ -63,21 +63,12 @@ fn check_reduction<T: Pod>(collective: &Collective<'_>) -> Result<(), InvalidCal
     let Some(reduction) = collective.summary().1 else {
         return Ok(());
     };
-    let fits = match element_of(reduction) {
+    let fits = match reduction.element() {
         Some(element) => is_made_of::<T>(element),
         None => reduction.element_size().is_multiple_of(size_of::<T>()),
     };
     fits.then_some(()).ok_or(InvalidCall::ElementType {
         given: type_name::<T>(),
-    })
-}
-
-fn element_of(reduction: crate::Reduction<'_>) -> Option<Element> {
-    Element::ALL.iter().copied().find(|&element| {
-        crate::Operation::ALL.iter().any(|&operation| {
-            crate::Reduction::builtin(element, operation)
-                .is_ok_and(|own| own.code() == reduction.code())
-        })
     })
 }
 

@@ -25,6 +25,8 @@ pub(crate) struct Worker {
     pub(crate) neglect: AtomicU8,
     /// Its fruitless tests and probes, roughly.
     pub(crate) misses: AtomicU32,
+    /// How many of its collectives are in a user's function, outside the lock.
+    pub(crate) loans: AtomicU32,
 }
 
 // SAFETY: the lock guards the core. What keeps that from being `Send` is its pointers to buffers and
@@ -93,6 +95,7 @@ impl Worker {
             core: core.into(),
             neglect: AtomicU8::new(0),
             misses: AtomicU32::new(0),
+            loans: AtomicU32::new(0),
         })
     }
 
@@ -253,6 +256,7 @@ impl Runtime {
             worker.sleeper.wake();
         }
         self.announce_wakeup();
+        self.wait_for_loans();
     }
 
     /// Whether this rank has been [halted](Self::halt).

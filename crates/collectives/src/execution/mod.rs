@@ -180,7 +180,7 @@ impl<S, R> Plan<S, R> {
 pub struct Execution<S, R>(Box<Plan<S, R>>);
 
 impl<S: Copy, R: Copy> Execution<S, R> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new(mut plan: Box<Plan<S, R>>, sequence: u32, buffers: Buffers) -> Self {
         plan.bases = [
             buffers.input.cast_mut(),
@@ -229,11 +229,13 @@ impl<S: Copy, R: Copy> Execution<S, R> {
         &mut self,
         network: &mut N,
     ) -> Result<Progress, Error<N::Error>> {
-        let progress = self.run_rounds(network);
-        if let Err(error) = &progress {
-            self.fail(network, error);
+        match self.run_rounds(network) {
+            Ok(progress) => Ok(progress),
+            Err(error) => {
+                self.fail(network, &error);
+                Err(error)
+            }
         }
-        progress
     }
 
     /// Calls the user's function that [`advance`](Self::advance) stopped at, if it did. A panic is

@@ -170,6 +170,11 @@ impl<'a> Reduction<'a> {
         }
     }
 
+    /// What a built-in operation works on.
+    pub(crate) fn element(&self) -> Option<Element> {
+        (self.kernel()).map(|_| Element::ALL[usize::from(self.code >> OPERATION_BITS)])
+    }
+
     #[inline]
     pub(crate) fn code(&self) -> u16 {
         self.code

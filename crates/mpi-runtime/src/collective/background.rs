@@ -1,13 +1,20 @@
 //! Collectives that outlast their call. They advance inside every call that makes progress.
 
+use std::cell::Cell;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::task::Poll;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use collectives::{Effort, Ticket};
 
 use crate::request::Kind;
 use crate::wait::PATROL;
 use crate::{Buffers, Collective, Comm, Core, Error, Request, Result, Runtime};
+
+thread_local! {
+    /// Whether this thread is in the user's function of a collective in the background.
+    static IS_REDUCING: Cell<bool> = const { Cell::new(false) };
+}
 
 /// A persistent collective, until it is given to [`Runtime::release`].
 #[derive(Debug)]
@@ -67,7 +74,7 @@ impl Runtime {
         buffers: Buffers,
     ) -> Result<Request> {
         // SAFETY: the caller lends the buffers and the reduction until the request is complete.
-        let (_turn, task) = unsafe { self.begin(comm, collective, buffers) }?;
+        let (_turn, task) = unsafe { self.begin(comm, collective, buffers, |_, task| task) }?;
         let ticket = self.schedule(comm.slot.worker, |scheduler, carrier| {
             scheduler.spawn(task, carrier)
         });
@@ -138,11 +145,28 @@ impl Runtime {
 
     #[cold]
     fn reduce_in_background(&self, worker: u8) {
-        while let Some(mut loan) = self.look(worker, |core| core.collectives.lend()) {
+        let loans = &self.worker(worker).loans;
+        // It is counted under the lock, so a halt either prevents it or sees it.
+        let lend = |core: &mut Core| {
+            (core.collectives.lend()).inspect(|_| _ = loans.fetch_add(1, Relaxed))
+        };
+        while let Some(mut loan) = self.look(worker, lend) {
+            let was_reducing = IS_REDUCING.replace(true);
             loan.reduce();
+            IS_REDUCING.set(was_reducing);
+            loans.fetch_sub(1, Release);
             self.schedule(worker, |scheduler, carrier| {
                 scheduler.take_back(loan, carrier)
             });
+        }
+    }
+
+    /// Waits until no user's function touches the buffers of a halted rank. A thread that is inside one
+    /// cannot wait, but unwinds no further than that function before it halts again.
+    pub(crate) fn wait_for_loans(&self) {
+        let is_lent = |worker| self.worker(worker).loans.load(Acquire) > 0;
+        while !IS_REDUCING.get() && self.all_workers().any(is_lent) {
+            std::thread::sleep(Duration::from_millis(1));
         }
     }
 }

@@ -181,20 +181,24 @@ impl Runtime {
         if comm.peers().size() == 1 && comm.remote_group().is_none() {
             self.serve();
         }
+        let advance = |core: &mut Core, task| self.advance_new(core, comm.slot.worker, task);
         // SAFETY: the task ends before the call does.
-        let (_turn, task) = unsafe { self.begin(comm, collective, buffers) }?;
-        self.complete(comm.public_slot, task)
+        let (_turn, unfinished) = unsafe { self.begin(comm, collective, buffers, advance) }?;
+        unfinished?.map_or(Ok(()), |task| self.wait_out(comm.public_slot, task))
     }
 
+    /// Begins a task, and gives it to `then` while the worker is still locked.
+    ///
     /// # Safety
     /// The buffers and the reduction are lent to the task until it has ended.
     #[inline(always)]
-    unsafe fn begin<'a>(
+    unsafe fn begin<'a, R>(
         &self,
         comm: &'a Comm,
         collective: &Collective<'_>,
         buffers: Buffers,
-    ) -> Result<(Turn<'a>, Task)> {
+        then: impl FnOnce(&mut Core, Task) -> R,
+    ) -> Result<(Turn<'a>, R)> {
         self.on(
             comm.slot.worker,
             #[inline(always)]
@@ -202,31 +206,35 @@ impl Runtime {
                 let (scheduler, carrier) = &mut core.scheduler();
                 let (turn, group) = (comm.take_turn(carrier)?, comm.public_slot.index);
                 // SAFETY: the caller lends them, and borrows the communicator meanwhile.
-                Ok((turn, unsafe {
-                    scheduler.begin(group, collective, buffers, carrier)
-                }?))
+                let task = unsafe { scheduler.begin(group, collective, buffers, carrier) }?;
+                Ok((turn, then(core, task)))
             },
         )
     }
 
+    /// Advances a task that has just begun, and gives it back if it must wait.
     #[inline(never)]
-    fn complete(&self, slot: Slot, mut task: Task) -> Result<()> {
-        let unfinished = self.on(
-            slot.worker,
-            #[inline(always)]
-            |core| {
-                let mut spinner = self.spinner(slot.worker);
-                let (scheduler, mut carrier) = core.scheduler();
-                carrier.spin = (!self.crowded && scheduler.is_idle()).then_some(&mut spinner as _);
-                match scheduler.advance(&mut task, &mut carrier) {
-                    Ok(Progress::Pending | Progress::MustReduce) => Ok(Some(task)),
-                    ended => {
-                        scheduler.finish(task);
-                        ended.map(|_| None).map_err(Error::from)
-                    }
-                }
-            },
-        )?;
+    fn advance_new(&self, core: &mut Core, worker: u8, mut task: Task) -> Result<Option<Task>> {
+        let mut spinner = self.spinner(worker);
+        let (scheduler, mut carrier) = core.scheduler();
+        carrier.spin = (!self.crowded && scheduler.is_idle()).then_some(&mut spinner as _);
+        match scheduler.advance(&mut task, &mut carrier) {
+            Ok(Progress::Pending | Progress::MustReduce) => Ok(Some(task)),
+            Ok(Progress::Complete) => {
+                scheduler.finish(task);
+                Ok(None)
+            }
+            Err(error) => {
+                scheduler.finish(task);
+                Err(error.into())
+            }
+        }
+    }
+
+    fn complete(&self, slot: Slot, task: Task) -> Result<()> {
+        let unfinished = self.on(slot.worker, |core| {
+            self.advance_new(core, slot.worker, task)
+        })?;
         unfinished.map_or(Ok(()), |task| self.wait_out(slot, task))
     }
 

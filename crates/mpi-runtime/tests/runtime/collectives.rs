@@ -1,8 +1,9 @@
 //! Collectives and constructors that are refused, disagree, overlap or unwind.
 
-use std::panic::{catch_unwind, resume_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::NonNull;
 use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 
 use mpi_runtime::{
@@ -278,5 +279,34 @@ fn a_reduction_that_unwinds_fails_its_collective_alone() {
             }
             assert_eq!(count(mpi, world).unwrap(), 4);
         }
+    });
+}
+
+/// After a halt the owner of the buffers unwinds, and frees them.
+#[test]
+fn a_halt_waits_for_another_thread_to_leave_a_reduction() {
+    let entered = Barrier::new(4);
+    let parts = |_, parts: mpi_runtime::Builder| parts.threads(true);
+    job::build(2, job::Path::SharedMemory, parts, |mpi| {
+        let job::Mpi { runtime, world } = mpi.unwrap();
+        let has_left = AtomicBool::new(false);
+        let dawdle = |_: &[u8], _: &mut [u8]| {
+            entered.wait();
+            thread::sleep(std::time::Duration::from_millis(200));
+            has_left.store(true, SeqCst);
+        };
+        let (mut data, reduction) = ([0], Reduction::user(1, true, &dawdle));
+        let (call, buffers) = (
+            Collective::Allreduce { len: 1, reduction },
+            Buffers::in_place(data.as_mut_ptr()),
+        );
+        // SAFETY: the buffer and the function outlive both threads' calls.
+        let request = unsafe { runtime.start(&world, &call, buffers) }.unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| drop(catch_unwind(AssertUnwindSafe(|| runtime.wait(request)))));
+            entered.wait();
+            runtime.halt("the test is over");
+            assert!(has_left.load(SeqCst));
+        });
     });
 }
