@@ -33,14 +33,16 @@ impl Action {
     /// `sides` must be valid for it, and `control` be that of their target.
     #[inline(always)]
     pub(crate) unsafe fn try_apply(self, sides: Sides, control: &Control) -> bool {
-        let is_simple = || sides.len <= PIECE && !self.is_foreign() && self.accepts(sides.len);
-        let _updating = match self
-            .is_atomic()
-            .then(|| is_simple().then(|| control.update())?)
-        {
-            Some(None) => return false,
-            updating => updating,
-        };
+        let mut _updating = None;
+        if self.is_atomic() {
+            if sides.len > PIECE || self.is_foreign() || !self.accepts(sides.len) {
+                return false;
+            }
+            _updating = control.update();
+            if _updating.is_none() {
+                return false;
+            }
+        }
         // SAFETY: the caller vouches for the sides, and the rest was just seen to.
         unsafe { self.apply(sides, None) };
         true
