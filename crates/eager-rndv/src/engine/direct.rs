@@ -48,14 +48,13 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         mut place: P,
         mut keep_polling: impl FnMut() -> bool,
     ) -> Receiving<P> {
-        let (state, key) = (&mut self.state, Key::from(pattern));
+        // Each use makes its own key, so that only the rare ones put it in memory.
+        let (state, key) = (&mut self.state, || Key::from(pattern));
         if state.faults.any && state.check(pattern).is_err() {
-            return Receiving::Pending(self.recv_out_of_line(key, place));
+            return Receiving::Pending(self.recv_out_of_line(key(), place));
         }
-        // News that `progress` has yet to report may be for a layer above, which must not starve.
-        let mut idle = !state.advanced && state.posted.is_empty() && !state.links.any_backlog();
         if !state.unexpected.is_empty()
-            && let Some(found) = state.unexpected.find(key)
+            && let Some(found) = state.unexpected.find(key())
         {
             let message = &state.unexpected[found.node];
             let status = message.status;
@@ -68,38 +67,36 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
                 self.flush();
                 return Receiving::Done(place, status);
             }
-            idle = false;
+            return Receiving::Pending(self.recv_out_of_line(key(), place));
         }
-        if !idle {
-            return Receiving::Pending(self.recv_out_of_line(key, place));
+        // News that `progress` has yet to report may be for a layer above, which must not starve.
+        if state.advanced || !state.posted.is_empty() || state.links.any_backlog() {
+            return Receiving::Pending(self.recv_out_of_line(key(), place));
         }
         state.polls = state.polls.wrapping_add(1);
         let mut direct = Direct {
             state,
-            // Afresh, since copying what was stored in parts for `find` stalls.
-            key: Key::from(pattern),
+            key: key(),
             place: Some(place),
             received: None,
             posted: None,
         };
         loop {
             self.transport.poll(&mut direct);
-            if direct.received.is_some()
-                || direct.posted.is_some()
-                || direct.state.advanced
-                || !keep_polling()
-            {
+            if let Some(status) = direct.received {
+                let place = direct
+                    .place
+                    .expect("only a posted receive gives up its place");
+                self.flush();
+                return Receiving::Done(place, status);
+            } else if direct.posted.is_some() || direct.state.advanced || !keep_polling() {
                 break;
             }
         }
-        match (direct.place, direct.received) {
-            (Some(place), Some(status)) => {
-                self.flush();
-                Receiving::Done(place, status)
-            }
-            (Some(place), None) => Receiving::Pending(self.recv_out_of_line(key, place)),
-            (None, _) => Receiving::Pending(direct.posted.expect("it took the place")),
-        }
+        Receiving::Pending(match direct.place {
+            Some(place) => self.recv_out_of_line(key(), place),
+            None => direct.posted.expect("it took the place"),
+        })
     }
 
     #[inline(never)]

@@ -25,7 +25,7 @@ fn send_piece(
     let offset = unsent.start;
     match data.contiguous() {
         Some(bytes) => transport.try_send_bytes(to, header, &bytes[..unsent.end], offset),
-        None => transport.try_send(to, header, unsent, |into| data.pack(offset, into)),
+        None => transport.try_send(to, header, unsent, move |into| data.pack(offset, into)),
     }
 }
 
@@ -49,6 +49,7 @@ pub(super) fn start_eager(
     if sent == len {
         return None;
     }
+    std::hint::cold_path();
     stream(
         transport,
         link,

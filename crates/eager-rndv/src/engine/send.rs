@@ -111,6 +111,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn queue(&mut self, send: Send<S>) -> SendId {
         let (peer, len) = (send.envelope.peer, send.data.packed_len());
