@@ -235,8 +235,7 @@ impl Shm {
     #[inline]
     fn has_rare_news(&self) -> bool {
         self.control.sender(self.incoming.len()).is_some()
-            || !self.heap.completions.is_empty()
-            || !self.failures.is_empty()
+            || self.heap.completions.len() + self.failures.len() > 0
     }
 
     #[cold]
@@ -304,6 +303,7 @@ impl Transport for Shm {
     ) -> Option<usize> {
         let unsent = &payload[sent..];
         if unsent.len() > ring::INLINE {
+            std::hint::cold_path();
             return self.send_long(to, by_words(header), payload, sent);
         }
         self.push(
@@ -321,18 +321,17 @@ impl Transport for Shm {
         if self.has_rare_news() {
             self.poll_rare_news(sink);
         }
-        let rings = self.incoming.len();
-        for _ in 0..rings {
+        let (rings, mut next) = (&mut self.incoming[..], self.turn);
+        for _ in 0..rings.len() {
+            if next >= rings.len() {
+                next = 0;
+            }
             let Incoming {
                 consumer,
                 peer,
                 neighbour,
-            } = &mut self.incoming[self.turn];
-            self.turn = if self.turn + 1 == rings {
-                0
-            } else {
-                self.turn + 1
-            };
+            } = &mut rings[next];
+            next += 1;
             for _ in 0..BATCH {
                 let Some(flow) = consumer.try_pop(
                     #[inline(always)]
@@ -351,6 +350,7 @@ impl Transport for Shm {
                     neighbour.tell(News::Room, self.fences, &self.doorbell);
                 }
                 if flow == Flow::Pause {
+                    self.turn = next;
                     return;
                 }
             }
