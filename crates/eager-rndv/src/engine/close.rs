@@ -55,11 +55,17 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
 
     /// Whether a request can end only by being cancelled, because a watched peer has closed: a
     /// receive from it that has no message, or a send whose offer no receive of its matches.
-    /// The request is left as it is.
+    /// The request is left as it is. Once cancelled, it is no longer stranded.
     pub fn is_stranded(&self, request: impl Into<RequestId>) -> bool {
         match request.into() {
-            RequestId::Send(id) => (self.state.sends.pending(id.0))
-                .is_some_and(|send| matches!(send.phase, Phase::Offered { stranded: true, .. })),
+            RequestId::Send(id) => {
+                (self.state.sends.pending(id.0)).is_some_and(|send| match send.phase {
+                    Phase::Offered {
+                        stranded, revoked, ..
+                    } => stranded && !revoked,
+                    _ => false,
+                })
+            }
             RequestId::Recv(id) => {
                 self.is_unmatched(id)
                     && (self.state.posted.pattern(id.0.slot()).peer)

@@ -241,6 +241,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         self.state.sends[id].phase = Phase::Offered {
             starved,
             stranded: false,
+            revoked: false,
         };
         self.state.counters.rendezvous_sends += 1;
         self.state.counters.starved_sends += u64::from(starved);

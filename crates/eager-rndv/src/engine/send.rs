@@ -54,6 +54,8 @@ pub(super) enum Phase {
         starved: bool,
         /// The receiver has closed with no receive for it.
         stranded: bool,
+        /// We have asked for it back, so the answer comes whatever else holds it up.
+        revoked: bool,
     },
     /// In its link's queue, to write `len` bytes to the receiver.
     Accepted {
@@ -173,7 +175,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
     /// is used up. It ends when the receiver takes this message, or enough others.
     pub fn lacks_budget(&self, SendId(id): SendId) -> bool {
         self.state.sends.pending(id).is_some_and(|send| {
-            matches!(send.phase, Phase::Offered { starved: true, .. })
+            matches!(send.phase, Phase::Offered { starved, revoked, .. } if starved && !revoked)
                 && self.state.links[send.envelope.peer].exhausted
         })
     }
@@ -190,17 +192,16 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
 impl<S, D> State<S, D> {
     /// Takes a running send back, if it is not too late.
     pub(super) fn revoke(&mut self, slot: u32) {
-        let Send {
-            envelope, phase, ..
-        } = self.sends[slot];
-        match phase {
+        let envelope = self.sends[slot].envelope;
+        match &mut self.sends[slot].phase {
             Phase::Queued(_) => {
                 let queue = &mut self.links[envelope.peer].sends;
                 let position = queue.iter().position(|&queued| queued == slot);
                 queue.remove(position.expect("the send is queued"));
                 self.finish_revoked(slot);
             }
-            Phase::Offered { .. } => {
+            Phase::Offered { revoked, .. } => {
+                *revoked = true;
                 let send = slot;
                 (self.links).tell(envelope.peer, Control::Revoke { envelope, send });
             }

@@ -110,3 +110,24 @@ fn a_send_that_waits_for_the_budget_of_a_closed_peer_is_stranded() {
     settle(&mut job);
     assert!(job[0].is_stranded(send));
 }
+
+#[test]
+fn a_send_that_is_being_cancelled_is_not_stranded_and_lacks_no_budget() {
+    for hears_first in [true, false] {
+        let mut job: Vec<Engine<_>> = engines(2, calm(WAYS[0]), &Config { budget: 0 });
+        let send = pending(job[0].send(envelope(1, 0), vec![0], Mode::Standard));
+        job[0].watch(Peer(1));
+        settle(&mut job);
+        job[1].close();
+        if hears_first {
+            settle(&mut job);
+        }
+        job[0].cancel_send(send);
+        settle(&mut job[..1]);
+        assert!(job[0].has_closed(Peer(1)) && !job[0].is_sent(send));
+        assert!(!job[0].is_stranded(send) && !job[0].lacks_budget(send));
+        settle(&mut job);
+        let result = job[0].poll_send(send);
+        assert!(matches!(result, Some((_, Err(Error::Cancelled)))));
+    }
+}
