@@ -140,7 +140,7 @@ impl Cells<'_, u8> {
 impl<T> Arg<*const T> {
     #[inline]
     pub(crate) unsafe fn slice<'a>(self, len: Count) -> Result<Slice<'a, T>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the program gave `len` as the length of this array.
         unsafe { self.first(len.unsigned(MPI_ERR_COUNT)?) }
     }
 
@@ -151,7 +151,7 @@ impl<T> Arg<*const T> {
         } else if self.value.addr() < FIRST_PAGE {
             Err(self.error(MPI_ERR_ARG, "is a null pointer"))
         } else {
-            // SAFETY: the caller's promise.
+            // SAFETY: it is not null, so it points to `len` values for the whole call.
             Ok(self.with(unsafe { slice::from_raw_parts(self.value, len) }))
         }
     }
@@ -161,7 +161,7 @@ impl<T> Arg<*const T> {
     where
         T: Copy,
     {
-        // SAFETY: the caller's promise.
+        // SAFETY: it points to one value, unless `first` refuses it.
         Ok(unsafe { self.first(1) }?.value[0])
     }
 }
@@ -177,7 +177,7 @@ pub(crate) fn data_address(buffer: *const c_void) -> Option<NonNull<u8>> {
 
 impl Arg<*const u8> {
     pub(crate) unsafe fn string<'a>(self) -> Result<Slice<'a, u8>> {
-        // SAFETY: the caller's promise; the first line refuses a null pointer.
+        // SAFETY: the first line refuses a null pointer, and any other leads to a C string.
         unsafe {
             self.read()?;
             Ok(self.with(CStr::from_ptr(self.value.cast()).to_bytes()))
@@ -193,13 +193,13 @@ impl<T> Arg<*mut T> {
 
     #[inline]
     pub(crate) unsafe fn cells<'a>(self, len: Count) -> Result<Cells<'a, T>> {
-        // SAFETY: the caller's promise, and a `Cell<T>` is laid out as a `T`.
+        // SAFETY: the array has `len` elements, and a `Cell<T>` is laid out as a `T`.
         unsafe { self.as_cells().slice(len) }
     }
 
     #[inline]
     pub(crate) unsafe fn cell<'a>(self) -> Result<Out<'a, T>> {
-        // SAFETY: as in `cells`.
+        // SAFETY: it points to one value, and a `Cell<T>` is laid out as a `T`.
         Ok(self.with(&unsafe { self.as_cells().first(1) }?.value[0]))
     }
 }
@@ -241,13 +241,13 @@ impl Arg<*mut MPI_Status> {
         if self.value as isize == MPI_STATUSES_IGNORE {
             return Ok(Statuses::IGNORED);
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: it is no sentinel, so there is a status for each of the `len` requests.
         Ok(Statuses(unsafe { self.cells(len) }?.value))
     }
 
     #[inline]
     pub(crate) unsafe fn status<'a>(self) -> Result<Statuses<'a>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: it is a sentinel, or points to one status.
         unsafe { self.statuses(self.with(1)) }
     }
 }

@@ -97,7 +97,7 @@ pub(crate) unsafe fn finalize() -> Result {
 
 #[inline]
 pub(crate) fn running() -> Option<&'static Runtime> {
-    // SAFETY: see `Global`.
+    // SAFETY: only init and finalize write it, and no communication may overlap them.
     unsafe { &*RUNTIME.0.get() }.as_ref()
 }
 

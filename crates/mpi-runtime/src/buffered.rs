@@ -115,7 +115,7 @@ impl<E: From<Error> + From<BufferFull> + From<OutOfMemory> + Clone> SendBuffer<E
         data: &Region,
     ) -> Result<Option<Arc<Task<E>>>, E> {
         let (lease, place) = self.lease(data.len()).or_else(|_| {
-            runtime.poll();
+            self.sends.poll(runtime);
             self.sends.sweep(runtime)?;
             self.lease(data.len()).map_err(E::from)
         })?;

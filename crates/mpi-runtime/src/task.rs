@@ -143,6 +143,15 @@ impl<E: From<Error> + Clone> Tasks<E> {
         if is_due { self.sweep(runtime) } else { Ok(()) }
     }
 
+    /// Makes progress once on the workers that they wait for.
+    pub(crate) fn poll(&self, runtime: &Runtime) {
+        let tasks = self.unfinished();
+        runtime.test(|now| {
+            tasks.iter().for_each(|task| _ = task.is_complete(now));
+            None::<()>
+        });
+    }
+
     /// Finishes those that are complete.
     pub fn sweep(&self, runtime: &Runtime) -> Result<(), E> {
         let mut complete = self.unfinished();

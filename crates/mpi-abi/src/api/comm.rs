@@ -121,7 +121,7 @@ impl Deref for Object {
 
     #[inline]
     fn deref(&self) -> &raw::Comm {
-        // SAFETY: see the field.
+        // SAFETY: nothing uses a communicator while its nonblocking duplicate completes.
         unsafe { &*self.raw.get() }
     }
 }

@@ -1,13 +1,14 @@
 //! The wait and test families.
 
 use std::ffi::c_int;
-use std::slice;
+use std::{mem, slice};
 
 use mpi_runtime::Completions;
 use smallvec::SmallVec;
 
 use super::codes;
-use super::request::{self, Operation};
+use super::operation::Operation;
+use super::request;
 use crate::abi::*;
 use crate::arg::{Arg, Cells, Out, Slice, Statuses};
 use crate::error::{Error, Result};
@@ -214,12 +215,15 @@ pub(crate) fn some(
         return count.put(MPI_UNDEFINED);
     }
     let runtime = runtime()?;
-    // What has arrived counts too, even if some request is complete already.
-    runtime.poll();
-    let found = runtime.wait_until(|now| {
-        let found: SmallVec<[_; 16]> = survey.complete(now).collect();
-        (style == Style::Test || !found.is_empty()).then_some(found)
-    });
+    let complete = |now: &Completions| survey.complete(now).collect::<SmallVec<[_; 16]>>();
+    // What has arrived counts too, so only the look after the poll does, whatever the first one finds.
+    let mut is_second = false;
+    let found =
+        runtime.test(|now| Some(complete(now)).filter(|_| mem::replace(&mut is_second, true)));
+    let mut found = found.unwrap_or_default();
+    if found.is_empty() && style == Style::Wait {
+        found = runtime.wait_until(|now| Some(complete(now)).filter(|found| !found.is_empty()));
+    }
     count.put_size(found.len())?;
     indices.fill(found.iter().map(|&index| index as c_int));
     finish_each(requests, found.into_iter().enumerate(), statuses, None)

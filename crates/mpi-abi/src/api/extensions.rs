@@ -4,7 +4,8 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 
 use super::comm::Communicator;
-use super::request::{self, Operation};
+use super::operation::Operation;
+use super::request;
 use crate::abi::*;
 use crate::arg::{Arg, Out};
 use crate::error::Result;

@@ -45,6 +45,6 @@ pub(crate) unsafe fn status_to_ints(from: MPI_Status, to: Arg<*mut MPI_Fint>) ->
 }
 
 pub(crate) unsafe fn status_from_ints(from: Open<MPI_Fint>, to: Out<MPI_Status>) -> Result {
-    // SAFETY: as above.
+    // SAFETY: the array has MPI_F_STATUS_SIZE integers, which is what a status is.
     copy_status(unsafe { from.with(from.value.cast()).read() }?, to)
 }

@@ -48,7 +48,7 @@ pub(crate) unsafe fn create_env(argc: Int, argv: Arg<*mut c_void>, new: Out<MPI_
     // SAFETY: these are the arguments of a `main`.
     let words = unsafe { argv.first(count) }?.value.iter();
     let words = words.take_while(|word| !word.is_null());
-    // SAFETY: as above.
+    // SAFETY: each element of `argv` is a C string.
     let words = words.map(|&word| unsafe { CStr::from_ptr(word) }.to_bytes().into());
     info::publish(describe(words.collect()), new)
 }

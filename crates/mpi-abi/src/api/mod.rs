@@ -28,6 +28,8 @@ pub(crate) mod comm;
 pub(crate) mod datatype;
 pub(crate) mod errors;
 pub(crate) mod group;
+pub(crate) mod operation;
+
 pub(crate) mod request;
 
 pub(crate) mod completion;

@@ -8,7 +8,8 @@ use mpi_runtime::{self as raw, Destination, Mode, Origin, Rank, Region, Tag};
 
 use super::comm::{Comm, Communicator};
 use super::datatype::Type;
-use super::request::{self, Operation, Route, SENT};
+use super::operation::{self, Operation, Route};
+use super::request::{self, SENT};
 use crate::abi::*;
 use crate::arg::{Buffer, Count, Int, Out, Statuses};
 use crate::error::Result;
@@ -149,7 +150,7 @@ impl<D: Into<Region>> Incoming<D> {
         };
         // SAFETY: the buffer is valid until the receive completes.
         let received = unsafe { runtime()?.recv_from(from, self.into) };
-        request::report(received, true, status, 0)
+        operation::report(received, true, status, 0)
     }
 
     #[inline(always)]
@@ -239,10 +240,13 @@ impl Exchange for Statuses<'_> {
         incoming: Incoming,
         _copy: Option<Scratch>,
     ) -> Result {
-        let sending = outgoing.start(Mode::Standard)?;
-        let received = incoming.run(self);
-        let sent = sending.map(|running| Ok(runtime()?.wait(running).map(drop)?));
-        sent.unwrap_or(Ok(())).and(received)
+        let (Some(to), Some(from)) = (outgoing.to, incoming.from) else {
+            outgoing.run(Mode::Standard)?;
+            return incoming.run(self);
+        };
+        // SAFETY: both buffers are valid until the call returns.
+        let received = unsafe { runtime()?.exchange((to, outgoing.data), (from, incoming.into)) };
+        operation::report(received, true, self, 0)
     }
 }
 

@@ -4,8 +4,9 @@ use mpi_runtime::{Mode, Transfer};
 
 use super::comm::{Comm, Communicator};
 use super::datatype::Type;
+use super::operation::{Operation, Route};
 use super::p2p::{Incoming, Outgoing};
-use super::request::{self, Operation, Route};
+use super::request;
 use crate::abi::*;
 use crate::arg::{Buffer, Cells, Count, Int, Out};
 use crate::error::Result;

@@ -141,7 +141,7 @@ impl Types for Type {
 
 impl Types for Open<MPI_Datatype> {
     unsafe fn of(self, index: usize) -> Result<(Type, isize)> {
-        // SAFETY: the caller's promise that there is such a block.
+        // SAFETY: the array has a datatype for each block, and `index` is that of one.
         Ok((self.with(unsafe { self.first(index + 1) }?.value[index]), 1))
     }
 }

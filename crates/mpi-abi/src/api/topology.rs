@@ -192,7 +192,7 @@ pub(crate) unsafe fn graph_create(
     _reorder: Int,
     new: Out<MPI_Comm>,
 ) -> Result {
-    // SAFETY: the caller's promise.
+    // SAFETY: the standard has `edges` be as long as `index` says.
     create(comm, Topology::Graph(unsafe { graph(index, edges) }?), new)
 }
 
@@ -202,7 +202,7 @@ pub(crate) unsafe fn graph_map(
     edges: Open<c_int>,
     rank: Out<c_int>,
 ) -> Result {
-    // SAFETY: the caller's promise.
+    // SAFETY: the standard has `edges` be as long as `index` says.
     map(
         comm,
         unsafe { graph(index, edges) }?.size(),

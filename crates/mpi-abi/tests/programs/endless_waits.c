@@ -5,6 +5,7 @@
  * run: ranks=2,3 transports=shm,tcp -- probe
  * run: ranks=2,3 transports=shm,tcp -- send
  * run: ranks=2,3 transports=shm,tcp -- collective
+ * run: ranks=2 transports=shm,tcp -- threads
  * run: ranks=2 transports=shm,tcp -- roots
  * run: ranks=3 transports=shm,tcp -- slow */
 #include "test.h"
@@ -21,7 +22,7 @@ static void is_refused(int code, const char *words) {
 
 int main(int argc, char **argv) {
     int value = 0;
-    start(MPI_THREAD_SINGLE);
+    start(MODE("threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
     errors_go(MPI_ERRORS_RETURN);
     if (MODE("roots")) {
         is_refused(MPI_Bcast(&value, 1, MPI_INT, right, WORLD), "root");
@@ -30,6 +31,8 @@ int main(int argc, char **argv) {
         if (rank == 1) sleep(4), MPI_Ssend(&rank, 1, MPI_INT, 0, 0, WORLD);
         if (rank == 0) CHECK(!MPI_Recv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE) && value == 1);
         return MPI_Finalize();
+    } else if (MODE("threads") && rank == 0) {
+        is_refused(MPI_Sendrecv(&rank, 1, MPI_INT, 0, 0, &value, 1, MPI_INT, 1, 0, WORLD, MPI_STATUS_IGNORE), "finalize");
     } else if (rank == 0) {
         int code = MODE("receive") ? MPI_Recv(&value, 1, MPI_INT, 1, 0, WORLD, MPI_STATUS_IGNORE)
                    : MODE("any")   ? MPI_Recv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, MPI_STATUS_IGNORE)

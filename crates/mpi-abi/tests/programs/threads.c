@@ -95,6 +95,23 @@ static void a_racing_cancel_touches_no_other_request(void) {
     pthread_join(canceller, NULL);
 }
 
+/* Calls that poll only once must poll the worker of their own communicator. */
+static void *poll_own_worker(void *own) {
+    MPI_Comm comm = *(MPI_Comm *)own;
+    MPI_Request requests[2];
+    MPI_Status status;
+    int value, count, index, flag;
+    MPI_Irecv(&value, 1, MPI_INT, rank, 0, comm, &requests[0]);
+    MPI_Send(&rank, 1, MPI_INT, rank, 0, comm);
+    MPI_Testsome(1, requests, &count, &index, MPI_STATUSES_IGNORE);
+    CHECK(count == 1 && value == rank);
+    MPI_Issend(&rank, 1, MPI_INT, rank, 0, comm, &requests[1]);
+    MPI_Cancel(&requests[1]);
+    MPI_Test(&requests[1], &flag, &status);
+    CHECK(flag && !MPI_Test_cancelled(&status, &flag) && flag);
+    return NULL;
+}
+
 static int query(void *unused, MPI_Status *status) {
     status->MPI_TAG = 7;
     return MPI_SUCCESS;
@@ -163,6 +180,10 @@ int main(void) {
     cancel_what_another_thread_waits_for();
     complete_what_other_threads_wait_for();
 #ifdef TENON_MPI
+    EACH(i, THREADS) {
+        CHECK(!pthread_create(&threads[i], NULL, poll_own_worker, &comms[i]));
+        pthread_join(threads[i], NULL);
+    }
     each_value_is_deleted_once();
     a_late_cancel_touches_no_other_request();
     a_racing_cancel_touches_no_other_request();

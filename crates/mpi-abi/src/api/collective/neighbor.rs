@@ -55,7 +55,7 @@ fn uniform(buffer: Buffer, count: Count, datatype: Type, blocks: Blocks) -> impl
 /// The arrays have an element for each neighbour.
 unsafe fn varied(blocks: Varied<impl Integer, impl Integer, impl Types>) -> impl Side {
     move |staging: &mut Staging, neighbours: &[Option<Rank>], used| {
-        // SAFETY: the caller's promise.
+        // SAFETY: the arrays have an element for each neighbour.
         unsafe {
             staging.varied(
                 blocks,

@@ -93,7 +93,7 @@ impl Role {
         used: Access,
     ) -> Result<(*mut u8, Spans)> {
         match self.is_root {
-            // SAFETY: the caller's promise.
+            // SAFETY: this is the root, whose arrays have an element for each member.
             true => unsafe { staging.varied(all, peers(comm), |_| true, used) },
             false => Ok((Area::NONE.address, Spans::new())),
         }

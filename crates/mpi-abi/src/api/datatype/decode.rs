@@ -53,7 +53,7 @@ unsafe fn places<'a, T>(
         return Err(room.but(MPI_ERR_ARG, format_args!("the datatype has {len}")));
     }
     let cells: Open<Cell<T>> = array.with(array.value.cast_const().cast());
-    // SAFETY: the caller's promise, and a `Cell<T>` is laid out as a `T`.
+    // SAFETY: the array has room for `len`, and a `Cell<T>` is laid out as a `T`.
     unsafe { cells.first(len) }
 }
 
@@ -70,7 +70,7 @@ pub(crate) unsafe fn contents<T: Width>(
     let named = || datatype.error(MPI_ERR_TYPE, "is a named datatype, which has no contents");
     let contents = &found.definition().ok_or_else(named)?.contents;
     contents.check_form(datatype, T::LARGE)?;
-    // SAFETY: the caller's promise.
+    // SAFETY: each array comes with the room that the program claims for it.
     let handles = unsafe {
         places(integers.0, integers.1, contents.integers.len())?
             .fill(contents.integers.iter().copied());

@@ -60,7 +60,7 @@ pub(crate) fn unpack(
     comm.lend()?;
     let data = datatype.region(output, count)?;
     let packed = advance(input, size, position, data.len())?;
-    // SAFETY: as in `pack`.
+    // SAFETY: both buffers are valid for the call, and the standard keeps them apart.
     unsafe { mpi_datatype::Region::from(packed).copy_to(&data) };
     Ok(())
 }
