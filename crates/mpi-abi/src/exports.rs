@@ -3,6 +3,7 @@
 #![expect(unused_variables, reason = "a missing function ignores its arguments")]
 #![expect(
     unused_unsafe,
+    clippy::needless_question_mark,
     clippy::redundant_closure,
     clippy::undocumented_unsafe_blocks,
     clippy::unnecessary_cast,

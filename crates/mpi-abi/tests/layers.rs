@@ -59,7 +59,9 @@ fn imports(module: &Module, sources: &Sources) -> BTreeSet<Module> {
                 "crate" => at.clear(),
                 "super" => drop(at.pop()),
                 "self" => {}
-                _ if sources.contains_key(&[&at[..], &[name.clone()]].concat()) => at.push(name),
+                _ if sources.contains_key(&[&at[..], std::slice::from_ref(&name)].concat()) => {
+                    at.push(name)
+                }
                 _ => break,
             }
         }

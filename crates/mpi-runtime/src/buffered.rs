@@ -39,6 +39,8 @@ struct Usage {
     next: usize,
 }
 
+type Place = NonNull<[u8]>;
+
 /// One message's part of a buffer.
 struct Lease {
     usage: Arc<Mutex<Usage>>,
@@ -77,7 +79,7 @@ impl<E: From<Error> + From<BufferFull> + From<OutOfMemory> + Clone> SendBuffer<E
     }
 
     /// Charges for `size` bytes, and finds their place if the memory has one.
-    fn lease(&self, size: usize) -> Result<(Lease, Option<NonNull<[u8]>>), BufferFull> {
+    fn lease(&self, size: usize) -> Result<(Lease, Option<Place>), BufferFull> {
         let capacity = self.memory().map_or(usize::MAX, |memory| memory.len());
         let mut usage = lock(&self.usage);
         let (needed, held) = (size.saturating_add(self.overhead), usage.charged);

@@ -11,11 +11,11 @@ use crate::error::{Error, Result};
 use crate::handles::Handles;
 use crate::sync::{Guarded, lock};
 
+type Definition = (Kind, Callback);
 type Function<H> = unsafe extern "C-unwind" fn(*mut H, *mut c_int, ...);
 
 /// Locked at every thread level, since any thread may free a handler at any time.
-static HANDLERS: Mutex<Handles<MPI_Errhandler, (usize, (Kind, Callback))>> =
-    Mutex::new(Handles::new());
+static HANDLERS: Mutex<Handles<MPI_Errhandler, (usize, Definition)>> = Mutex::new(Handles::new());
 /// The handler of `MPI_FILE_NULL`, which is the only file.
 static FOR_FILES: Guarded<Handler> = Guarded::new(Handler {
     handle: MPI_ERRORS_RETURN,

@@ -50,6 +50,11 @@ pub(crate) enum Value {
     Address(Arc<MPI_Aint>),
 }
 
+// SAFETY: the library only hands the pointer back to the program, on whichever thread asks.
+unsafe impl Send for Value {}
+// SAFETY: the library never reads or writes through the pointer.
+unsafe impl Sync for Value {}
+
 impl Value {
     pub(crate) fn int(value: c_int) -> Self {
         Self::Int(Arc::new(value.into()))
@@ -96,6 +101,11 @@ pub(super) struct Key {
     keyval: c_int,
     definition: Definition,
 }
+
+// SAFETY: its pointers are to code, and to state that only the program's callbacks use.
+unsafe impl Send for Key {}
+// SAFETY: nothing in it changes.
+unsafe impl Sync for Key {}
 
 fn handle(keyval: Int) -> Arg<Keyval> {
     keyval.with(Keyval(keyval.value as u32))
