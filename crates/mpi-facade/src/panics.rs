@@ -18,6 +18,9 @@ use crate::raw::{DeadlockWatch, Runtime};
 /// A thread that waits in MPI reports once a second, and counts as waiting for this long afterwards.
 const REPORT_LASTS: Duration = Duration::from_millis(1500);
 
+/// The blocks' own threads, which never call MPI.
+const HELPERS: [&str; 2] = ["tenon-tcp", "regcache"];
+
 /// The latest panic of this process, and when it happened.
 static LAST_PANIC: Mutex<Option<(Instant, String)>> = Mutex::new(None);
 /// When each thread, by its kernel ID, last reported.
@@ -73,8 +76,7 @@ impl PanicWatch {
         let is_parked = words.next().and_then(|number| number.parse().ok())
             == Some(libc::SYS_futex)
             && (words.nth(3) == Some("0x0") || self.harness == Some(thread));
-        let name = read("comm");
-        is_parked || name.starts_with("tenon") || name.starts_with("regcache")
+        is_parked || HELPERS.contains(&read("comm").trim_end())
     }
 }
 

@@ -17,7 +17,11 @@ fn job(
 }
 
 fn threaded_job(ranks: u32, rank: fn(&Comm<Multi>) -> Result<()>) -> (Option<i32>, String) {
-    run_again(&[], || Mpi::with_ranks(ranks).multithreaded().run(rank))
+    // TCP may bring a thread of its own, which must not pass for one of the program's.
+    let settings = [("TENON_TRANSPORTS", "tcp")];
+    run_again(&settings, || {
+        Mpi::with_ranks(ranks).multithreaded().run(rank)
+    })
 }
 
 /// Runs the calling test in a new process, in which it does `job`.
