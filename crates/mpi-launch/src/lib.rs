@@ -4,6 +4,7 @@ mod bootstrap;
 mod failure;
 mod job;
 mod pmi;
+mod roll_call;
 mod wait;
 
 pub use bootstrap::{Bootstrap, Member, POLL_INTERVAL, Team};
@@ -12,3 +13,4 @@ pub use job::{Binding, Job, Program};
 #[cfg(feature = "ssh")]
 pub use job::{Cluster, Hosts, HostsError, serve_as_proxy};
 pub use pmi::{Blocked, Client, Error, Notice, Server, Traffic, abort};
+pub use roll_call::{RollCall, Turn};

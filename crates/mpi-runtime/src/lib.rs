@@ -99,7 +99,7 @@ pub struct Runtime {
     ledger: Option<leaks::Ledger>,
     deadlock_watch: Option<Arc<dyn DeadlockWatch>>,
     /// No thread waits for this while it holds a worker's lock.
-    roll_call: Mutex<roll_call::RollCall>,
+    roll_call: Mutex<mpi_launch::RollCall>,
     settings: Settings,
 }
 

@@ -128,7 +128,8 @@ pub(crate) fn start(mut parts: Builder) -> Result<(Runtime, Comm, Comm)> {
         bootstrap: Mutex::new(bootstrap),
         ledger: settings.report_leaks.then(|| Ledger::new(parts.language)),
         deadlock_watch: parts.deadlock_watch,
-        roll_call: Mutex::default(),
+        // A little under a patrol, so that one which comes early still gets its turn.
+        roll_call: mpi_launch::RollCall::new(me, size, crate::wait::PATROL * 9 / 10).into(),
         settings: parts.settings,
     };
     let world = runtime.assemble(ContextId::WORLD, Shape::new(me, Group::world(size), None)?);
