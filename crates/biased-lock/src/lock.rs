@@ -19,6 +19,8 @@ pub struct Lock {
     holder: AtomicUsize,
     /// How many threads wait for the holder.
     waiting: AtomicUsize,
+    /// The bias of no thread, which a [`Held`] has if it holds the mutex.
+    no_bias: Bias,
     mutex: Mutex<History>,
     /// The mutex's guard, while a [`Held`] stands for it. That borrows the lock, hence `'static`.
     guard: UnsafeCell<MaybeUninit<MutexGuard<'static, History>>>,
@@ -48,18 +50,17 @@ struct History {
 #[must_use]
 pub struct Held<'a> {
     lock: &'a Lock,
-    /// `None` if it holds the mutex.
-    bias: Option<&'a Bias>,
+    bias: &'a Bias,
     not_send: PhantomData<MutexGuard<'a, ()>>,
 }
 
 impl Drop for Held<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        match self.bias {
-            Some(bias) => bias.free_for.store(sys::this_thread(), Release),
+        match self.bias.thread {
             // SAFETY: this thread took the mutex, and has borrowed the lock since.
-            None => unsafe { self.lock.release_mutex() },
+            0 => unsafe { self.lock.release_mutex() },
+            thread => self.bias.free_for.store(thread, Release),
         }
     }
 }
@@ -79,6 +80,7 @@ impl Lock {
                 last_bias: AtomicPtr::new(ptr::null_mut()),
                 holder: AtomicUsize::new(0),
                 waiting: AtomicUsize::new(0),
+                no_bias: Bias { thread: 0, free_for: AtomicUsize::new(0) },
                 mutex: Mutex::new(History { last_thread: 0, streak: 0, biases: Vec::new() }),
                 guard: UnsafeCell::new(MaybeUninit::uninit()),
             }
@@ -88,10 +90,10 @@ impl Lock {
     /// Waits for the lock. Returns `None` if this thread holds it already.
     #[inline(always)]
     pub fn hold(&self) -> Option<Held<'_>> {
-        let bias = self.enter_by_bias();
-        if bias.is_none() && !self.take_mutex() {
-            return None;
-        }
+        let bias = match self.enter_by_bias() {
+            Some(bias) => bias,
+            None => self.take_mutex().then_some(&self.no_bias)?,
+        };
         Some(Held {
             lock: self,
             bias,

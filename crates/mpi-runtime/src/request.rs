@@ -141,7 +141,7 @@ impl Core {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     fn collect_recv(&mut self, id: RecvId) -> Option<Result<Status>> {
         Some(match self.engine.poll_recv(id)?.1 {
             Ok(status) => Ok(Status::from(status)),
@@ -213,7 +213,12 @@ impl Runtime {
             && let Some(result) = self.on(
                 request.worker,
                 #[inline(always)]
-                |core| core.collect_recv(id),
+                |core| {
+                    if !core.engine.is_received(id) {
+                        core.progress();
+                    }
+                    core.collect_recv(id)
+                },
             )
         {
             return result;
