@@ -170,14 +170,14 @@ impl Runtime {
         Origin { pattern, worker }: Origin,
         place: impl Unpack + Into<Place>,
     ) -> Result<Status> {
-        let receiving = self.on(
-            worker,
+        self.attend(worker);
+        let own = self.worker(worker);
+        let receiving = self.on_worker(
+            own,
             #[inline(always)]
             // Polling for this message alone would hold up the collectives in the background.
             move |core| match core.collectives.is_idle() {
-                true => core
-                    .engine
-                    .recv_polling(pattern, place, self.spinner(worker)),
+                true => core.engine.recv_polling(pattern, place, self.spinner(own)),
                 false => Receiving::Pending(core.engine.recv(pattern, place.into())),
             },
         );

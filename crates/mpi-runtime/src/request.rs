@@ -208,6 +208,7 @@ impl Runtime {
     #[inline(always)]
     pub fn wait(&self, request: Request) -> Result<Status> {
         self.forget(Item::Request(request));
+        self.attend(request.worker);
         // The commonest request is a receive that has arrived by now.
         if let Kind::Recv(id) = request.kind
             && let Some(result) = self.on(

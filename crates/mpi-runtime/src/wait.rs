@@ -10,11 +10,14 @@ use std::time::{Duration, Instant};
 use mpi_transports::Backoff;
 
 use crate::hang::Stall;
-use crate::worker::State;
+use crate::worker::{State, Worker};
 use crate::{Core, Runtime};
 
 /// A waiting thread looks at the other workers once in so many yields.
 const YIELDS_PER_LOOK: u32 = 64;
+
+/// A call that has no need to wait helps the other workers once in so many calls.
+const CALLS_PER_HELP: u8 = 8;
 
 /// A worker that nobody has polled for so many looks is everybody's to poll.
 pub(crate) const NEGLECTED: u8 = 2;
@@ -164,9 +167,8 @@ impl Runtime {
 
     /// Says, after each fruitless poll of `worker`, whether to poll again without letting go of its lock.
     #[inline]
-    pub(crate) fn spinner(&self, worker: u8) -> impl FnMut() -> bool {
-        let (worker, mut spins) = (self.worker(worker), 0);
-        worker.neglect.store(0, Relaxed);
+    pub(crate) fn spinner(&self, worker: &Worker) -> impl FnMut() -> bool {
+        let mut spins = 0;
         move || {
             spins += 1;
             let limit = match self.in_use.load(Relaxed) {
@@ -183,7 +185,8 @@ impl Runtime {
     fn advance(&self, wait: &mut Wait) {
         let (mut advanced, mut is_watched) = (false, false);
         for worker in wait.workers {
-            let mut spinner = self.spinner(worker);
+            self.attend(worker);
+            let mut spinner = self.spinner(self.worker(worker));
             let mut spin = || spinner() && wait.backoff.as_mut().is_some_and(Backoff::spin);
             advanced |= self.drive(worker, |core| {
                 is_watched |= core.state == State::Armed;
@@ -216,6 +219,37 @@ impl Runtime {
         if !backoff.snooze() {
             wait.stall();
         }
+    }
+
+    /// Precedes a poll of `worker`, with no lock held. Calls that keep succeeding at once never wait,
+    /// so this is where they make progress on the other workers.
+    #[inline]
+    pub(crate) fn attend(&self, worker: u8) {
+        if self.in_use.load(Relaxed) != 1 {
+            self.attend_among_others(worker);
+        }
+    }
+
+    #[inline(never)]
+    fn attend_among_others(&self, index: u8) {
+        let worker = self.worker(index);
+        let calls = worker.calls.load(Relaxed).wrapping_add(1);
+        worker.calls.store(calls, Relaxed);
+        worker.neglect.store(0, Relaxed);
+        if calls.is_multiple_of(CALLS_PER_HELP) {
+            self.help_others(Workers(0).with(index), calls == 0);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn help_others(&self, own: Workers, looks: bool) {
+        if looks {
+            self.note_neglect(own);
+        }
+        let others = Workers(self.in_use.load(Relaxed)).without(own);
+        // The bound keeps another communicator's stream from holding up this call.
+        (0..256).all(|_| self.help(others));
     }
 
     /// Polls those of the `workers` whose locks no other thread is using. Returns whether anything happened.
@@ -263,7 +297,7 @@ impl Runtime {
     pub(crate) fn poll_workers(&self, own: Workers) {
         let mut advanced = false;
         for worker in own {
-            self.worker(worker).neglect.store(0, Relaxed);
+            self.attend(worker);
             advanced |= self.poll_once(worker);
         }
         if advanced | self.help(Workers(self.in_use.load(Relaxed)).without(own)) {
@@ -274,9 +308,6 @@ impl Runtime {
         let misses = &self.worker(first).misses;
         let count = misses.load(Relaxed).wrapping_add(1);
         misses.store(count, Relaxed);
-        if count.is_multiple_of(YIELDS_PER_LOOK) {
-            self.note_neglect(own);
-        }
         if count.is_multiple_of(TESTS_PER_LISTEN) {
             self.help(self.all_workers().without(own));
             own.for_each(|worker| self.look(worker, Core::diagnose_background));

@@ -25,6 +25,8 @@ pub(crate) struct Worker {
     pub(crate) neglect: AtomicU8,
     /// Its fruitless tests and probes, roughly.
     pub(crate) misses: AtomicU32,
+    /// Its threads' calls, roughly. They look at the other workers each time that it wraps.
+    pub(crate) calls: AtomicU8,
     /// How many of its collectives are in a user's function, outside the lock.
     pub(crate) loans: AtomicU32,
 }
@@ -95,6 +97,7 @@ impl Worker {
             core: core.into(),
             neglect: AtomicU8::new(0),
             misses: AtomicU32::new(0),
+            calls: AtomicU8::new(0),
             loans: AtomicU32::new(0),
         })
     }
@@ -189,7 +192,13 @@ impl Runtime {
     /// Lends a worker's core to a call that may give it work.
     #[inline(always)]
     pub(crate) fn on<R>(&self, worker: u8, f: impl FnOnce(&mut Core) -> R) -> R {
-        let (halt, worker) = (self.halt_on_panic(), self.worker(worker));
+        self.on_worker(self.worker(worker), f)
+    }
+
+    /// As [`on`](Self::on), for a caller that has looked the worker up.
+    #[inline(always)]
+    pub(crate) fn on_worker<R>(&self, worker: &Worker, f: impl FnOnce(&mut Core) -> R) -> R {
+        let halt = self.halt_on_panic();
         let result = worker.locked(
             #[inline(always)]
             |core| {

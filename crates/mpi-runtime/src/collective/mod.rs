@@ -181,6 +181,7 @@ impl Runtime {
         if comm.peers().size() == 1 && comm.remote_group().is_none() {
             self.serve();
         }
+        self.attend(comm.slot.worker);
         let advance = |core: &mut Core, task| self.advance_new(core, comm.slot.worker, task);
         // SAFETY: the task ends before the call does.
         let (_turn, unfinished) = unsafe { self.begin(comm, collective, buffers, advance) }?;
@@ -215,7 +216,7 @@ impl Runtime {
     /// Advances a task that has just begun, and gives it back if it must wait.
     #[inline(never)]
     fn advance_new(&self, core: &mut Core, worker: u8, mut task: Task) -> Result<Option<Task>> {
-        let mut spinner = self.spinner(worker);
+        let mut spinner = self.spinner(self.worker(worker));
         let (scheduler, mut carrier) = core.scheduler();
         carrier.spin = (!self.crowded && scheduler.is_idle()).then_some(&mut spinner as _);
         match scheduler.advance(&mut task, &mut carrier) {

@@ -1,12 +1,13 @@
 //! Threads, and the workers that keep them apart.
 
 use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
-use mpi_runtime::{Builder, Mode};
+use mpi_runtime::{Buffers, Builder, Collective, Comm, Mode};
 
-use crate::job::{PATHS, Path, run};
+use crate::job::{Mpi, PATHS, Path, run};
 
 /// Longer than a wait takes to fall asleep.
 const NAP: Duration = Duration::from_millis(5);
@@ -80,6 +81,49 @@ fn a_wait_on_one_communicator_advances_what_another_thread_left_on_another() {
             {}
             mpi.runtime.wait(answer).unwrap();
             mpi.runtime.wait(left.unwrap()).unwrap();
+        });
+    }
+}
+
+#[test]
+fn calls_that_never_wait_advance_what_was_left_on_another_communicator() {
+    let calls: [fn(&Mpi, &Comm); 3] = [
+        |mpi, alone| {
+            mpi.send(alone, 0, b"", Mode::Standard).unwrap();
+            mpi.recv(alone, Some(0), 0).unwrap();
+        },
+        |mpi, alone| {
+            let answer = mpi.start_recv(alone, 0);
+            mpi.send(alone, 0, b"", Mode::Standard).unwrap();
+            mpi.runtime.wait(answer).unwrap();
+        },
+        // SAFETY: a barrier has no buffers.
+        |mpi, alone| {
+            unsafe { (mpi.runtime).run(alone, &Collective::Barrier, Buffers::NONE) }.unwrap()
+        },
+    ];
+    for (call, by_another_thread) in calls
+        .into_iter()
+        .flat_map(|call| [(call, false), (call, true)])
+    {
+        let has_arrived = AtomicBool::new(false);
+        run(2, Path::SharedMemory, threaded, |mpi| {
+            let alone = mpi.runtime.split(&mpi.world, Some(mpi.rank()), 0);
+            let (alone, other) = (alone.unwrap().unwrap(), mpi.duplicate());
+            assert_ne!(alone.worker(), other.worker());
+            if mpi.rank() == 1 {
+                assert_eq!(mpi.recv(&other, Some(0), LONG.len()).unwrap(), LONG);
+                return has_arrived.store(true, SeqCst);
+            }
+            let start = || mpi.start_send(&other, 1, &LONG);
+            let left = match by_another_thread {
+                true => scope(|scope| scope.spawn(start).join().unwrap()),
+                false => start(),
+            };
+            while !has_arrived.load(SeqCst) {
+                call(mpi, &alone);
+            }
+            mpi.runtime.wait(left).unwrap();
         });
     }
 }

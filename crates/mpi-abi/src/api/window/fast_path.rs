@@ -55,7 +55,7 @@ impl Site {
             displacement,
             len,
         } = self;
-        let plain = || Plain {
+        let plain = Plain {
             action,
             rank,
             displacement,
@@ -65,8 +65,8 @@ impl Site {
         };
         // SAFETY: the caller vouches for the buffers, and the program for there being no conflict.
         unsafe {
-            if !window.perform(plain()) {
-                return issue(window, plain());
+            if !window.perform(plain) {
+                return issue(window, action, (rank, displacement), len, (data, result));
             }
         }
         match action {
@@ -76,12 +76,27 @@ impl Site {
     }
 }
 
-/// Issues an access to a part that is not mapped.
+/// Issues an access to a part that is not mapped. It makes its own `Plain`, so that the caller's
+/// can stay in registers.
 ///
 /// # Safety
 /// Its buffers must stay valid until it is complete.
 #[inline(never)]
-unsafe fn issue(window: &Window, plain: Plain) -> Result {
+unsafe fn issue(
+    window: &Window,
+    action: Action,
+    (rank, displacement): (u32, isize),
+    len: usize,
+    (data, result): (NonNull<u8>, NonNull<u8>),
+) -> Result {
+    let plain = Plain {
+        action,
+        rank,
+        displacement,
+        len,
+        data,
+        result,
+    };
     // SAFETY: the caller vouches for the buffers, and the program for there being no conflict.
     Ok(unsafe { runtime()?.one_sided().issue_plain(window, plain) }?)
 }
