@@ -172,7 +172,9 @@ pub(crate) const FIRST_PAGE: usize = 4096;
 /// `buffer`, unless it is null or `MPI_IN_PLACE`, which are in the first page or negative.
 #[inline]
 pub(crate) fn data_address(buffer: *const c_void) -> Option<NonNull<u8>> {
-    NonNull::new(buffer.cast_mut().cast()).filter(|_| buffer as isize >= FIRST_PAGE as isize)
+    // SAFETY: an address past the first page is not null.
+    (buffer as isize >= FIRST_PAGE as isize)
+        .then(|| unsafe { NonNull::new_unchecked(buffer.cast_mut().cast()) })
 }
 
 impl Arg<*const u8> {

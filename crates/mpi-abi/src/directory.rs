@@ -17,9 +17,10 @@ const PAGE: usize = 4096;
 ///
 /// The index needs no ordering of its own. A thread has a handle only because the program passed it
 /// on after the call that made it, and the program frees a handle only when no call is about to use it.
+#[repr(C)]
 pub(crate) struct Directory<H, T> {
-    owners: Handles<H, Arc<T>>,
     first: [Entry<T>; FIRST],
+    owners: Handles<H, Arc<T>>,
     pages: [OnceLock<Box<[Entry<T>]>>; SLOTS / PAGE],
 }
 

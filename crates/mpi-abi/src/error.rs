@@ -6,8 +6,9 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use collectives::InvalidCall;
+use mpi_datatype::ArenaError;
+use mpi_runtime::ErrorKind;
 use mpi_runtime::window as rma;
-use mpi_runtime::{BufferFull, ErrorKind};
 
 use crate::abi::*;
 use crate::callback::{Exception, Recipient, Thrown};
@@ -156,8 +157,11 @@ impl From<mpi_datatype::OutOfMemory> for Error {
     }
 }
 
-impl From<BufferFull> for Error {
-    fn from(error: BufferFull) -> Self {
-        Self::new(MPI_ERR_BUFFER, error)
+impl From<ArenaError> for Error {
+    fn from(error: ArenaError) -> Self {
+        match error {
+            ArenaError::Full { .. } => Self::new(MPI_ERR_BUFFER, error),
+            ArenaError::Heap(error) => error.into(),
+        }
     }
 }

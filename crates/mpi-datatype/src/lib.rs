@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod arena;
 mod array;
 mod bounds;
 mod checked;
@@ -13,6 +14,7 @@ mod signature;
 mod slices;
 mod staging;
 
+pub use arena::{Arena, ArenaError, Lease};
 pub use array::{Distribution, Order, Share, Slab};
 pub use datatype::{Datatype, Run};
 pub use error::Error;

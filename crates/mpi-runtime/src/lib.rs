@@ -33,7 +33,7 @@ use std::time::Duration;
 use mpi_transports::{AnyNetwork, Mixed};
 
 pub use biased_lock::{Held, Lock};
-pub use buffered::{BufferFull, SendBuffer};
+pub use buffered::SendBuffer;
 pub use builder::{Builder, Language};
 pub use collective::Prepared;
 pub use collectives::{

@@ -5,6 +5,9 @@ use std::ffi::{c_int, c_void};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use mpi_datatype::Arena;
+use mpi_runtime::{SendBuffer, Tasks};
+
 use super::comm::{Comm, Communicator};
 use super::datatype::Type;
 use super::fortran::Convertible;
@@ -19,7 +22,7 @@ use crate::sync::Guarded;
 
 /// A communicator with a buffer of its own, or `None` for the process.
 pub(crate) type Owner = Option<Communicator>;
-type Pool = mpi_runtime::SendBuffer<Error>;
+type Pool = SendBuffer<Error>;
 
 static POOLS: Guarded<BTreeMap<Option<c_int>, Arc<Pool>>> = Guarded::new(BTreeMap::new());
 
@@ -81,7 +84,10 @@ pub(crate) fn attach(owner: Owner, buffer: Buffer, size: Count) -> Result {
         let size = size.unsigned(MPI_ERR_ARG)?;
         memory = Some(NonNull::slice_from_raw_parts(buffer.holding(size)?, size));
     }
-    let pool = Arc::new(Pool::new(memory, MPI_BSEND_OVERHEAD as usize));
+    let pool = Arc::new(Pool {
+        arena: Arena::new(memory, MPI_BSEND_OVERHEAD as usize),
+        sends: Tasks::new(),
+    });
     POOLS.with(|pools| {
         if pools.contains_key(&key) {
             return Err(Error::new(MPI_ERR_BUFFER, "a buffer is attached already"));
@@ -95,13 +101,13 @@ pub(crate) fn attach(owner: Owner, buffer: Buffer, size: Count) -> Result {
 fn drain(key: Option<c_int>) -> Result<Option<Arc<Pool>>> {
     let pool = POOLS.with(|pools| pools.remove(&key));
     pool.iter()
-        .try_for_each(|pool| pool.sends().wait(runtime()?))?;
+        .try_for_each(|pool| pool.sends.wait(runtime()?))?;
     Ok(pool)
 }
 
 pub(crate) fn detach(owner: Owner, address: Out<*mut c_void>, size: Out<impl Integer>) -> Result {
     // Libraries detach first to learn whether the program has a buffer, so none is no error.
-    let (start, len) = match drain(key(owner)?)?.map(|pool| pool.memory()) {
+    let (start, len) = match drain(key(owner)?)?.map(|pool| pool.arena.memory()) {
         None => (std::ptr::null_mut(), 0),
         Some(None) => (MPI_BUFFER_AUTOMATIC as *mut c_void, 0),
         Some(Some(memory)) => (memory.as_ptr().cast(), memory.len()),
@@ -124,11 +130,11 @@ pub(crate) fn release_all() -> Result {
 }
 
 pub(crate) fn flush(owner: Owner) -> Result {
-    pool(key(owner)?).map_or(Ok(()), |pool| pool.sends().wait(runtime()?))
+    pool(key(owner)?).map_or(Ok(()), |pool| pool.sends.wait(runtime()?))
 }
 
 pub(crate) fn start_flush(owner: Owner, request: Out<MPI_Request>) -> Result {
-    let sends = pool(key(owner)?).map(|pool| pool.sends().unfinished());
+    let sends = pool(key(owner)?).map(|pool| pool.sends.unfinished());
     let flush = Task::new([], sends.unwrap_or_default(), |result| result);
     request.put(Operation::Task(flush, &MPI_Status::EMPTY).publish(0))
 }

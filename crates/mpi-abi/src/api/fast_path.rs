@@ -60,7 +60,13 @@ fn incoming(
 /// `value`, or `None` inside if it is the wildcard.
 #[inline]
 fn selection(value: c_int, wildcard: c_int) -> Option<Option<u32>> {
-    (value >= 0 || value == wildcard).then_some(value.try_into().ok())
+    match value {
+        0.. => Some(Some(value as u32)),
+        _ => {
+            std::hint::cold_path();
+            (value == wildcard).then_some(None)
+        }
+    }
 }
 
 /// # Safety
