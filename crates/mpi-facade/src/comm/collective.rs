@@ -26,7 +26,11 @@ impl<K, T> Communicator<'_, K, T> {
     /// Runs a call whose slices the caller has borrowed, or refuses one whose arguments are bad.
     #[inline(always)]
     pub(super) fn run(&self, call: Result<Call<'_>>) -> Result<()> {
-        let (turn, call) = self.order().turn()?.accept(call)?;
+        let turn = self.order().turn()?;
+        let call = match call {
+            Ok(call) => call,
+            Err(error) => return turn.reject(error),
+        };
         // SAFETY: a `Call` stays within its slices, and any bytes are valid in them.
         turn.end(unsafe { self.runtime.run(&self.raw, &call.collective, call.buffers) })
     }

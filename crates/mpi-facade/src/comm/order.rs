@@ -105,8 +105,9 @@ impl<'a> Order<'a> {
     }
 
     /// Takes a call's place in the order without making it, which fails it on the ranks that need this one.
-    #[cold]
+    #[inline]
     fn refuse(self, error: Error) -> Error {
+        std::hint::cold_path();
         self.runtime.refuse(self.comm);
         error
     }
@@ -118,11 +119,15 @@ impl Turn<'_> {
     pub(crate) fn accept<A>(self, checked: Result<A>) -> Result<(Self, A)> {
         match checked {
             Ok(arguments) => Ok((self, arguments)),
-            Err(error) => {
-                let error = self.0.refuse(error);
-                self.end(Err(error))
-            }
+            Err(error) => self.reject(error),
         }
+    }
+
+    /// Refuses a call whose arguments are bad.
+    #[inline]
+    pub(crate) fn reject<R>(self, error: Error) -> Result<R> {
+        let error = self.0.refuse(error);
+        self.end(Err(error))
     }
 
     /// Ends the call. Its `result` is withheld if a second thread called in the meantime, since other
