@@ -14,11 +14,15 @@ use crate::suite::Suite;
 use crate::{paths, peers};
 
 /// Shell commands that build `a.out` from the programs in `$SOURCE`.
-const BUILDS: [(&str, &str); 5] = [
+const BUILDS: [(&str, &str); 6] = [
     ("mpif.h", r#"mpif77 -O2 "$SOURCE/header.f" check.o"#),
     (
         "mpif.h, second underscore",
         r#"mpif77 -fsecond-underscore "$SOURCE/header.f" "$SOURCE/check.f90""#,
+    ),
+    (
+        "mpif.h, no underscore",
+        r#"mpif77 -fno-underscoring "$SOURCE/header.f" "$SOURCE/check.f90""#,
     ),
     (
         "use mpi",

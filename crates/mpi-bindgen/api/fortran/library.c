@@ -30,13 +30,22 @@ __attribute__((constructor)) static void tell_c_of_sentinels(void) {
     MPI_F_STATUSES_IGNORE = mpipriv2_.statuses_ignore;
 }
 
+/* Compilers that add no underscore to a procedure's name add none to a block's either. */
+#define EACH_BLOCK(DO) \
+    DO(mpipriv1, MPIPRIV1) DO(mpipriv2, MPIPRIV2) DO(mpiprivc, MPIPRIVC) \
+    DO(mpifcmb5, MPIFCMB5) DO(mpifcmb9, MPIFCMB9) DO(mpifcmba, MPIFCMBA)
+#define DEFINE_SPELLINGS(lower, upper) COMMON __typeof(lower##_) lower, upper;
+EACH_BLOCK(DEFINE_SPELLINGS)
+
 static const struct {
     const char *name;
-    void *start;
+    /* The copy of that name that this library is bound to, and the block that it stands for. */
+    void *bound, *start;
     size_t size;
 } blocks[] = {
-#define BLOCK(name) {#name, &name, sizeof name}
-    BLOCK(mpipriv1_), BLOCK(mpipriv2_), BLOCK(mpiprivc_), BLOCK(mpifcmb5_), BLOCK(mpifcmb9_), BLOCK(mpifcmba_),
+#define BLOCK(name, usual) {#name, &name, &usual, sizeof usual},
+#define SPELLINGS(lower, upper) BLOCK(lower##_, lower##_) BLOCK(lower, lower##_) BLOCK(upper, lower##_)
+    EACH_BLOCK(SPELLINGS)
 };
 
 enum { BLOCKS = sizeof blocks / sizeof *blocks };
@@ -84,15 +93,16 @@ static const void *sentinel(const void *address) {
     static _Thread_local unsigned lookups;
 
     Object object;
-    /* The main program has no path, and its copies are the ones that we are bound to. */
-    if (!find_object(address, &object) || !*object.path) return address;
+    if (!find_object(address, &object)) return address;
     int i = 0;
     while (i < REMEMBERED && memcmp(&known[i].object, &object, sizeof object)) i++;
     if (i == REMEMBERED) {
         i = lookups++ % REMEMBERED;
-        void *library = dlopen(object.path, RTLD_LAZY | RTLD_NOLOAD);
+        /* The main program has no path, and its copies are the ones that we are bound to. */
+        void *library = *object.path ? dlopen(object.path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
         known[i].object = object;
-        for (int b = 0; b < BLOCKS; b++) known[i].copies[b] = library ? dlsym(library, blocks[b].name) : NULL;
+        for (int b = 0; b < BLOCKS; b++)
+            known[i].copies[b] = library ? dlsym(library, blocks[b].name) : blocks[b].bound;
         if (library) dlclose(library);
     }
     for (int b = 0; b < BLOCKS; b++) {
