@@ -1,12 +1,14 @@
 #![doc = include_str!("../README.md")]
 
 mod agreement;
+mod context;
 mod derive;
 mod leaders;
 mod shape;
 mod topology;
 
 pub use agreement::{PendingId, start_agreement};
+pub use context::Traffic;
 pub use derive::{Members, Part, check_together};
 pub use shape::{Root, Shape};
 

@@ -5,9 +5,9 @@ use std::ptr::NonNull;
 use collectives::eager::{Addresses, Channel, Incoming, Outgoing};
 use collectives::{Network, Scheduler};
 use eager_rndv::{Context, Peer, RecvId, SendId};
+use mpi_comm::Traffic;
 
 use crate::buffer::{Place, Source};
-use crate::context::Traffic;
 use crate::request::engine_error;
 use crate::{Core, Engine, Error, ErrorKind, Group, Rank, Runtime};
 
@@ -30,8 +30,8 @@ impl Core {
     /// The processes that can send messages in a communicator's `context`.
     pub(crate) fn senders(&self, context: Context) -> Option<Vec<Peer>> {
         let groups = self.collectives.groups();
-        let own =
-            groups.filter(|(_, route)| Traffic::messages_beside(route.context) == Some(context));
+        let own = groups
+            .filter(|(_, route)| Traffic::messages_beside(route.context.0) == Some(context.0));
         // An inter-communicator's group with sides comes last.
         let (group, route) = own.max_by_key(|(_, route)| route.context.0)?;
         Some(group.peers().map(|rank| route.peer(rank)).collect())
@@ -111,7 +111,7 @@ impl Addresses for Route {
     }
 
     fn is_reused(&self) -> bool {
-        Traffic::of(self.context) == Traffic::AdHoc
+        Traffic::of(self.context.0) == Traffic::AdHoc
     }
 }
 

@@ -7,10 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use collectives::{GroupId, Hosts};
 use ctxid::ContextId;
 use eager_rndv::{Context, Peer};
-use mpi_comm::Shape;
+use mpi_comm::{Shape, Traffic};
 
 use crate::channel::Route;
-use crate::context::Traffic;
 use crate::leaks::Item;
 use crate::{Edge, Error, ErrorKind, Group, Rank, Result, Root, Runtime, Span, lock};
 
@@ -83,7 +82,7 @@ impl Comm {
 
     #[inline]
     pub(crate) fn context(&self) -> Context {
-        Traffic::Messages.on(self.id)
+        Context(Traffic::Messages.on(self.id))
     }
 
     #[inline]
@@ -129,10 +128,10 @@ impl Runtime {
         worker: u8,
         group: collectives::Group,
         members: Group,
-        context: Context,
+        context: u64,
     ) -> Slot {
         self.in_use.fetch_or(1 << worker, Relaxed);
-        let me = self.me;
+        let (context, me) = (Context(context), self.me);
         let route = Route {
             members,
             context,

@@ -3,10 +3,9 @@
 use std::hash::Hash;
 use std::ptr::NonNull;
 
-use eager_rndv::{Envelope, Pattern, Peer};
-use mpi_comm::Shape;
+use eager_rndv::{Context, Envelope, Pattern, Peer};
+use mpi_comm::{Shape, Traffic};
 
-use crate::context::ad_hoc_context;
 use crate::{Comm, Destination, Engine, Error, Group, Message, Mode, Origin};
 use crate::{Rank, Result, Runtime, Tag, lock};
 
@@ -36,7 +35,7 @@ impl Runtime {
     fn found_shape(&self, shape: Shape, name: impl Hash) -> Result<Comm> {
         let hosts = self.hosts_of(&shape.members());
         let group = shape.among_all(hosts.clone());
-        let slot = self.add_group(0, group, shape.members(), ad_hoc_context(name));
+        let slot = self.add_group(0, group, shape.members(), Traffic::ad_hoc(name));
         let step = lock(&self.ids).agree(());
         let id = self.agree_on_id(slot, step);
         self.remove_group(slot);
@@ -72,7 +71,8 @@ impl Runtime {
             bridge.ok_or_else(|| Error::argument("the leader needs a bridge of this job"))?;
         let (peer, worker) = (Peer(bridge.process(other)?), 0);
         // Other leaders may use the same bridge and tag at the same time, even for the same groups.
-        let context = ad_hoc_context((bridge.id, self.me.min(peer.0), self.me.max(peer.0)));
+        let leaders = (self.me.min(peer.0), self.me.max(peer.0));
+        let context = Context(Traffic::ad_hoc((bridge.id, leaders)));
         let envelope = Envelope {
             peer,
             context,
@@ -99,7 +99,7 @@ impl Runtime {
             let bytes = NonNull::from(bytemuck::cast_slice_mut::<_, u8>(&mut theirs));
             // SAFETY: the receive ends here, and any bytes are numbers.
             self.wait(unsafe { self.start_recv_claimed(message, bytes) })?;
-            Ok((ad_hoc_context((context, tag)).0, theirs))
+            Ok((Traffic::ad_hoc((context, tag)), theirs))
         });
         send.map(|send| self.wait(send)).transpose().and(met)
     }

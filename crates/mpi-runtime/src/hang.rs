@@ -5,15 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ctxid::ContextId;
 use eager_rndv::{Context, Pattern, Peer};
-use mpi_launch::{Blocked, Notice, Traffic};
+use mpi_comm::Traffic;
+use mpi_launch::{Blocked, Notice};
 
 use crate::request::Kind;
 use crate::startup::warn;
 use crate::worker::unwind;
-use crate::{Core, Runtime, context, window};
-
-/// How many waits an answer spells out.
-const WAITS_SHOWN: usize = 4;
+use crate::{Core, Runtime, window};
 
 /// After so many seconds, a wait that may never end says so.
 const SECONDS_BEFORE_WARNING: u32 = 5;
@@ -91,19 +89,10 @@ impl Runtime {
             Stall::Needs(peer) => std::slice::from_ref(peer),
             Stall::Collective(_) | Stall::Window(_) => &[],
         });
-        let traffic = self.look(0, |core| {
-            let with = |peer| {
-                let (sent, received) = core.engine.traffic(Peer(peer))?;
-                Some(Traffic {
-                    peer,
-                    sent,
-                    received,
-                })
-            };
-            (0..self.size).filter_map(with).collect()
-        });
-        let needs = needs.map(|peer| peer.0).collect();
-        Blocked { needs, traffic }
+        let needs = needs.map(|peer| peer.0);
+        self.look(0, |core| {
+            Blocked::new(needs, self.size, |rank| core.engine.traffic(Peer(rank)))
+        })
     }
 
     /// Prints `text` for the first wait of this rank that has lasted long enough.
@@ -148,13 +137,7 @@ fn activity(stalls: &[Stall], transfers: &[Transfer]) -> String {
         Kind::Recv(_) => format!("to receive {}", describe("from", pattern)),
         _ => format!("to send {}", describe("to", pattern)),
     });
-    let mut waits = stalls.chain(transfers);
-    let shown: Vec<_> = waits.by_ref().take(WAITS_SHOWN).collect();
-    match (shown.is_empty(), waits.count()) {
-        (true, _) => "polls MPI, with nothing pending".into(),
-        (false, 0) => format!("waits {}", shown.join("; ")),
-        (false, more) => format!("waits {}; and for {more} more", shown.join("; ")),
-    }
+    mpi_launch::activity(stalls.chain(transfers))
 }
 
 fn describe(way: &str, Pattern { peer, context, tag }: Pattern) -> String {
@@ -162,7 +145,7 @@ fn describe(way: &str, Pattern { peer, context, tag }: Pattern) -> String {
     let tag = tag.map_or("any tag".into(), |tag| format!("tag {}", tag.0));
     match context {
         window::CONTEXT => format!("part of an access to a window {way} {peer}"),
-        _ if context::Traffic::of(context) != context::Traffic::Messages => {
+        Context(id) if Traffic::of(id) != Traffic::Messages => {
             format!("part of a collective {way} {peer}")
         }
         Context(id) if id == ContextId::WORLD.to_u64() => format!("{way} {peer} with {tag}"),

@@ -7,7 +7,6 @@ mod channel;
 mod collective;
 mod comm;
 mod connect;
-mod context;
 mod create;
 mod error;
 mod hang;

@@ -8,7 +8,7 @@ use eager_rndv::Transport;
 
 use crate::request::engine_error;
 use crate::wait::Wait;
-use crate::{Core, Result, Runtime, stats};
+use crate::{Core, Counter, Result, Runtime, stats};
 
 impl Runtime {
     /// Waits for every rank, closes the transports, and reclaims whatever was
@@ -49,7 +49,7 @@ impl Runtime {
         let statistics = cores.iter().flat_map(Core::statistics).collect();
         drop(cores);
         if self.settings.stats {
-            lines.extend(stats::lines(&stats::total(&self.ids, statistics)));
+            lines.extend(Counter::lines(&stats::total(&self.ids, statistics)));
         }
         let line = |line| format!("tenon: rank {}: {line}\n", self.me);
         // In one write, so that ranks do not interleave. A closed stderr is no failure.

@@ -123,7 +123,7 @@ pub(crate) fn start(mut parts: Builder) -> Result<(Runtime, Comm, Comm)> {
         has_warned: false.into(),
         me,
         size,
-        hosts: hosts,
+        hosts,
         ids: Arc::new(ctxid::Allocator::new(me.into()).into()),
         bootstrap: Mutex::new(bootstrap),
         ledger: settings.report_leaks.then(|| Ledger::new(parts.language)),
@@ -167,39 +167,15 @@ fn open_network(
         |nth, report: &[u8]| Ok(bootstrap.allgather(&format!("tenon-network{nth}"), report)?);
     let vote =
         choose_network(providers, site, allgather).map_err(Error::startup("set up the network"))?;
+    let verdict = mpi_settings::explain_vote(&vote);
     let Some((name, ends)) = vote.chosen else {
-        let (speaker, problem) = match vote.objection {
-            Some(objection) => (objection.peer.0, objection.to_string()),
-            None => (
-                0,
-                "the job spans hosts, and TENON_TRANSPORTS allows only shm".into(),
-            ),
-        };
-        return Err(refuse(
-            bootstrap,
-            speaker,
-            Error::startup("reach every rank")(problem),
-        ));
+        let speaker = vote.objection.map_or(0, |objection| objection.peer.0);
+        let error = Error::startup("reach every rank")(verdict.unwrap_or_default());
+        return Err(refuse(bootstrap, speaker, error));
     };
-    match vote
-        .objection
-        .filter(|why| !why.is_absent && site.me == Peer(0))
-    {
-        Some(why) if why.network == Provider::RDMA => warn(format_args!(
-            "using {name}, which is slower than RDMA, because {why}. `tenon-info` on that rank's \
-             host says more; TENON_TRANSPORTS=shm,tcp hides this"
-        )),
-        Some(why) => warn(format_args!("using {name}, because {why}")),
-        None => {}
-    }
-    Ok((
-        if name == Provider::RDMA {
-            Link::RDMA
-        } else {
-            Link::TCP
-        },
-        ends,
-    ))
+    verdict.iter().filter(|_| site.me == Peer(0)).for_each(warn);
+    let is_rdma = name == Provider::RDMA;
+    Ok((if is_rdma { Link::RDMA } else { Link::TCP }, ends))
 }
 
 /// Prints a line about the whole job.

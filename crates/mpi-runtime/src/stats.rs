@@ -27,22 +27,8 @@ impl Core {
 
 pub(crate) fn total(ids: &Mutex<ctxid::Allocator>, workers: Vec<Statistics>) -> Vec<Counter> {
     let ids = lock(ids).counters();
-    let mut total = counters!["ctxid_", ids: created, freed, exchanges];
-    for counter in workers.into_iter().flat_map(|read| read()) {
-        let key = |counter: &Counter| (counter.prefix, counter.name);
-        match total.iter_mut().find(|sum| key(sum) == key(&counter)) {
-            Some(sum) => sum.value += counter.value,
-            None => total.push(counter),
-        }
-    }
-    total
-}
-
-/// A line for each part.
-pub(crate) fn lines(counters: &[Counter]) -> impl Iterator<Item = String> {
-    let show = |c: &Counter| format!("{}{}={}", c.prefix, c.name, c.value);
-    let parts = counters.chunk_by(|a, b| a.prefix == b.prefix);
-    parts.map(move |part| Vec::from_iter(part.iter().map(show)).join(" "))
+    let ids = counters!["ctxid_", ids: created, freed, exchanges];
+    Counter::sum(workers.into_iter().flat_map(|read| read()).chain(ids))
 }
 
 impl Runtime {

@@ -14,6 +14,7 @@ use mpi_transports::tcp;
 use tracing_subscriber::filter::Targets;
 
 pub use check::{Complaint, Digest};
+pub use networks::explain_vote;
 pub use parse::suggest;
 pub use table::{Setting, TABLE};
 

@@ -1,7 +1,7 @@
 //! Opening the networks that the settings describe.
 
 use mpi_transports::tcp::{self, Interfaces, Tcp};
-use mpi_transports::{NetworkError, Provider, Unusable};
+use mpi_transports::{NetworkError, Objection, Provider, Unusable, Vote};
 #[cfg(feature = "ibverbs")]
 use rdma_device::verbs::{Selection, VerbsDevice};
 
@@ -48,6 +48,26 @@ impl Settings {
     pub fn open_device(&self) -> Result<rdma_device::sim::SimDevice, NetworkError> {
         Err("this build has no verbs support; rebuild it with the `ibverbs` feature".into())
     }
+}
+
+/// What an operator should hear of a vote: why no network was chosen, or why not a better one.
+pub fn explain_vote(Vote { chosen, objection }: &Vote) -> Option<String> {
+    Some(match (chosen, objection) {
+        (None, None) => "the job spans hosts, and TENON_TRANSPORTS allows only shm".into(),
+        (None, Some(why)) => why.to_string(),
+        (
+            Some(_),
+            None
+            | Some(Objection {
+                is_absent: true, ..
+            }),
+        ) => return None,
+        (Some((name, _)), Some(why)) if why.network == Provider::RDMA => format!(
+            "using {name}, which is slower than RDMA, because {why}. `tenon-info` on that rank's \
+             host says more; TENON_TRANSPORTS=shm,tcp hides this"
+        ),
+        (Some((name, _)), Some(why)) => format!("using {name}, because {why}"),
+    })
 }
 
 /// Why TCP could not be opened, with what to set.

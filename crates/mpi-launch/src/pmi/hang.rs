@@ -17,6 +17,38 @@ pub struct Blocked {
     pub traffic: Vec<Traffic>,
 }
 
+impl Blocked {
+    /// `traffic` gives what this rank has sent to and received from each of the job's `ranks`, or
+    /// `None` for one with which it has something under way.
+    pub fn new(
+        needs: impl IntoIterator<Item = u32>,
+        ranks: u32,
+        traffic: impl Fn(u32) -> Option<(u32, u32)>,
+    ) -> Self {
+        let with = |peer| {
+            traffic(peer).map(|(sent, received)| Traffic {
+                peer,
+                sent,
+                received,
+            })
+        };
+        Self {
+            needs: needs.into_iter().collect(),
+            traffic: (0..ranks).filter_map(with).collect(),
+        }
+    }
+}
+
+/// A rank's answer to an inquiry, from phrases that follow "waits". It spells out the first few.
+pub fn activity(mut waits: impl Iterator<Item = String>) -> String {
+    let shown: Vec<_> = waits.by_ref().take(4).collect();
+    match (shown.is_empty(), waits.count()) {
+        (true, _) => "polls MPI, with nothing pending".into(),
+        (false, 0) => format!("waits {}", shown.join("; ")),
+        (false, more) => format!("waits {}; and for {more} more", shown.join("; ")),
+    }
+}
+
 /// Wrapping counts of what has passed between this rank and a peer, in any unit that both use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Traffic {

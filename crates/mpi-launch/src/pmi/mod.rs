@@ -11,7 +11,7 @@ mod wire;
 
 pub use client::{Client, Notice};
 pub use error::Error;
-pub use hang::{Blocked, Traffic};
+pub use hang::{Blocked, Traffic, activity};
 pub use launcher::abort;
 pub use server::Server;
 

@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use collectives::eager::Addresses;
 use collectives::{Blocking, Effort, Progress};
-use eager_rndv::Peer;
 use mpi_transports::Backoff;
 
 pub use background::Prepared;
@@ -104,30 +103,34 @@ impl Core {
         self.stalls.push(Stall::Collective(task.to_string()));
     }
 
-    /// Spins for as long as no other rank could use this one's core, which a yield would hand round
-    /// for nothing. The rank that comes last on its core thus also leaves first, and saves a switch.
+    /// Steps a task on a crowded host for as long as shared memory advises this rank to keep its core.
     fn linger(&mut self, slot: Slot, task: &mut Task) -> Option<Result<Progress>> {
-        self.engine.transport().shm()?.announce_core();
-        // Polling the engine alone serves nothing else.
-        let is_alone = self.collectives.is_idle() && self.one_sided.windows.is_idle();
         let mut backoff = Backoff::new(false);
-        while is_alone && task.execution().hears_from_all() {
+        while task.execution().hears_from_all() {
             let (scheduler, carrier) = &mut self.scheduler();
             scheduler.test_all(task, carrier);
-            let members = &self.collectives.group(slot.index).1.members;
-            let is_heard = |mate| task.execution().awaited().all(|rank| rank.0 != mate);
-            let mut mates = self.engine.transport().shm()?.core_mates();
-            let may_spin = mates.all(|Peer(mate)| members.rank_of(mate).is_some_and(is_heard));
-            drop(mates);
-            while may_spin && !self.engine.progress() {
-                backoff.spin().then_some(())?;
-            }
+            let route = self.collectives.group(slot.index).1;
+            let is_heard = |rank| task.execution().awaited().all(|other| other != rank);
+            let shm = self.engine.transport().shm()?;
+            let advanced = shm.may_keep_core(|peer| route.rank(peer).is_some_and(is_heard))
+                && self.progress_while(|| backoff.spin());
             let progress = self.step(task, Effort::Step);
-            if progress.is_some() || !may_spin {
+            if progress.is_some() || !advanced {
                 return progress;
             }
         }
         None
+    }
+
+    /// The one spin loop: polls until something happens, or `spin` says to stop.
+    #[inline]
+    pub(crate) fn progress_while(&mut self, mut spin: impl FnMut() -> bool) -> bool {
+        loop {
+            let advanced = self.progress();
+            if advanced || !spin() {
+                return advanced;
+            }
+        }
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use mpi_comm::Traffic;
 use mpi_window::{Calls, Driver};
 
 use super::{FirstWorker, Memory, Window};
-use crate::context::Traffic;
 use crate::leaks::Item;
 use crate::request::Kind;
 use crate::{Comm, Error, Rank, Request, Result, Runtime};

@@ -8,6 +8,7 @@ use std::task::Poll;
 use collectives::Landing;
 use ctxid::ContextId;
 use eager_rndv::{Context, Peer};
+use mpi_comm::Traffic;
 use mpi_transports::shm::Shm;
 pub use mpi_window::{
     Access, Action, Backing, Error, Foreign, Lock, Memory, Misuse, Op, Part, Plain, Shape,
@@ -16,7 +17,6 @@ use mpi_window::{Driver, Lend, Mark, Network, Task, Windows};
 use slab::Slab;
 
 use crate::buffer::{Place, Source};
-use crate::context::Traffic;
 use crate::request::engine_error;
 use crate::{Comm, Core, Engine, ErrorKind, Result, Runtime, Stall};
 
@@ -84,7 +84,7 @@ impl OneSided {
 }
 
 /// That of the accesses of all windows.
-pub(super) const CONTEXT: Context = Traffic::Secondary.on(ContextId::WORLD);
+pub(super) const CONTEXT: Context = Context(Traffic::Secondary.on(ContextId::WORLD));
 
 impl Core {
     #[inline]

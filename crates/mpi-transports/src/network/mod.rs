@@ -48,6 +48,29 @@ pub struct Counter {
     pub value: u64,
 }
 
+impl Counter {
+    /// Adds up the counters that have the same name, in the order in which they first come.
+    pub fn sum(counters: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut sums: Vec<Self> = Vec::new();
+        for counter in counters {
+            let is_same =
+                |sum: &&mut Self| (sum.prefix, sum.name) == (counter.prefix, counter.name);
+            match sums.iter_mut().find(is_same) {
+                Some(sum) => sum.value += counter.value,
+                None => sums.push(counter),
+            }
+        }
+        sums
+    }
+
+    /// A line for each run of counters with one prefix.
+    pub fn lines(counters: &[Self]) -> impl Iterator<Item = String> {
+        let show = |c: &Self| format!("{}{}={}", c.prefix, c.name, c.value);
+        let parts = counters.chunk_by(|a, b| a.prefix == b.prefix);
+        parts.map(move |part| Vec::from_iter(part.iter().map(show)).join(" "))
+    }
+}
+
 /// Makes [`Counter`]s of fields of structs: `counters!["tcp_", tcp: connections, spills; …]`.
 #[macro_export]
 macro_rules! counters {

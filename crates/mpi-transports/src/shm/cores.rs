@@ -7,23 +7,20 @@ use eager_rndv::Peer;
 use super::Shm;
 
 impl Shm {
-    /// Tells the other members which core this thread is on.
-    pub fn announce_core(&self) {
-        let core = rustix::thread::sched_getcpu() as u32 + 1;
+    /// Whether to spin although ranks outnumber cores: every other member on this thread's core
+    /// `has_spoken`, so a yield would hand the core round for nothing. The rank that comes last on its
+    /// core then also leaves first, which saves a switch. It is a hint, since the system moves them.
+    ///
+    /// It also tells the others which core this thread is on. One that never has counts as being on all.
+    pub fn may_keep_core(&self, mut has_spoken: impl FnMut(Peer) -> bool) -> bool {
+        let mine = rustix::thread::sched_getcpu() as u32 + 1;
         // Every sender reads this line, so it is written only when it has to be.
-        if self.control.core.load(Relaxed) != core {
-            self.control.core.store(core, Relaxed);
+        if self.control.core.load(Relaxed) != mine {
+            self.control.core.store(mine, Relaxed);
         }
-    }
-
-    /// The other members that last announced the same core as this one, or never announced any.
-    /// It is a hint, since the system may move them.
-    pub fn core_mates(&self) -> impl Iterator<Item = Peer> {
-        let mine = self.control.core.load(Relaxed);
-        let members = self.members.iter().enumerate();
-        members.filter_map(move |(member, &(peer, _))| {
+        self.members.iter().enumerate().all(|(member, &(peer, _))| {
             let core = self.segment.control(member).core.load(Relaxed);
-            (member != self.me && (core == mine || core == 0)).then_some(peer)
+            member == self.me || core != mine && core != 0 || has_spoken(peer)
         })
     }
 }
