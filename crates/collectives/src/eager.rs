@@ -249,7 +249,8 @@ where
         )
     }
 
-    #[inline]
+    // Out of line, or every collective would first compute the addresses of the matching tables.
+    #[inline(never)]
     unsafe fn receive(
         &mut self,
         from: Rank,
@@ -270,7 +271,8 @@ where
         let (pattern, place) = (self.pattern(Some(from), Some(sequence)), Incoming(landing));
         self.post();
         let Some(spin) = &mut self.spin else {
-            return Ok(Arrival::Posted(self.engine.recv(pattern, place.into())));
+            // SAFETY: both functions ask the same of `landing`.
+            return unsafe { self.receive(from, sequence, landing) }.map(Arrival::Posted);
         };
         Ok(match self.engine.recv_polling(pattern, place, spin) {
             Receiving::Done(_, status) => Arrival::Landed(envelope(status)),

@@ -184,11 +184,12 @@ impl Runtime {
         if comm.peers().size() == 1 && comm.remote_group().is_none() {
             self.serve();
         }
-        self.attend(comm.slot.worker);
-        let advance = |core: &mut Core, task| self.advance_new(core, comm.slot.worker, task);
+        let (worker, mut unfinished) = (comm.slot.worker, None);
+        self.attend(worker);
+        let advance = |core: &mut Core, task| self.advance_new(core, worker, task, &mut unfinished);
         // SAFETY: the task ends before the call does.
-        let (_turn, unfinished) = unsafe { self.begin(comm, collective, buffers, advance) }?;
-        unfinished?.map_or(Ok(()), |task| self.wait_out(comm.public_slot, task))
+        let (_turn, advanced) = unsafe { self.begin(comm, collective, buffers, advance) }?;
+        unfinished.map_or(advanced, |task| self.wait_out(comm.public_slot, task))
     }
 
     /// Begins a task, and gives it to `then` while the worker is still locked.
@@ -216,28 +217,33 @@ impl Runtime {
         )
     }
 
-    /// Advances a task that has just begun, and gives it back if it must wait.
+    /// Advances a task that has just begun, and leaves it in `unfinished` if it must wait.
     #[inline(never)]
-    fn advance_new(&self, core: &mut Core, worker: u8, mut task: Task) -> Result<Option<Task>> {
+    fn advance_new(
+        &self,
+        core: &mut Core,
+        worker: u8,
+        mut task: Task,
+        unfinished: &mut Option<Task>,
+    ) -> Result<()> {
         let mut spinner = self.spinner(self.worker(worker));
         let (scheduler, mut carrier) = core.scheduler();
         carrier.spin = (!self.crowded && scheduler.is_idle()).then_some(&mut spinner as _);
         match scheduler.advance(&mut task, &mut carrier) {
-            Ok(Progress::Pending | Progress::MustReduce) => Ok(Some(task)),
-            Ok(Progress::Complete) => {
-                scheduler.finish(task);
-                Ok(None)
-            }
+            Ok(Progress::Pending | Progress::MustReduce) => *unfinished = Some(task),
+            Ok(Progress::Complete) => scheduler.finish(task),
             Err(error) => {
                 scheduler.finish(task);
-                Err(error.into())
+                return Err(error.into());
             }
         }
+        Ok(())
     }
 
     fn complete(&self, slot: Slot, task: Task) -> Result<()> {
-        let unfinished = self.on(slot.worker, |core| {
-            self.advance_new(core, slot.worker, task)
+        let mut unfinished = None;
+        self.on(slot.worker, |core| {
+            self.advance_new(core, slot.worker, task, &mut unfinished)
         })?;
         unfinished.map_or(Ok(()), |task| self.wait_out(slot, task))
     }
