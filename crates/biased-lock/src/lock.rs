@@ -11,7 +11,7 @@ use super::sys::{self, AtomicPtr, AtomicUsize, Mutex, MutexGuard};
 
 /// Keeps threads apart. It is not poisoned by a panic.
 pub struct Lock {
-    /// The bias in force, or null. It changes only under the mutex.
+    /// The bias in force, or `NOBODY`. It changes only under the mutex.
     bias: AtomicPtr<Bias>,
     /// As `bias`, but it stays until a revoked thread has let go.
     last_bias: AtomicPtr<Bias>,
@@ -19,8 +19,6 @@ pub struct Lock {
     holder: AtomicUsize,
     /// How many threads wait for the holder.
     waiting: AtomicUsize,
-    /// The bias of no thread, which a [`Held`] has if it holds the mutex.
-    no_bias: Bias,
     mutex: Mutex<History>,
     /// The mutex's guard, while a [`Held`] stands for it. That borrows the lock, hence `'static`.
     guard: UnsafeCell<MaybeUninit<MutexGuard<'static, History>>>,
@@ -37,6 +35,18 @@ struct Bias {
     thread: usize,
     /// `thread`, or 0 while that is inside. Only that thread writes it.
     free_for: AtomicUsize,
+}
+
+sys::constant! {
+    /// The bias of no thread, which a [`Held`] has if it holds the mutex. Nothing writes it.
+    static NOBODY: Bias = Bias { thread: 0, free_for: AtomicUsize::new(0) };
+}
+
+sys::constructor! {
+    /// It stands in for null, which saves each turn a test.
+    fn nobody() -> *mut Bias {
+        ptr::from_ref::<Bias>(&NOBODY).cast_mut()
+    }
 }
 
 struct History {
@@ -76,11 +86,10 @@ impl Lock {
         /// A lock that nobody holds.
         pub fn new() -> Self {
             Self {
-                bias: AtomicPtr::new(ptr::null_mut()),
-                last_bias: AtomicPtr::new(ptr::null_mut()),
+                bias: AtomicPtr::new(nobody()),
+                last_bias: AtomicPtr::new(nobody()),
                 holder: AtomicUsize::new(0),
                 waiting: AtomicUsize::new(0),
-                no_bias: Bias { thread: 0, free_for: AtomicUsize::new(0) },
                 mutex: Mutex::new(History { last_thread: 0, streak: 0, biases: Vec::new() }),
                 guard: UnsafeCell::new(MaybeUninit::uninit()),
             }
@@ -92,7 +101,7 @@ impl Lock {
     pub fn hold(&self) -> Option<Held<'_>> {
         let bias = match self.enter_by_bias() {
             Some(bias) => bias,
-            None => self.take_mutex().then_some(&self.no_bias)?,
+            None => self.take_mutex().then_some::<&Bias>(&NOBODY)?,
         };
         Some(Held {
             lock: self,
@@ -121,14 +130,20 @@ impl Lock {
 
     #[inline]
     fn read(bias: &AtomicPtr<Bias>) -> Option<&Bias> {
-        // SAFETY: both pointers of a lock are null or point into its history, which only grows.
-        unsafe { bias.load(Acquire).as_ref() }
+        Some(Self::read_any(bias)).filter(|bias| bias.thread != 0)
+    }
+
+    #[inline]
+    fn read_any(bias: &AtomicPtr<Bias>) -> &Bias {
+        // SAFETY: both pointers of a lock point at `NOBODY` or into its history, which only grows.
+        unsafe { &*bias.load(Acquire) }
     }
 
     #[inline(always)]
     fn enter_by_bias(&self) -> Option<&Bias> {
         let me = sys::this_thread();
-        let bias = Self::read(&self.bias).filter(|bias| bias.free_for.load(Relaxed) == me)?;
+        let bias =
+            Some(Self::read_any(&self.bias)).filter(|bias| bias.free_for.load(Relaxed) == me)?;
         bias.free_for.store(0, Relaxed);
         // With the fence in `revoke`: either that sees this mark, or this sees the bias gone.
         sys::light_fence();
@@ -187,7 +202,7 @@ impl Lock {
     }
 
     fn revoke(&self, bias: &Bias) {
-        self.bias.store(ptr::null_mut(), Relaxed);
+        self.bias.store(nobody(), Relaxed);
         sys::heavy_fence();
         let mut tries = 0u32;
         while bias.free_for.load(Acquire) == 0 {

@@ -15,9 +15,14 @@ pub(crate) const STREAK: u32 = 2048;
 
 /// Declares a constructor that is `const`, which the model's cannot be.
 macro_rules! constructor {
-    ($(#[$doc:meta])* pub fn $($rest:tt)*) => { $(#[$doc])* pub const fn $($rest)* };
+    ($(#[$doc:meta])* $vis:vis fn $($rest:tt)*) => { $(#[$doc])* $vis const fn $($rest)* };
 }
-pub(crate) use constructor;
+
+/// Declares a static, which in the model must be lazy.
+macro_rules! constant {
+    ($($item:tt)*) => { $($item)* };
+}
+pub(crate) use {constant, constructor};
 
 /// Tells this thread from the others, and is never 0. A thread-local variable would cost a call in
 /// a shared library.

@@ -15,7 +15,10 @@ mod sys {
     macro_rules! constructor {
         ($($function:tt)*) => { $($function)* };
     }
-    pub(crate) use constructor;
+    macro_rules! constant {
+        ($(#[$doc:meta])* static $($rest:tt)*) => { loom::lazy_static!(static ref $($rest)*); };
+    }
+    pub(crate) use {constant, constructor};
 
     loom::thread_local!(static PLACE: Box<u8> = Box::new(0));
 
