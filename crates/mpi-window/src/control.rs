@@ -5,7 +5,8 @@
 
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use crate::sys::{AtomicBool, AtomicU64, spin_loop, yield_now};
 
 /// How a part of a window is locked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +62,7 @@ impl Drop for Updating<'_> {
 
 impl Control {
     pub(crate) fn len(members: u32) -> usize {
-        size_of::<Words>() + size_of::<u64>() * members.div_ceil(u64::BITS) as usize
+        size_of::<Words>() + size_of::<AtomicU64>() * members.div_ceil(u64::BITS) as usize
     }
 
     /// # Safety
@@ -139,8 +140,8 @@ fn contend(flag: &AtomicBool) -> bool {
     (0..SPINS + YIELDS).any(|round| {
         // A holder waits for nothing, so one that is slow has lost its core.
         match round < SPINS {
-            true => std::hint::spin_loop(),
-            false => std::thread::yield_now(),
+            true => spin_loop(),
+            false => yield_now(),
         }
         !flag.load(Relaxed) && !flag.swap(true, Acquire)
     })

@@ -27,6 +27,13 @@ mod window;
 mod windows;
 mod wire;
 
+/// What `control` needs of the system, which `tests/loom.rs` replaces with a model.
+mod sys {
+    pub(crate) use std::hint::spin_loop;
+    pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64};
+    pub(crate) use std::thread::yield_now;
+}
+
 pub use access::{Access, Shape};
 pub use action::{Action, Foreign, Op, WHOLE};
 pub use calls::Calls;
