@@ -33,6 +33,7 @@ type Size = Arg<MPI_Aint>;
 
 struct Object {
     raw: raw::Window,
+    is_shared: bool,
     local: Guarded<Local>,
 }
 
@@ -124,7 +125,11 @@ fn make(
         is_settled: false,
     });
     let handle = WINDOWS
-        .insert(|_| Object { raw, local })
+        .insert(|_| Object {
+            raw,
+            is_shared: !matches!(memory, Memory::Own(_)),
+            local,
+        })
         .map_err(Error::after_taking_part)?;
     let flavor = match memory {
         Memory::Own(Backing::Given(_)) => MPI_WIN_FLAVOR_CREATE,
@@ -214,11 +219,17 @@ pub(crate) fn free(win: Out<MPI_Win>) -> Result {
     let (runtime, handle) = (runtime()?, win.get());
     let window = handle.get()?;
     let settle = || {
-        if !handle.local(|local| local.is_settled)? {
-            runtime.settle(window)?;
-            handle.local(|local| local.is_settled = true)?;
+        if handle.local(|local| local.is_settled)? {
+            return attribute::delete_all(handle.value);
         }
-        attribute::delete_all(handle.value)
+        runtime.settle(window)?;
+        handle.local(|local| local.is_settled = true)?;
+        let deleted = attribute::delete_all(handle.value);
+        if handle.object()?.is_shared {
+            // Rank 0 frees every part, which the callbacks of the others may still be using.
+            runtime.settle(window)?;
+        }
+        deleted
     };
     settle().map_err(|error| error.at(handle.value))?;
     let object = Arc::into_inner(WINDOWS.remove(handle)?).expect("only the directory owns it");
