@@ -7,7 +7,7 @@ use mpi_runtime::{self as raw, Completions, Outcome};
 use super::comm;
 use super::generalized::Generalized;
 use crate::abi::*;
-use crate::arg::Statuses;
+use crate::arg::{Arg, Statuses};
 use crate::callback::{Action, Recipient};
 use crate::error::{Error, Result};
 use crate::instance::runtime;
@@ -54,7 +54,8 @@ impl Route {
 
     #[cold]
     fn send(self, mut error: Error) -> Error {
-        let action = comm::COMMS.find(self.comm, comm::Object::action);
+        // Another thread may be freeing the communicator, which only `get` allows for.
+        let action = Arg::new("comm", self.comm).get().map(|comm| comm.action());
         let recipient = Recipient::new(self.comm, action.unwrap_or(self.action));
         error.0.recipient.get_or_insert(recipient);
         error
