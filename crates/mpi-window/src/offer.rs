@@ -12,6 +12,7 @@ use crate::epoch::Epochs;
 use crate::heap::{Block, LINE};
 use crate::host::Routes;
 use crate::network::NOTHING;
+use crate::pages::Protection;
 use crate::regions::Regions;
 use crate::window::View;
 use crate::windows::State;
@@ -266,10 +267,18 @@ impl Windows {
                 Backing::Dynamic => Regions::Attached(Default::default()),
                 _ if is_absolute => Regions::Below { end: len },
                 // Every member maps it, so no message may reach it.
-                Backing::Shared { .. } => Regions::Fixed { base: 0, len: 0 },
+                Backing::Shared { .. } => Regions::Fixed {
+                    base: 0,
+                    len: 0,
+                    protection: Protection::none(),
+                },
                 _ => Regions::Fixed {
                     base: bytes.as_ptr().expose_provenance(),
                     len: bytes.len(),
+                    protection: match backing {
+                        Backing::Given(_) => Protection::default(),
+                        _ => Protection::none(),
+                    },
                 },
             },
             // SAFETY: the words are new, and the state keeps them. The lock outlives every state.

@@ -1,11 +1,56 @@
 //! Asking the kernel whether this process could touch some addresses.
 
-use std::io;
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
+use std::{fs, io};
 
 /// Pages are multiples of this on every machine.
 pub(crate) const PAGE: usize = 4096;
+
+/// Whether all of a region can be read, and written. The first access of each kind finds that out.
+#[derive(Default)]
+pub(crate) struct Protection([OnceLock<bool>; 2]);
+
+impl Protection {
+    /// That of memory which is known to allow everything.
+    pub(crate) fn none() -> Self {
+        Self([true.into(), true.into()])
+    }
+
+    /// Whether an access may have `part` of `region`. Where some pages refuse, each access is
+    /// probed, since a program may reserve addresses first and open them bit by bit.
+    #[inline]
+    pub(crate) fn allows(&self, region: Range<usize>, part: Range<usize>, writes: bool) -> bool {
+        *self.0[usize::from(writes)].get_or_init(|| is_all_accessible(region, writes))
+            || are_accessible(part, writes)
+    }
+}
+
+/// As [`are_accessible`], but leaves the pages of a large region untouched, and trusts it where
+/// there is no `/proc`.
+#[cold]
+fn is_all_accessible(region: Range<usize>, writes: bool) -> bool {
+    if region.len() <= 16 * PAGE {
+        return are_accessible(region, writes);
+    }
+    let Ok(maps) = fs::read("/proc/self/maps") else {
+        return true;
+    };
+    // The lines are in order, and begin like `7f00-7f80 rw-p`.
+    let allowed = |line: &str| {
+        let (addresses, rights) = line.split_once(' ')?;
+        let (start, end) = addresses.split_once('-')?;
+        let [start, end] = [start, end].map(|address| usize::from_str_radix(address, 16).ok());
+        (rights.starts_with(if writes { "rw" } else { "r" })).then_some(start?..end?)
+    };
+    let extend = |reached, mapping: Range<usize>| match mapping.contains(&reached) {
+        true => mapping.end,
+        false => reached,
+    };
+    let maps = String::from_utf8_lossy(&maps);
+    maps.lines().filter_map(allowed).fold(region.start, extend) >= region.end
+}
 
 /// Whether all of `addresses` can be read and, if `writes`, written, without a signal.
 pub(crate) fn are_accessible(addresses: Range<usize>, writes: bool) -> bool {

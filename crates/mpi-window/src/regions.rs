@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ptr::{self, NonNull};
 
 use crate::copy::copy;
-use crate::pages::{PAGE, are_accessible};
+use crate::pages::{PAGE, Protection, are_accessible};
 use crate::place::Place;
 use crate::wire::Run;
 use crate::{Error, Result};
@@ -13,6 +13,7 @@ pub(crate) enum Regions {
     Fixed {
         base: usize,
         len: usize,
+        protection: Protection,
     },
     /// Whatever memory the process has below the address `end`.
     Below {
@@ -23,8 +24,8 @@ pub(crate) enum Regions {
 
 #[derive(Default)]
 pub(crate) struct Attached {
-    /// The end of each region, by its start.
-    ends: BTreeMap<u64, u64>,
+    /// The end and the protection of each region, by its start.
+    ends: BTreeMap<u64, (u64, Protection)>,
     /// Empty regions may share their address with any other.
     empty: Vec<u64>,
 }
@@ -40,10 +41,10 @@ impl Attached {
         let (from, to) = (start as u64, start.saturating_add(len) as u64);
         if len == 0 {
             self.empty.push(from);
-        } else if (self.ends.range(..to).next_back()).is_some_and(|(_, &end)| end > from) {
+        } else if (self.ends.range(..to).next_back()).is_some_and(|(_, &(end, _))| end > from) {
             return Err(Error::Overlap(start));
         } else {
-            self.ends.insert(from, to);
+            self.ends.insert(from, (to, Protection::default()));
         }
         Ok(())
     }
@@ -51,19 +52,23 @@ impl Attached {
     pub(crate) fn remove(&mut self, start: usize) -> Result {
         match self.empty.iter().position(|&at| at == start as u64) {
             Some(index) => Some(self.empty.swap_remove(index)),
-            None => self.ends.remove(&(start as u64)),
+            None => self.ends.remove(&(start as u64)).map(|(end, _)| end),
         }
         .map(drop)
         .ok_or(Error::NotAttached(start))
     }
 
     /// Regions that touch count as one.
-    fn covers(&self, mut start: u64, end: u64) -> bool {
+    fn covers(&self, mut start: u64, end: u64, writes: bool) -> bool {
         while start < end {
-            match self.ends.range(..=start).next_back() {
-                Some((_, &reached)) if reached > start => start = reached,
-                _ => return false,
+            let Some((&from, &(to, ref protection))) = self.ends.range(..=start).next_back() else {
+                return false;
+            };
+            let part = start as usize..end.min(to) as usize;
+            if to <= start || !protection.allows(from as usize..to as usize, part, writes) {
+                return false;
             }
+            start = to;
         }
         true
     }
@@ -84,11 +89,18 @@ impl Regions {
     #[inline]
     fn covers(&self, start: u64, len: u64, writes: bool) -> bool {
         start.checked_add(len).is_some_and(|end| match self {
-            &Self::Fixed { len, .. } => end <= len as u64,
+            &Self::Fixed {
+                base,
+                len,
+                ref protection,
+            } => {
+                let part = || base + start as usize..base + end as usize;
+                end <= len as u64 && protection.allows(base..base + len, part(), writes)
+            }
             &Self::Below { end: limit } => {
                 end <= limit as u64 && are_accessible(start as usize..end as usize, writes)
             }
-            Self::Attached(attached) => attached.covers(start, end),
+            Self::Attached(attached) => attached.covers(start, end, writes),
         })
     }
 

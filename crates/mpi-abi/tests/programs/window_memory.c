@@ -95,6 +95,68 @@ static void protected_pages(void) {
     EACH(i, 2 * bytes) CHECK(mine[i] == 7);
 }
 
+/* The same holds for memory that is given or attached, of which a part may be opened later. */
+static void read_only_memory(void) {
+    const long page = sysconf(_SC_PAGESIZE), sizes[] = {4 * page, 64 * page};
+    EACH(i, LENGTH(sizes)) EACH(is_dynamic, 2) {
+        const long half = sizes[i], counts[] = {1, half};
+        char *mine = mmap(NULL, 2 * half, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        char *data = memset(malloc(half), 1, half), found;
+        MPI_Aint ours = 0, theirs;
+        MPI_Win win;
+        memset(mine, 7, 2 * half);
+        mprotect(mine + half, half, PROT_READ);
+        if (is_dynamic) {
+            MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &win);
+            MPI_Win_attach(win, mine, 2 * half);
+            MPI_Get_address(mine, &ours);
+        } else {
+            MPI_Win_create(mine, 2 * half, 1, MPI_INFO_NULL, WORLD, &win);
+        }
+        MPI_Sendrecv(&ours, 1, MPI_AINT, left, 0, &theirs, 1, MPI_AINT, right, 0, WORLD, MPI_STATUS_IGNORE);
+        MPI_Win_set_errhandler(win, MPI_ERRORS_RETURN);
+        MPI_Win_lock_all(0, win);
+        EACH(j, LENGTH(counts)) {
+            const int n = counts[j];
+            REFUSED(MPI_Put(data, n, MPI_BYTE, right, theirs + half, n, MPI_BYTE, win));
+            REFUSED(MPI_Accumulate(data, n, MPI_BYTE, right, theirs + half, n, MPI_BYTE, MPI_BXOR, win));
+        }
+        MPI_Put(data, half, MPI_BYTE, right, theirs, half, MPI_BYTE, win);
+        MPI_Get(&found, 1, MPI_BYTE, right, theirs + half, 1, MPI_BYTE, win);
+        CHECK(MPI_Win_flush(right, win) == MPI_SUCCESS && found == 7);
+        MPI_Barrier(WORLD);
+        mprotect(mine + half, half, PROT_READ | PROT_WRITE);
+        MPI_Barrier(WORLD);
+        MPI_Put(data, half, MPI_BYTE, right, theirs + half, half, MPI_BYTE, win);
+        CHECK(MPI_Win_unlock_all(win) == MPI_SUCCESS);
+        MPI_Win_free(&win);
+        EACH(j, 2 * half) CHECK(mine[j] == 1);
+        munmap(mine, 2 * half);
+        free(data);
+    }
+}
+
+static int read_own_part(MPI_Win win, int keyval, void *part, void *found) {
+    (void)win, (void)keyval;
+    /* Gives rank 0 the time to free the memory, if nothing holds it back. */
+    if (rank != 0) usleep(50000);
+    *(int *)found = *(int *)part;
+    return MPI_SUCCESS;
+}
+
+/* A shared window's memory lasts until the attributes of every rank are deleted. */
+static void shared_during_callbacks(void) {
+    int *mine, keyval, found = 0;
+    MPI_Win win;
+    MPI_Win_allocate_shared(sizeof *mine, 1, MPI_INFO_NULL, WORLD, &mine, &win);
+    *mine = rank + 1;
+    MPI_Win_create_keyval(MPI_WIN_NULL_COPY_FN, read_own_part, &keyval, &found);
+    MPI_Win_set_attr(win, keyval, mine);
+    MPI_Win_free(&win);
+    MPI_Win_free_keyval(&keyval);
+    CHECK(found == rank + 1);
+}
+
 /* Every rank sees a shared window's parts aligned as it asked: all of them, or without gaps the first. */
 static void aligned_beyond_a_page(void) {
     EACH(has_gaps, 2) {
@@ -144,6 +206,8 @@ int main(void) {
     MPI_Win win;
     FAILS(MPI_ERR_BUFFER, "MPI_IN_PLACE", MPI_Win_create(MPI_IN_PLACE, 8, 1, MPI_INFO_NULL, WORLD, &win));
     protected_pages();
+    if (size > 1) read_only_memory();
+    shared_during_callbacks();
     aligned_beyond_a_page();
     if (size > 1) too_large_for_one();
 #endif
