@@ -257,3 +257,67 @@ fn a_spent_ticket_takes_no_other_result() {
     assert!(matches!(alone.scheduler.collect(spent), Poll::Ready(None)));
     alone.collect(next).unwrap();
 }
+
+const FROM_THE_SLOW_RANK: Collective<'static> = Collective::Broadcast {
+    root: Rank(1),
+    len: 1,
+};
+
+/// Has `waiter` inquire once of `slow`, which takes the inquiry in but never patrols.
+fn keep_waiting([waiter, slow]: &mut [Member; 2]) {
+    for _ in 0..2 {
+        waiter.scheduler.patrol(&mut waiter.engine);
+    }
+    while waiter.engine.progress() | slow.engine.progress() {}
+}
+
+#[test]
+fn inquiries_do_not_pile_up_at_a_slow_rank_that_only_restarts() {
+    let mut all = members::<2>();
+    let prepared = all.each_mut().map(|member| {
+        let (buffers, group, engine) = (member.buffers(), member.group, &mut member.engine);
+        // SAFETY: the buffer is long enough, and is not touched.
+        unsafe { (member.scheduler).prepare(group, &FROM_THE_SLOW_RANK, buffers, engine) }.unwrap()
+    });
+    let restart = |member: &mut Member, rank: usize| {
+        let ticket = member
+            .scheduler
+            .restart(&prepared[rank], &mut member.engine);
+        ticket.unwrap()
+    };
+    for _ in 0..600 {
+        let waiting = restart(&mut all[0], 0);
+        keep_waiting(&mut all);
+        let tickets = [waiting, restart(&mut all[1], 1)];
+        while all[0].scheduler.peek(waiting).is_pending() {
+            for member in &mut all {
+                member.engine.progress();
+                member.scheduler.progress(Effort::Step, &mut member.engine);
+            }
+        }
+        for (member, ticket) in all.iter_mut().zip(tickets) {
+            member.collect(ticket).unwrap();
+        }
+    }
+    let left = all[1].engine.unexpected(CONTEXT).count();
+    assert!((1..300).contains(&left), "{left} inquiries are left");
+}
+
+#[test]
+fn a_late_answer_is_dropped_though_many_groups_were_removed_since() {
+    let mut all = members::<2>();
+    let waiting = all[0].spawn(&FROM_THE_SLOW_RANK);
+    keep_waiting(&mut all);
+    let tickets = [waiting, all[1].spawn(&FROM_THE_SLOW_RANK)];
+    settle(&mut all);
+    for (member, ticket) in all.iter_mut().zip(tickets) {
+        member.collect(ticket).unwrap();
+        for context in 100..300 {
+            (member.scheduler).remove_group(member.group, &mut member.engine);
+            let route = Peers((Context(context), vec![Peer(0)]));
+            let alone = Group::new(Rank(0), Hosts::single(1));
+            member.group = member.scheduler.add_group(alone, route);
+        }
+    }
+    assert_nothing_is_left(&mut all);
+}

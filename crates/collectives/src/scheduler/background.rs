@@ -107,9 +107,13 @@ impl<R: Route> Scheduler<R> {
         carrier: &mut R::Carrier<'_>,
     ) -> Result<Prepared, InvalidCall> {
         let group = &mut self.groups[id.0 as usize].group;
+        let needs_check = group.needs_check();
         // SAFETY: the caller keeps the buffers and the function valid during each run.
         let prepared = unsafe { self.executor.prepare(group, collective, buffers) };
-        let execution = prepared.inspect_err(|_| self.check_group(id, carrier))?;
+        if needs_check || prepared.is_err() {
+            self.check_group(id, carrier);
+        }
+        let execution = prepared?;
         self.entry(id).users += 1;
         let parked = Persistent::Parked(Task {
             group: id,
@@ -123,6 +127,11 @@ impl<R: Route> Scheduler<R> {
     pub fn restart(&mut self, prepared: &Prepared, carrier: &mut R::Carrier<'_>) -> Option<Ticket> {
         let place = prepared.0 as usize;
         let task = self.unpark(place, Persistent::Running)?;
+        let restarts = &mut self.entry(task.group).restarts;
+        *restarts = restarts.wrapping_add(1);
+        if *restarts == 0 {
+            self.check_group(task.group, carrier);
+        }
         Some(self.launch(task, Sequel::Park(place), carrier))
     }
 

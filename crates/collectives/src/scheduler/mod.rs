@@ -16,6 +16,9 @@ use crate::{
 
 /// So many removed groups still answer the ranks that wait for them, and drop what comes late.
 const CLOSED_GROUPS: usize = 64;
+/// Those that have inquired are counted apart and kept for longer. An answer may be sent only when the
+/// slow rank forgets its own group, and one that came after ours was forgotten would stay for ever.
+const CLOSED_INQUIRERS: usize = 16 * CLOSED_GROUPS;
 
 /// How the messages of one group travel. A [`Scheduler`] keeps one with each group.
 pub trait Route {
@@ -83,6 +86,10 @@ struct Entry<R> {
     route: R,
     /// The caller, and each collective in the background or prepared.
     users: u32,
+    /// The runs of its persistent collectives, which the group does not count. It is checked each time
+    /// that this wraps, so that inquiries do not pile up at a slow rank, which never stalls.
+    restarts: u8,
+    has_inquired: bool,
 }
 
 /// Runs the blocking, nonblocking and persistent collectives of any number of groups. It never waits
@@ -101,6 +108,7 @@ pub struct Scheduler<R: Route> {
     executor: Executor<R::Send, R::Receive>,
     groups: Slab<Entry<R>>,
     closed: VecDeque<GroupId>,
+    closed_inquirers: VecDeque<GroupId>,
     background: background::Background<R>,
     /// A disagreement that was found when no call could return it.
     unreported: Option<Error<R::Error>>,
@@ -113,6 +121,7 @@ impl<R: Route> Scheduler<R> {
             executor: Executor::new(model),
             groups: Slab::new(),
             closed: VecDeque::new(),
+            closed_inquirers: VecDeque::new(),
             background: Default::default(),
             unreported: None,
         }
@@ -129,6 +138,8 @@ impl<R: Route> Scheduler<R> {
             group,
             route,
             users: 1,
+            restarts: 0,
+            has_inquired: false,
         }) as u32)
     }
 
@@ -154,9 +165,13 @@ impl<R: Route> Scheduler<R> {
             return;
         }
         entry.group.close();
-        self.closed.push_back(id);
-        if self.closed.len() > CLOSED_GROUPS
-            && let Some(oldest) = self.closed.pop_front()
+        let (closed, limit) = match entry.has_inquired {
+            false => (&mut self.closed, CLOSED_GROUPS),
+            true => (&mut self.closed_inquirers, CLOSED_INQUIRERS),
+        };
+        closed.push_back(id);
+        if closed.len() > limit
+            && let Some(oldest) = closed.pop_front()
         {
             self.check_group(oldest, carrier);
             self.groups.remove(oldest.0 as usize);
@@ -230,9 +245,10 @@ impl<R: Route> Scheduler<R> {
         carrier: &mut R::Carrier<'_>,
     ) -> Result<Progress, Error<R::Error>> {
         if effort > Effort::Step && task.error.is_none() {
-            let Entry { group, route, .. } = self.entry(task.group);
-            let network = &mut route.network(carrier);
-            let verdict = match task.execution.diagnose(group, network) {
+            let entry = self.entry(task.group);
+            entry.has_inquired |= effort == Effort::Inquire;
+            let network = &mut entry.route.network(carrier);
+            let verdict = match task.execution.diagnose(&mut entry.group, network) {
                 Ok(()) if effort == Effort::Inquire => task.execution.inquire(network),
                 verdict => verdict,
             };
