@@ -32,6 +32,8 @@ pub(crate) struct Owner {
     flags: AtomicU8,
     /// Calls that match by a tag are in order for each tag, so each tag has its own thread.
     tags: Mutex<HashMap<u32, ThreadId>>,
+    /// The runtime would ignore a refusal that overlaps another.
+    refusing: Mutex<()>,
 }
 
 /// A communicator without its type parameters. It has an owner if threads may share it.
@@ -41,6 +43,9 @@ pub(crate) struct Order<'a> {
     pub(crate) comm: &'a raw::Comm,
     pub(super) owner: Option<&'a Owner>,
 }
+
+/// Takes the place of one kind of call.
+type Refusal = fn(&Runtime, &raw::Comm);
 
 /// The right to make one collective call.
 #[must_use]
@@ -53,6 +58,7 @@ impl Owner {
             thread: OnceLock::new(),
             flags: AtomicU8::new(0),
             tags: Mutex::default(),
+            refusing: Mutex::default(),
         })
     }
 
@@ -80,6 +86,11 @@ impl<'a> Order<'a> {
     /// Begins a collective call, unless it comes from the wrong thread.
     #[inline]
     pub(crate) fn turn(self) -> Result<Turn<'a>> {
+        self.turn_or(Runtime::refuse)
+    }
+
+    #[inline]
+    fn turn_or(self, refusal: Refusal) -> Result<Turn<'a>> {
         let Some(owner) = self.owner else {
             return Ok(Turn(self));
         };
@@ -93,7 +104,7 @@ impl<'a> Order<'a> {
             // A refusal must not overtake the owner's call, so the owner refuses when that ends.
             return Err(race());
         }
-        Err(self.refuse(race()))
+        Err(self.refuse(refusal, race()))
     }
 
     /// As [`turn`](Self::turn), but the maker of a communicator that has no owner yet does not become
@@ -101,14 +112,14 @@ impl<'a> Order<'a> {
     pub(super) fn turn_to_duplicate(self) -> Result<Turn<'a>> {
         let applies = |owner: &&Owner| owner.thread.get().is_some() || owner.maker != this_thread();
         let owner = self.owner.filter(applies);
-        Self { owner, ..self }.turn()
+        Self { owner, ..self }.turn_or(Runtime::refuse_duplicate)
     }
 
     /// Takes a call's place in the order without making it, which fails it on the ranks that need this one.
     #[inline]
-    fn refuse(self, error: Error) -> Error {
+    fn refuse(self, refusal: Refusal, error: Error) -> Error {
         std::hint::cold_path();
-        self.runtime.refuse(self.comm);
+        refuse_alone(refusal, self.runtime, self.comm, self.owner);
         error
     }
 }
@@ -126,7 +137,7 @@ impl Turn<'_> {
     /// Refuses a call whose arguments are bad.
     #[inline]
     pub(crate) fn reject<R>(self, error: Error) -> Result<R> {
-        let error = self.0.refuse(error);
+        let error = self.0.refuse(Runtime::refuse, error);
         self.end(Err(error))
     }
 
@@ -136,17 +147,26 @@ impl Turn<'_> {
     pub(crate) fn end<R>(self, result: Result<R>) -> Result<R> {
         match self.0.owner {
             Some(owner) if owner.flags.fetch_and(!CALLING, AcqRel) & RACED != 0 => {
-                Err(self.0.refuse(race()))
+                Err(self.0.refuse(Runtime::refuse, race()))
             }
             _ => result,
         }
     }
 }
 
+/// It takes the parts of an [`Order`], which can then stay in registers.
+#[cold]
+#[inline(never)]
+fn refuse_alone(refusal: Refusal, runtime: &Runtime, comm: &raw::Comm, owner: Option<&Owner>) {
+    let _alone = owner.map(|owner| owner.refusing.lock());
+    refusal(runtime, comm);
+}
+
 #[cold]
 fn race() -> Error {
     Error::argument(
         "two threads made collective calls on one communicator, so the ranks could order them \
-         differently: give each thread a duplicate, or pass one on with `adopt`",
+         differently, and its earlier results may be wrong unless it is the world or was adopted: \
+         give each thread a duplicate, or pass one on with `adopt`",
     )
 }

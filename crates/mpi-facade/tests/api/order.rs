@@ -87,6 +87,22 @@ fn a_rank_whose_threads_race_fails_the_call_of_one_whose_threads_do_not() {
 }
 
 #[test]
+fn a_duplicate_that_one_rank_refuses_to_a_second_thread_keeps_nobody_waiting() {
+    // The first and second duplicates take an exchange, and the third takes none.
+    for earlier in 0..3 {
+        Mpi::with_ranks(2).multithreaded().run_in_threads(|world| {
+            (0..earlier).try_for_each(|_| world.duplicate().map(drop))?;
+            if world.rank() == Rank(0) {
+                assert!(is_race(elsewhere(|| world.duplicate())));
+                return world.recv(&mut [0u8], Rank(1), Tag(0)).map(drop);
+            }
+            assert!(world.duplicate().and_then(|copy| copy.barrier()).is_err());
+            world.send(&[0u8], Rank(0), Tag(0))
+        });
+    }
+}
+
+#[test]
 fn a_call_that_a_second_thread_overlaps_withholds_its_sum() {
     Mpi::with_ranks(2).multithreaded().run_in_threads(|world| {
         let (copy, me) = (world.duplicate()?, world.rank());
