@@ -36,6 +36,30 @@ static void *listen_until_cancelled(void *request) {
     return NULL;
 }
 
+static void *wait_for_truncation(void *request) {
+    int class;
+    MPI_Error_class(MPI_Wait(request, MPI_STATUS_IGNORE), &class);
+    CHECK(class == MPI_ERR_TRUNCATE);
+    return NULL;
+}
+
+/* A request fails while another thread frees its communicator, whose handler still gets the error. */
+static void free_what_another_thread_waits_on(void) {
+    EACH(round, ROUNDS) {
+        pthread_t waiter;
+        MPI_Request request;
+        MPI_Comm copy;
+        int two[2] = {0}, one;
+        MPI_Comm_dup(MPI_COMM_SELF, &copy);
+        MPI_Comm_set_errhandler(copy, MPI_ERRORS_RETURN);
+        MPI_Irecv(&one, 1, MPI_INT, 0, 0, copy, &request);
+        CHECK(!pthread_create(&waiter, NULL, wait_for_truncation, &request));
+        MPI_Send(two, 2, MPI_INT, 0, 0, copy);
+        MPI_Comm_free(&copy);
+        pthread_join(waiter, NULL);
+    }
+}
+
 static void cancel_what_another_thread_waits_for(void) {
     pthread_t listener;
     MPI_Request theirs, ours;
@@ -178,6 +202,7 @@ int main(void) {
     EACH(i, THREADS) CHECK(!pthread_create(&threads[i], NULL, work, &comms[i]));
     EACH(i, THREADS) pthread_join(threads[i], NULL);
     cancel_what_another_thread_waits_for();
+    free_what_another_thread_waits_on();
     complete_what_other_threads_wait_for();
 #ifdef TENON_MPI
     EACH(i, THREADS) {
