@@ -44,7 +44,7 @@ impl Caller {
 
     /// # Safety
     /// The collective stays within the `len` that was given to `new`.
-    #[inline(always)]
+    #[inline]
     unsafe fn call(&mut self, collective: &Collective<'_>) {
         let buffers = Buffers::new(self.input.as_ptr(), self.output.as_mut_ptr());
         // SAFETY: the caller's promise; the execution ends here.

@@ -34,7 +34,7 @@ impl Registrar for Nothing {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn lease(cache: &Cache<Nothing>, addr: usize, len: usize) -> Lease<'_, Nothing> {
     // SAFETY: the memory stays mapped, and there is no device.
     unsafe { cache.lease(ptr::with_exposed_provenance(addr), len, Access::REMOTE_READ) }.unwrap()

@@ -138,9 +138,9 @@ impl<S: Copy, R: Copy> Executor<S, R> {
                 | u64::from(summary.root.0) << 32,
             summary.len as u64,
             reduction.map_or(0, |reduction| reduction.element_size() as u64),
-            u64::from(group.rank().0) << 32 | u64::from(group.size()),
-            group.hosts().identity() as u64,
-            group.split().into(),
+            group.key[0],
+            group.key[1],
+            group.key[2],
         ]);
         let slot = key.slot();
         let mut plan = match self.slots[slot].take() {

@@ -21,6 +21,8 @@ pub struct Group {
     hosts: Hosts,
     /// The first rank of the second side; zero if there are no sides.
     split: u32,
+    /// What a schedule depends on of the group: the rank and size, the hosts, and the split.
+    pub(crate) key: [u64; 3],
     /// The number of the next ordinary collective, before it is cut to [`NUMBER`].
     started: u32,
     recent: [Signature; REMEMBERED],
@@ -49,7 +51,9 @@ impl Group {
             "{rank} is not in a group of {}",
             hosts.ranks
         );
+        let position = u64::from(rank.0) << 32 | u64::from(hosts.ranks);
         Self {
+            key: [position, hosts.identity() as u64, 0],
             rank,
             hosts,
             split: 0,
@@ -79,10 +83,9 @@ impl Group {
     /// If `rank` is not one of the ranks of `hosts`, or a side is empty.
     pub fn between(rank: Rank, hosts: Hosts, split: u32) -> Self {
         assert!((1..hosts.ranks).contains(&split), "a side is empty");
-        Self {
-            split,
-            ..Self::new(rank, hosts)
-        }
+        let mut group = Self::new(rank, hosts);
+        (group.split, group.key[2]) = (split, split.into());
+        group
     }
 
     #[inline]

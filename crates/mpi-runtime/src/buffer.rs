@@ -23,7 +23,7 @@ pub(crate) enum Place {
 impl Source {
     /// # Safety
     /// `data` must stay readable and unchanged until the send has ended.
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn new(data: impl Into<Region>) -> Self {
         Self(data.into())
     }
@@ -32,7 +32,7 @@ impl Source {
 impl Place {
     /// # Safety
     /// The landing's memory must be the receive's alone until it has ended.
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn new(landing: Landing) -> Self {
         Self::Landing(landing)
     }
@@ -49,7 +49,7 @@ impl Place {
 }
 
 impl Pack for Source {
-    #[inline(always)]
+    #[inline]
     fn packed_len(&self) -> usize {
         self.0.len()
     }
@@ -63,7 +63,7 @@ impl Pack for Source {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn contiguous(&self) -> Option<&[u8]> {
         // SAFETY: the engine looks only while the send runs, for which `new` was promised them.
         self.0.as_bytes().map(|bytes| unsafe { bytes.as_ref() })
@@ -71,7 +71,7 @@ impl Pack for Source {
 }
 
 impl Unpack for Place {
-    #[inline(always)]
+    #[inline]
     fn accept(&mut self, len: usize) -> usize {
         len.min(match self {
             Self::Landing(landing) => landing.capacity(),
@@ -117,21 +117,21 @@ pub(crate) struct Brief<L>(L);
 impl<L> Brief<L> {
     /// # Safety
     /// As for [`Place::new`].
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn new(landing: L) -> Self {
         Self(landing)
     }
 }
 
 impl<L: Into<Landing>> From<Brief<L>> for Place {
-    #[inline(always)]
+    #[inline]
     fn from(Brief(landing): Brief<L>) -> Self {
         Self::Landing(landing.into())
     }
 }
 
 impl<L: Copy + Into<Landing>> Unpack for Brief<L> {
-    #[inline(always)]
+    #[inline]
     fn accept(&mut self, len: usize) -> usize {
         len.min(self.0.into().capacity())
     }

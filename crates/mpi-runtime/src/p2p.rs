@@ -1,6 +1,6 @@
 //! Messages between two ranks. A source or tag of `None` matches any.
 
-use eager_rndv::{Envelope, Pattern, Receiving, Sending, Unpack};
+use eager_rndv::{Envelope, Pack, Pattern, Receiving, Sending, Unpack};
 use mpi_datatype::Region;
 
 use super::buffer::{Brief, Place, Source};
@@ -111,21 +111,31 @@ impl Runtime {
     #[track_caller]
     pub unsafe fn start_send_to(
         &self,
-        Destination { envelope, worker }: Destination,
+        to: Destination,
         data: impl Into<Region>,
         mode: Mode,
     ) -> Option<Request> {
         // SAFETY: the data outlasts the send, as the caller promises.
-        let source = unsafe { Source::new(data) };
-        let id = self.on(
-            worker,
+        let kind = self.post_send(to, unsafe { Source::new(data) }, mode)?;
+        Some(self.issue(to.worker, kind))
+    }
+
+    #[inline(always)]
+    fn post_send(&self, to: Destination, source: Source, mode: Mode) -> Option<Kind> {
+        let is_plain = source.contiguous().is_some();
+        self.on(
+            to.worker,
             #[inline(always)]
-            |core| match core.engine.send(envelope, source, mode) {
+            |core| match core.engine.send(to.envelope, source, mode) {
+                // Plain bytes own nothing, which the compiler has forgotten by now.
+                Sending::Done(source) if is_plain => {
+                    std::mem::forget(source);
+                    None
+                }
                 Sending::Done(_) => None,
-                Sending::Pending(id) => Some(id),
+                Sending::Pending(id) => Some(Kind::Send(id)),
             },
-        )?;
-        Some(self.issue(worker, Kind::Send(id)))
+        )
     }
 
     /// Starts a receive.
@@ -238,8 +248,8 @@ impl Runtime {
         mode: Mode,
     ) -> Result<()> {
         // SAFETY: the send ends before the call does.
-        match unsafe { self.start_send_to(to, data, mode) } {
-            Some(send) => self.wait_blocking(send.worker, send.kind).map(drop),
+        match self.post_send(to, unsafe { Source::new(data) }, mode) {
+            Some(kind) => self.wait_blocking(to.worker, kind).map(drop),
             None => Ok(()),
         }
     }
@@ -280,6 +290,27 @@ impl Runtime {
     /// Sends and receives at once, so that a ring of such calls cannot deadlock.
     ///
     /// # Safety
+    /// Until the call returns, `data` must stay readable and unchanged, and `into` writable with any
+    /// bytes and otherwise untouched.
+    #[inline]
+    pub unsafe fn exchange(
+        &self,
+        (to, data): (Destination, impl Into<Region>),
+        (from, into): (Origin, impl Into<Region>),
+    ) -> Result<Status> {
+        // SAFETY: both end before the call does, since nothing below returns early.
+        let (send, recv) = unsafe {
+            let send = self.start_send_to(to, data, Mode::Standard);
+            (send, self.start_recv_from(from, into))
+        };
+        let sent = send.map(|send| self.wait_blocking(send.worker, send.kind));
+        let received = self.wait_blocking(recv.worker, recv.kind);
+        sent.transpose().and(received)
+    }
+
+    /// An [`exchange`](Self::exchange) with ranks of `comm`.
+    ///
+    /// # Safety
     /// `data` must be as [`send`](Self::send) asks, and `into` as [`recv`](Self::recv) asks.
     #[inline]
     pub unsafe fn send_recv(
@@ -289,14 +320,8 @@ impl Runtime {
         (source, recv_tag, into): (Option<Rank>, Option<Tag>, impl Into<Region>),
     ) -> Result<Status> {
         let (to, from) = (comm.to(to, send_tag)?, comm.from(source, recv_tag)?);
-        // SAFETY: both end before the call does, since nothing below returns early.
-        let (send, recv) = unsafe {
-            let send = self.start_send_to(to, data, Mode::Standard);
-            (send, self.start_recv_from(from, into))
-        };
-        let sent = send.map(|send| self.wait_blocking(send.worker, send.kind));
-        sent.transpose()
-            .and(self.wait_blocking(recv.worker, recv.kind))
+        // SAFETY: both functions ask the same of the buffers.
+        unsafe { self.exchange((to, data), (from, into)) }
     }
 
     /// The message that a receive would get. If there is none yet, it waits for

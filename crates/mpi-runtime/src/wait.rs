@@ -190,14 +190,7 @@ impl Runtime {
             let mut spin = || spinner() && wait.backoff.as_mut().is_some_and(Backoff::spin);
             advanced |= self.drive(worker, |core| {
                 is_watched |= core.state == State::Armed;
-                while core.state != State::Armed {
-                    if core.progress() {
-                        return true;
-                    } else if !spin() {
-                        break;
-                    }
-                }
-                false
+                core.state != State::Armed && core.progress_while(&mut spin)
             });
         }
         wait.stage = Stage::Polling;

@@ -154,6 +154,17 @@ impl Core {
         }
     }
 
+    /// The one spin loop: polls until something happens, or `spin` says to stop.
+    #[inline]
+    pub(crate) fn progress_while(&mut self, mut spin: impl FnMut() -> bool) -> bool {
+        loop {
+            let advanced = self.progress();
+            if advanced || !spin() {
+                return advanced;
+            }
+        }
+    }
+
     /// For a thread with nothing to do: the peer that it waits for may be waiting for these.
     pub(crate) fn send_what_waits(&mut self) {
         if !self.one_sided.windows.is_idle() {

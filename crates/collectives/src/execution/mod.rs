@@ -256,32 +256,33 @@ impl<S: Copy, R: Copy> Execution<S, R> {
         &mut self,
         network: &mut N,
     ) -> Result<Progress, Error<N::Error>> {
-        let mut is_mid_round = false;
+        // Neither the first step nor the rest of a round has anything to wait for.
+        let mut may_post = self.0.next_step == 0;
         if !matches!(self.0.state, State::Running) {
             std::hint::cold_path();
             match &self.0.state {
                 State::Failed(failure) => return Err((*failure).into()),
                 State::Reduced(Err(panic)) => return Err(panic.clone().into()),
-                State::Reduced(Ok(())) => (self.0.state, is_mid_round) = (State::Running, true),
+                State::Reduced(Ok(())) => (self.0.state, may_post) = (State::Running, true),
                 _ => return Ok(Progress::MustReduce),
             }
         }
         loop {
             // One unfinished request holds up the round, so a fruitless call tests only one.
-            while !is_mid_round && let Some(&request) = self.0.in_flight.last() {
+            while !may_post && let Some(&request) = self.0.in_flight.last() {
                 let Poll::Ready(outcome) = self.0.test(request, network) else {
                     return Ok(Progress::Pending);
                 };
                 self.0.in_flight.pop();
                 outcome?;
             }
-            if !is_mid_round && self.0.next_step == self.0.schedule.steps().len() {
+            if !may_post && self.0.next_step == self.0.schedule.steps().len() {
                 return Ok(Progress::Complete);
             }
             if !self.post_round(network)? {
                 return Ok(Progress::MustReduce);
             }
-            is_mid_round = false;
+            may_post = false;
         }
     }
 

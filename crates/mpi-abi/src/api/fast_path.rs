@@ -52,7 +52,8 @@ fn incoming(
     tag: c_int,
     comm: &comm::Object,
 ) -> Option<Incoming<Bytes>> {
-    let source = selection(source, MPI_ANY_SOURCE)?.map(Rank);
+    // Any other negative source becomes a rank that no communicator has.
+    let source = (source != MPI_ANY_SOURCE).then_some(Rank(source as u32));
     let from = Some(comm.origin(source, selection(tag, MPI_ANY_TAG)?.map(Tag))?);
     Some(Incoming { from, into })
 }

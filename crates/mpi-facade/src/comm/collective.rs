@@ -1,12 +1,14 @@
 //! Blocking collectives. Every rank makes the same calls in the same order.
 
+use std::convert::Infallible;
+
 use bytemuck::Pod;
 
 use super::call::{Blocks, Call};
 use super::{Comm, Communicator};
 use crate::op::{Combiner, Op, on_bytes, resume_panic};
 use crate::raw::Reduction;
-use crate::{Rank, Result};
+use crate::{Error, Rank, Result};
 
 #[inline(always)]
 pub(super) fn with_reduction<E: Pod>(
@@ -26,13 +28,17 @@ impl<K, T> Communicator<'_, K, T> {
     /// Runs a call whose slices the caller has borrowed, or refuses one whose arguments are bad.
     #[inline(always)]
     pub(super) fn run(&self, call: Result<Call<'_>>) -> Result<()> {
+        let call = call.map_err(|error| self.reject(error))?;
         let turn = self.order().turn()?;
-        let call = match call {
-            Ok(call) => call,
-            Err(error) => return turn.reject(error),
-        };
         // SAFETY: a `Call` stays within its slices, and any bytes are valid in them.
         turn.end(unsafe { self.runtime.run(&self.raw, &call.collective, call.buffers) })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn reject(&self, error: Error) -> Error {
+        let refused = self.order().turn().and_then(|turn| turn.reject(error));
+        refused.map_or_else(|error| error, |never: Infallible| match never {})
     }
 
     /// Waits until every rank, on both sides if there are two, has called it.

@@ -121,17 +121,6 @@ impl Core {
         }
         None
     }
-
-    /// The one spin loop: polls until something happens, or `spin` says to stop.
-    #[inline]
-    pub(crate) fn progress_while(&mut self, mut spin: impl FnMut() -> bool) -> bool {
-        loop {
-            let advanced = self.progress();
-            if advanced || !spin() {
-                return advanced;
-            }
-        }
-    }
 }
 
 impl Runtime {

@@ -88,16 +88,6 @@ impl Position {
             lines: bits as u32,
         }
     }
-
-    /// The slots and lines between `earlier` and this.
-    #[inline]
-    fn since(self, earlier: Self) -> (usize, usize) {
-        let (slots, lines) = (
-            self.slots.wrapping_sub(earlier.slots),
-            self.lines.wrapping_sub(earlier.lines),
-        );
-        (slots as usize, lines as usize)
-    }
 }
 
 impl<'a> Ring<'a> {
@@ -142,6 +132,8 @@ pub(super) struct Producer<'a> {
     ring: Ring<'a>,
     next: Position,
     freed: Position,
+    /// The first slot that is not known to be free. Before the first look, none is.
+    limit: u32,
     /// Whether a frame was refused since `freed` last moved.
     refused: bool,
     held: Held,
@@ -157,6 +149,7 @@ impl<'a> Producer<'a> {
             ring,
             next: Position::default(),
             freed: Position::default(),
+            limit: 0,
             refused: false,
             held,
             distance: Distance::default(),
@@ -267,10 +260,16 @@ impl<'a> Producer<'a> {
         slot.stamp.store(stamp, Release);
     }
 
+    /// Whether the next slot is known to be free, which it is not until a frame has been pushed.
+    #[inline]
+    pub(super) fn has_slot(&self) -> bool {
+        self.next.slots != self.limit
+    }
+
     #[inline]
     fn has_room(&self, lines: usize) -> bool {
-        let used = self.next.since(self.freed);
-        used.0 < self.ring.slots.len() && (lines == 0 || used.1 + lines <= self.ring.lines.len())
+        let used = self.next.lines.wrapping_sub(self.freed.lines) as usize;
+        self.has_slot() && (lines == 0 || used + lines <= self.ring.lines.len())
     }
 
     #[cold]
@@ -286,6 +285,7 @@ impl<'a> Producer<'a> {
     fn look(&mut self, timed: bool) {
         let mut load = || {
             let freed = Position::from_bits(self.ring.freed.load(Acquire));
+            self.limit = freed.slots.wrapping_add(self.ring.slots.len() as u32);
             std::mem::replace(&mut self.freed, freed) != freed
         };
         if timed {

@@ -7,7 +7,7 @@ use eager_rndv::{GRAIN, Header, Peer};
 
 use super::ring::Room;
 use super::wake::News;
-use super::{RingState, Shm, cache, shuttle};
+use super::{Shm, cache, shuttle};
 
 /// The shortest piece for which streaming stores repay their fence.
 const STREAM_FROM: usize = 1 << 10;
@@ -35,7 +35,8 @@ impl Shm {
     ) -> Option<usize> {
         let index = self.index(to);
         let outgoing = Self::outgoing(&mut self.outgoing, index);
-        if outgoing.state != RingState::Open
+        // A ring that is not open has no slot, so the usual frame needs only this one test.
+        if !outgoing.producer.has_slot()
             && !outgoing.open(&self.segment, self.me, to, &mut self.failures)
         {
             return None;
