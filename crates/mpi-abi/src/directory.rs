@@ -121,9 +121,9 @@ impl<H: Handle, T> Directory<H, T> {
         Some(unsafe { Lent::new(self.address(handle)?.as_ptr()) })
     }
 
+    /// The object, even if another thread may be freeing the handle, as after a wait.
     pub(crate) fn get(&self, handle: Arg<H>) -> Result<Arc<T>> {
-        let found = self.lend(handle.value).map(|lent| Arc::clone(&lent));
-        found.ok_or_else(|| invalid(handle.name, handle.value))
+        self.owners.get(handle)
     }
 
     pub(crate) fn remove(&self, handle: Arg<H>) -> Result<Arc<T>> {
