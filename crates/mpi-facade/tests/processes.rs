@@ -122,6 +122,46 @@ fn a_rank_that_panics_ends_the_job() {
 }
 
 #[test]
+fn the_log_shows_the_events_that_it_is_asked_for() {
+    let settings = [
+        ("TENON_TRANSPORTS", "tcp"),
+        ("TENON_LOG", "mpi_transports=debug"),
+    ];
+    let (status, stderr) = job(2, &settings, |world| world.barrier());
+    assert_eq!(status, Some(0), "{stderr}");
+    let is_asked =
+        |line: &str| line.starts_with("tenon: rank ") && line.contains(" mpi_transports::");
+    assert!(stderr.lines().all(is_asked), "{stderr}");
+    assert!(
+        stderr.contains("tenon: rank 1: ") && stderr.contains("::tcp"),
+        "{stderr}"
+    );
+}
+
+#[test]
+fn operators_choose_sizes_and_algorithms() {
+    let settings = [
+        ("TENON_EAGER_LIMIT", "1k"),
+        ("TENON_BUDGET", " 2 MiB"),
+        ("TENON_ALGORITHMS", "barrier:star"),
+        ("TENON_LOG", "collectives=debug"),
+        ("TENON_STATS", "1"),
+    ];
+    let (status, stderr) = job(2, &settings, |world| {
+        for len in [1024, 1025] {
+            match world.rank().0 {
+                0 => world.send(&vec![0u8; len], Rank(1), Tag(0))?,
+                _ => drop(world.recv_vec::<u8>(Any, Any)?),
+            }
+        }
+        world.barrier()
+    });
+    assert_eq!(status, Some(0), "{stderr}");
+    assert!(stderr.contains(" rendezvous_sends=1 "), "{stderr}");
+    assert!(stderr.contains("algorithm=\"star\""), "{stderr}");
+}
+
+#[test]
 fn a_bad_setting_is_named() {
     let (status, stderr) = job(1, &[("TENON_TRANSPORTS", "shm, smh")], |_| Ok(()));
     assert_eq!(status, Some(1));

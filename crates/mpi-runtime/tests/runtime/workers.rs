@@ -97,8 +97,8 @@ fn calls_that_never_wait_advance_what_was_left_on_another_communicator() {
             mpi.send(alone, 0, b"", Mode::Standard).unwrap();
             mpi.runtime.wait(answer).unwrap();
         },
-        // SAFETY: a barrier has no buffers.
         |mpi, alone| {
+            // SAFETY: a barrier has no buffers.
             unsafe { (mpi.runtime).run(alone, &Collective::Barrier, Buffers::NONE) }.unwrap()
         },
     ];
