@@ -208,13 +208,19 @@ impl<R: Route> Scheduler<R> {
         let group = &mut self.groups[id.0 as usize].group;
         let needs_check = group.needs_check();
         // SAFETY: the caller keeps the buffers and the function valid until the task has ended.
-        let started = unsafe { self.executor.start(group, collective, buffers) };
-        if needs_check || started.is_err() {
+        let execution = match unsafe { self.executor.start(group, collective, buffers) } {
+            Ok(execution) => execution,
+            Err(refused) => {
+                self.check_group(id, carrier);
+                return Err(refused);
+            }
+        };
+        if needs_check {
             self.check_group(id, carrier);
         }
         Ok(Task {
             group: id,
-            execution: started?,
+            execution,
             error: None,
         })
     }

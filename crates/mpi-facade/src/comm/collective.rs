@@ -29,9 +29,18 @@ impl<K, T> Communicator<'_, K, T> {
     #[inline(always)]
     pub(super) fn run(&self, call: Result<Call<'_>>) -> Result<()> {
         let call = call.map_err(|error| self.reject(error))?;
-        let turn = self.order().turn()?;
+        // Only a communicator that threads may share needs a turn.
+        let turn = self
+            .owner
+            .as_ref()
+            .map(|_| self.order().turn())
+            .transpose()?;
         // SAFETY: a `Call` stays within its slices, and any bytes are valid in them.
-        turn.end(unsafe { self.runtime.run(&self.raw, &call.collective, call.buffers) })
+        let result = unsafe { self.runtime.run(&self.raw, &call.collective, call.buffers) };
+        match turn {
+            Some(turn) => turn.end(result),
+            None => result,
+        }
     }
 
     #[cold]

@@ -170,8 +170,9 @@ impl Runtime {
         buffers: Buffers,
     ) -> Result<()> {
         // Alone, it waits for nothing, but a target may repeat it only to serve its windows.
-        if comm.peers().size() == 1 && comm.remote_group().is_none() {
-            self.serve();
+        let is_alone = || comm.peers().size() == 1 && comm.remote_group().is_none();
+        if self.windows.load(Relaxed) > 0 && is_alone() {
+            self.poll();
         }
         let (worker, mut unfinished) = (comm.slot.worker, None);
         self.attend(worker);

@@ -85,8 +85,8 @@ pub struct Counters {
 struct Outgoing {
     producer: Producer<'static>,
     state: RingState,
-    frames: u64,
-    member: usize,
+    /// Narrow, so that the struct is a power of two long and quick to index.
+    member: u32,
     neighbour: Neighbour,
 }
 
@@ -101,9 +101,10 @@ impl Outgoing {
         failures: &mut Vec<(Peer, io::Error)>,
     ) -> bool {
         if self.state == RingState::Unopened {
-            match segment.reserve_ring(me, self.member) {
+            let member = self.member as usize;
+            match segment.reserve_ring(me, member) {
                 Ok(()) => {
-                    segment.control(self.member).introduce(me);
+                    segment.control(member).introduce(me);
                     debug!(%peer, "ring to the peer opened");
                     self.state = RingState::Open;
                 }
@@ -177,8 +178,7 @@ impl Shm {
                     Producer::new(shared.ring(me, member), Held::half(me < member))
                 },
                 state: RingState::Unopened,
-                frames: 0,
-                member,
+                member: member as u32,
                 neighbour: Neighbour {
                     sleep: shared.control(member).sleep,
                     doorbell: address.doorbell,
@@ -213,7 +213,12 @@ impl Shm {
 
     /// What it has done so far.
     pub fn counters(&self) -> Counters {
-        let frames = self.outgoing.iter().flatten().map(|ring| ring.frames).sum();
+        let frames = self
+            .outgoing
+            .iter()
+            .flatten()
+            .map(|ring| ring.producer.frames())
+            .sum();
         Counters {
             frames,
             ..self.counters

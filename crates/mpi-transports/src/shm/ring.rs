@@ -134,6 +134,8 @@ pub(super) struct Producer<'a> {
     freed: Position,
     /// The first slot that is not known to be free. Before the first look, none is.
     limit: u32,
+    /// The frames that were pushed before the latest look, which comes at least once in each lap.
+    counted: u64,
     /// Whether a frame was refused since `freed` last moved.
     refused: bool,
     held: Held,
@@ -150,6 +152,7 @@ impl<'a> Producer<'a> {
             next: Position::default(),
             freed: Position::default(),
             limit: 0,
+            counted: 0,
             refused: false,
             held,
             distance: Distance::default(),
@@ -283,6 +286,7 @@ impl<'a> Producer<'a> {
     /// Reads what the consumer has freed. A `timed` look also measures how far it is.
     #[inline(never)]
     fn look(&mut self, timed: bool) {
+        self.counted = self.frames();
         let mut load = || {
             let freed = Position::from_bits(self.ring.freed.load(Acquire));
             self.limit = freed.slots.wrapping_add(self.ring.slots.len() as u32);
@@ -293,6 +297,11 @@ impl<'a> Producer<'a> {
         } else {
             load();
         }
+    }
+
+    /// How many frames it has pushed.
+    pub(super) fn frames(&self) -> u64 {
+        self.counted + u64::from(self.next.slots.wrapping_sub(self.counted as u32))
     }
 
     pub(super) fn wants_room(&self) -> bool {

@@ -45,7 +45,6 @@ impl Shm {
         outgoing
             .neighbour
             .tell(News::Frame, self.fences, &self.doorbell);
-        outgoing.frames += 1;
         self.counters.bytes += len as u64;
         Some(len)
     }
