@@ -29,6 +29,8 @@ typedef struct {
     MPI_Fint MPI_ERROR;
 } MPI_F08_status;
 
+typedef struct MPIR_Async_thing *MPIX_Async_thing;
+
 @CALLBACKS@
 extern int *const MPI_UNWEIGHTED;
 extern int *const MPI_WEIGHTS_EMPTY;

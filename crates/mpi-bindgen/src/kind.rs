@@ -16,6 +16,8 @@ const KINDS: &[(&str, &str, &str)] = &[
     ("buffer", "void", "void"),
     // An address that MPI keeps or hands on, but does not read through.
     ("pointer", "void *", "void *"),
+    // The argument of an asynchronous task of MPICH's.
+    ("async_thing", "MPIX_Async_thing", "MPIX_Async_thing"),
     ("string", "char", "char"),
     ("argv", "char **", "char **"),
     ("argvs", "char ***", "char ***"),

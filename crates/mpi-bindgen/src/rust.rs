@@ -81,6 +81,7 @@ fn rust_type(c: &str) -> &str {
         "double" => "f64",
         "char" => "u8",
         "void" => "c_void",
+        "MPIX_Async_thing" => "*mut c_void",
         _ if c.ends_with('*') => "*mut c_void",
         _ => c,
     }

@@ -169,6 +169,15 @@ impl Core {
         })
     }
 
+    /// For a request that has no result: whether that is because a copy of it took the result.
+    fn is_spent(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::Send(id) => self.engine.pending_sends().all(|(send, _)| send != id),
+            Kind::Recv(id) => self.engine.pending_recvs().all(|(recv, _)| recv != id),
+            Kind::Collective(_) | Kind::Access(_) => false,
+        }
+    }
+
     fn cancel(&mut self, kind: Kind) {
         self.posted = true;
         match kind {
@@ -240,7 +249,9 @@ impl Runtime {
         let mut stranded = None;
         let result = self.block_on(worker, |core, stage| {
             let result = core.collect(kind);
-            if result.is_none() && stage.is_stalled() && stranded.is_none() {
+            if result.is_none() && stage > Stage::Stalled && core.is_spent(kind) {
+                return Some(Err(Error::argument("the request has been waited for already")));
+            } else if result.is_none() && stage.is_stalled() && stranded.is_none() {
                 core.stalls.push(Stall::Request(kind));
                 match (self.check_stranded(core, kind), stage) {
                     (Some(error), _) if !is_shared => {

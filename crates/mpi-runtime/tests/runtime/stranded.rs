@@ -154,3 +154,20 @@ fn a_collective_names_the_rank_in_finalize() {
         }
     });
 }
+
+#[test]
+fn a_second_wait_for_a_request_is_an_error_and_leaves_its_successor_alone() {
+    on_each_path(1, false, |mpi| {
+        let (runtime, world) = (&mpi.runtime, &mpi.world);
+        let spent = mpi.start_recv(world, 0);
+        mpi.send(world, 0, b"", Mode::Standard).unwrap();
+        runtime.wait(spent).unwrap();
+
+        let successor = mpi.start_recv(world, 0);
+        runtime.cancel(&spent);
+        mpi.send(world, 0, b"", Mode::Standard).unwrap();
+        let error = runtime.wait(spent).unwrap_err().to_string();
+        assert_eq!(error, "the request has been waited for already");
+        runtime.wait(successor).unwrap();
+    });
+}
