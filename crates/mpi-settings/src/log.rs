@@ -23,7 +23,8 @@ impl Settings {
             return;
         };
         let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-        let layer = lines.with_timer(Prefix(rank)).with_filter(filter);
+        // Another crate may have turned colours on, and a launcher's output mostly goes to a file.
+        let layer = (lines.with_ansi(false).with_timer(Prefix(rank))).with_filter(filter);
         // This fails if the program has a subscriber of its own, which then gets the events.
         let _ = tracing_subscriber::registry().with(layer).try_init();
     }
