@@ -198,6 +198,18 @@ static void too_large_for_one(void) {
 }
 #endif
 
+/* MPI_PROC_NULL names the lowest rank that has memory, even one that the caller cannot reach. */
+static void lowest_with_memory(void) {
+    char mine[64], *base;
+    MPI_Aint len;
+    int unit;
+    MPI_Win win;
+    MPI_Win_create(mine, 8 + rank, 1, MPI_INFO_NULL, WORLD, &win);
+    MPI_Win_shared_query(win, MPI_PROC_NULL, &len, &unit, &base);
+    CHECK(rank == 0 ? len == 8 && base == mine : len == 0);
+    MPI_Win_free(&win);
+}
+
 int main(void) {
     start(MPI_THREAD_SINGLE);
     errors_go(MPI_ERRORS_RETURN);
@@ -205,6 +217,7 @@ int main(void) {
 #ifdef TENON_MPI
     MPI_Win win;
     FAILS(MPI_ERR_BUFFER, "MPI_IN_PLACE", MPI_Win_create(MPI_IN_PLACE, 8, 1, MPI_INFO_NULL, WORLD, &win));
+    lowest_with_memory();
     protected_pages();
     if (size > 1) read_only_memory();
     shared_during_callbacks();

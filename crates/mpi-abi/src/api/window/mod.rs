@@ -259,10 +259,10 @@ pub(crate) fn shared_query(
     base: Out<*mut c_void>,
 ) -> Result {
     let window = win.get()?;
-    let is_there = |&rank: &u32| window.part(rank).is_ok_and(|part| !base_of(part).is_null());
+    let has_memory = |&rank: &u32| window.part(rank).is_ok_and(|part| part.len > 0);
     let rank = match member(window, rank)? {
         Some(rank) => rank.0,
-        None => (0..window.group().size()).find(is_there).unwrap_or(0),
+        None => (0..window.group().size()).find(has_memory).unwrap_or(0),
     };
     let part = window.part(rank)?;
     size.put_size(part.base.map_or(0, |_| part.len))?;
