@@ -16,13 +16,12 @@ int ioctl(int fd, unsigned long request, ...)
     va_start(arguments, request);
     void *argument = va_arg(arguments, void *);
     va_end(arguments);
-    static _Atomic bool watching;
-    if (request == UFFDIO_REGISTER) {
-        watching = true;
-        return 0;
-    }
-    /* This is how it fails on watched memory. The cache checks at its start that it can tell. */
-    if (request == UFFDIO_CONTINUE && watching) {
+    /* The cache first tries the kernel's answers on a page of its own, and then unregisters that. */
+    static _Atomic bool blind;
+    if (request == UFFDIO_UNREGISTER) blind = true;
+    if (request == UFFDIO_REGISTER && blind) return 0;
+    /* This is how it fails on watched memory. */
+    if (request == UFFDIO_CONTINUE && blind) {
         errno = EINVAL;
         return -1;
     }
