@@ -8,7 +8,7 @@ use crate::disk::Disk;
 use crate::error::ensure;
 use crate::ranks::Ranks;
 use crate::transfer::Transfer;
-use crate::two_phase::Domains;
+use crate::two_phase::{Domains, Scratch};
 use crate::view::{LAST_OFFSET, Tiling};
 use crate::{Access, At, Call, Class, Direction, Error, File, Mode, Result, View, lock};
 
@@ -225,7 +225,10 @@ impl File {
         if let Some(domains) = Domains::new(agreed, ranks.size) {
             let own = span.as_ref().map_or(0..0, |_| transfer.positions.clone());
             let (stream, own) = (&mut transfer.stream, transfer.tiling.runs(own));
-            (domains.run(ranks, disk, stream, own, self.explain(verb))).await?;
+            let kept = lock(&self.0.state).scratch.take();
+            let mut scratch = kept.unwrap_or_else(|| Scratch::new(ranks));
+            (domains.run(ranks, (disk, &mut scratch), stream, own, self.explain(verb))).await?;
+            lock(&self.0.state).scratch = Some(scratch);
         }
         let moved = match span {
             Some(_) => Ok(transfer.stream.moved()),

@@ -40,6 +40,7 @@ pub(crate) struct State {
     pub(crate) is_atomic: bool,
     /// The split access that has begun, and the bytes that it moved.
     pub(crate) split: Option<(Direction, usize)>,
+    pub(crate) scratch: Option<crate::two_phase::Scratch>,
 }
 
 impl File {

@@ -173,6 +173,7 @@ impl File {
                 hints: options.hints,
                 is_atomic: false,
                 split: None,
+                scratch: None,
             }),
         }));
         file.set_hints(options.hints);

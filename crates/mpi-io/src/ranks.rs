@@ -104,7 +104,7 @@ impl Ranks {
     }
 
     /// Sends each rank its parcel, and returns theirs.
-    /// It leaves `out` empty. Both keep their memory, since fresh pages would cost more than the exchange.
+    /// It leaves `out` empty. Both keep their memory.
     pub(crate) async fn alltoall(&self, out: &mut Parcels, back: &mut Parcels) {
         let lens = out.spans.iter().map(|span| span.len as u64).collect();
         let mut end = 0;

@@ -26,6 +26,22 @@ const LONGEST_WINDOW: u64 = 1 << 30;
 /// A run within a window, as it is sent: its start and its end.
 type Piece = [u32; 2];
 
+/// The memory of the rounds. A file keeps it, since fresh pages would cost more than the exchange.
+pub(crate) struct Scratch {
+    window: Vec<u8>,
+    /// What goes out, and the lists and the data that come in.
+    parcels: [Parcels; 3],
+}
+
+impl Scratch {
+    pub(crate) fn new(ranks: &Ranks) -> Self {
+        Self {
+            window: Vec::new(),
+            parcels: [(); 3].map(|()| Parcels::new(ranks)),
+        }
+    }
+}
+
 /// How the file is divided among the aggregators.
 pub(crate) struct Domains {
     /// The first byte that any rank wants.
@@ -79,14 +95,16 @@ impl Domains {
     pub(crate) async fn run(
         &self,
         ranks: &Ranks,
-        disk: &Disk,
+        (disk, scratch): (&Disk, &mut Scratch),
         stream: &mut Stream<'_>,
         own: impl Iterator<Item = Range<u64>>,
         explain: impl Fn(Error) -> Error,
     ) -> Result {
-        let (mut own, mut next) = (own.peekable(), self.first);
-        let (mut buffer, mut has_ended) = (Vec::new(), false);
-        let [mut out, mut lists, mut data] = [(); 3].map(|()| Parcels::new(ranks));
+        let (mut own, mut next, mut has_ended) = (own.peekable(), self.first, false);
+        let Scratch {
+            window: buffer,
+            parcels: [out, lists, data],
+        } = scratch;
         while next != u64::MAX {
             tracing::trace!(offset = next, window = self.window, "two-phase round");
             let (mut wanted, mut start) = (Vec::new(), 0);
@@ -99,22 +117,22 @@ impl Domains {
                     Ok(())
                 })?;
             }
-            ranks.alltoall(&mut out, &mut lists).await;
+            ranks.alltoall(out, lists).await;
             let mut window = Window {
                 disk,
                 start,
-                lists: &lists,
-                buffer: &mut buffer,
+                lists,
+                buffer,
             };
             let result = if stream.direction() == Direction::Write {
                 let packed = wanted.iter().try_for_each(|&(aggregator, len)| {
                     out.add(aggregator, |bytes| append(stream, len, bytes))
                 });
-                ranks.alltoall(&mut out, &mut data).await;
-                packed.and(window.write(&data))
+                ranks.alltoall(out, data).await;
+                packed.and(window.write(data))
             } else {
-                let read = window.read(&mut out);
-                ranks.alltoall(&mut out, &mut data).await;
+                let read = window.read(out);
+                ranks.alltoall(out, data).await;
                 read.and(wanted.iter().try_for_each(|&(aggregator, len)| {
                     has_ended = has_ended || !deliver(data.get(aggregator), len, stream)?;
                     Ok(())
