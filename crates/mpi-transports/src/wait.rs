@@ -1,5 +1,6 @@
 //! Waiting: spin while an answer is likely soon, then give the core away.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
@@ -13,6 +14,18 @@ use smallvec::SmallVec;
 /// to wake, or two peers would send each other to sleep in turn.
 const YIELDING: Duration = Duration::from_millis(2);
 
+/// A yield that takes this long has given a whole time slice to a process that does not yield back.
+const LOST_SLICE: Duration = Duration::from_millis(1);
+/// For so long after that, waits poll on in place of yielding, and sleep sooner. A sleeper that wakes gets
+/// its core back at once, and at the moment when its peer is running too.
+const DISTRUST: Duration = Duration::from_millis(200);
+const POLLING: Duration = Duration::from_micros(200);
+
+thread_local! {
+    /// When this thread last lost a slice.
+    static LAST_LOSS: Cell<Option<Instant>> = const { Cell::new(None) };
+}
+
 /// Paces one wait. Make a new one whenever a poll bears fruit.
 ///
 /// ```
@@ -25,6 +38,7 @@ const YIELDING: Duration = Duration::from_millis(2);
 #[derive(Debug)]
 pub struct Backoff {
     spins_left: u32,
+    crowded: bool,
     yielding_since: Option<Instant>,
 }
 
@@ -38,6 +52,7 @@ impl Backoff {
     pub fn new(crowded: bool) -> Self {
         Self {
             spins_left: if crowded { 0 } else { Self::SPINS },
+            crowded,
             yielding_since: None,
         }
     }
@@ -58,11 +73,18 @@ impl Backoff {
 
     #[inline(never)]
     fn give_way(&mut self) -> bool {
+        let before = Instant::now();
+        let since = *self.yielding_since.get_or_insert(before);
+        // On a crowded host the slice has most likely gone to a peer, which needed it.
+        if !self.crowded && LAST_LOSS.get().is_some_and(|loss| before - loss < DISTRUST) {
+            return before - since < POLLING;
+        }
         std::thread::yield_now();
-        self.yielding_since
-            .get_or_insert_with(Instant::now)
-            .elapsed()
-            < YIELDING
+        let after = Instant::now();
+        if after - before >= LOST_SLICE {
+            LAST_LOSS.set(Some(after));
+        }
+        after - since < YIELDING
     }
 }
 
