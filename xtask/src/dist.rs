@@ -48,7 +48,7 @@ pub(crate) fn pack(tenon: &Installation, output: &Path) -> Result<PathBuf> {
         .arg(format!("--transform=s,^,{name}/,S"))
         .arg("--directory")
         .arg(&tenon.prefix)
-        .args(["bin", "include", "lib", "--directory"])
+        .args(["bin", "include", "lib", "share", "--directory"])
         .arg(paths::source(""))
         .args(["README.md", "docs", "LICENSE-APACHE", "LICENSE-MIT"])
         .run()?;

@@ -1,6 +1,7 @@
 //! Builds the MPI and lays it out under a prefix.
 
 mod fortran;
+mod manual;
 mod rust;
 
 use std::fs::Permissions;
@@ -32,6 +33,10 @@ const SHIPPED: Build = Build {
 /// Each link, and the file beside it that it points to.
 const LINKS: &[(&str, &str)] = &[
     ("bin/mpirun", "mpiexec"),
+    ("bin/mpiexec.hydra", "mpiexec"),
+    ("bin/mpigcc", "mpicc"),
+    ("bin/mpigxx", "mpicc"),
+    ("bin/mpiCC", "mpicc"),
     ("bin/mpicxx", "mpicc"),
     ("bin/mpic++", "mpicc"),
     ("lib/libmpi.so", MPICH),
@@ -54,7 +59,7 @@ const STANDARD_LINKS: &[(&str, &str)] = &[
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Where bin/, include/ and lib/ go. The directory can be moved afterwards
+    /// Where bin/, include/, lib/ and share/ go. The directory can be moved afterwards
     #[arg(long, value_name = "DIR")]
     prefix: PathBuf,
     #[command(flatten)]
@@ -129,8 +134,8 @@ impl Installation {
 
         this.add_library(&build, Abi::Mpich)?;
         this.write("bin/mpiexec", 0o755, &build.mpiexec()?)?;
-        for (name, program) in build.tools()? {
-            this.write(&format!("bin/{name}"), 0o755, &program)?;
+        for (path, contents) in build.tools()? {
+            this.write(path, 0o755, &contents)?;
         }
         this.write("bin/mpicc", 0o755, include_bytes!("../templates/mpicc"))?;
         let package = include_bytes!("../templates/mpi.pc");
@@ -145,6 +150,7 @@ impl Installation {
         }
         let fortran = fortran::install(&this, &Api::mpich(), options.debug)?;
         this.link(fortran::LINKS)?;
+        manual::install(&this)?;
 
         eprintln!("{fortran}");
         let verbs = without_verbs.map_or("with RDMA".into(), |why| format!("without RDMA, {why}"));

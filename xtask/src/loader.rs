@@ -25,10 +25,17 @@ impl Loader {
         Ok(Self { library, directory })
     }
 
-    /// The words that go before a rank's program.
+    /// The words that go before a rank's program, and put the library on its search path.
     pub(crate) fn wrapper(&self) -> Vec<OsString> {
-        let set =
-            |name: &str, path: PathBuf| OsString::from_iter([name.into(), path.into_os_string()]);
+        [
+            self.logger(),
+            vec![set("LD_LIBRARY_PATH=", self.library.with_file_name(""))],
+        ]
+        .concat()
+    }
+
+    /// The same words, for a program that gets its library in another way.
+    pub(crate) fn logger(&self) -> Vec<OsString> {
         vec![
             "env".into(),
             "LD_DEBUG=libs".into(),
@@ -36,7 +43,6 @@ impl Loader {
                 "LD_DEBUG_OUTPUT=",
                 self.directory.path().join("logs/process"),
             ),
-            set("LD_LIBRARY_PATH=", self.library.with_file_name("")),
         ]
     }
 
@@ -71,4 +77,8 @@ impl Loader {
         );
         Ok(())
     }
+}
+
+fn set(name: &str, path: PathBuf) -> OsString {
+    OsString::from_iter([name.into(), path.into_os_string()])
 }

@@ -28,6 +28,7 @@ pub(crate) const FILE_FORMATS: Peer = Peer(&[
     "netcdf4=1.7.4=mpi_mpich*",
     "libpnetcdf=1.14.1=mpi_mpich*",
 ]);
+pub(crate) const OPENFOAM: Peer = Peer(&["openfoam=2412"]);
 pub(crate) const CP2K: Peer = Peer(&[
     "cp2k=2026.1",
     "mpich=5.0.2",

@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::*;
 use crate::api::errors;
@@ -22,6 +23,17 @@ pub(crate) fn call(
         Ok(Err(error)) => failed(function, object, error),
         Err(_) => panicked(function),
     }
+}
+
+#[inline(always)]
+pub(crate) fn is_profiled() -> bool {
+    instance::IS_PROFILED.load(Relaxed)
+}
+
+/// Times `work` as a call of `function`.
+pub(crate) fn profiled(function: &'static str, work: &dyn Fn() -> c_int) -> c_int {
+    let _call = instance::running().and_then(|runtime| runtime.profile_call(function));
+    work()
 }
 
 /// `work`, followed by `refuse` if it fails.

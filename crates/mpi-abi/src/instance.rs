@@ -52,6 +52,8 @@ pub(crate) static STARTED: OnceLock<(c_int, libc::pthread_t)> = OnceLock::new();
 
 /// Whether the runtime is there, for the calls that may overlap its start and its end.
 static IS_RUNNING: AtomicBool = AtomicBool::new(false);
+/// A copy of what the runtime says, which is all that a call reads while it is false.
+pub(crate) static IS_PROFILED: AtomicBool = AtomicBool::new(false);
 /// Locked while the runtime starts and ends.
 static USERS: Mutex<Users> = Mutex::new(Users {
     sessions: 0,
@@ -121,6 +123,7 @@ unsafe fn start(users: &mut Users, threads: bool) -> Result {
         .shares_requests(true)
         .build()?;
     SURVIVES.store(runtime.survives(), Release);
+    IS_PROFILED.store(runtime.is_profiled(), Release);
     // SAFETY: no call uses a runtime that is not there, and the caller has promised the rest.
     unsafe {
         *RUNTIME.0.get() = Some(runtime);
@@ -271,6 +274,13 @@ pub(crate) fn not_running() -> Error {
 pub(crate) fn fail(code: c_int, reason: &str) -> ! {
     flush_streams();
     Runtime::abort(code, reason)
+}
+
+/// As [`fail`], and shows where the program called from.
+pub(crate) fn fail_at_caller(code: c_int, reason: &str) -> ! {
+    const FRAMES: usize = 12;
+    flush_streams();
+    Runtime::abort_from(code, reason, &mpi_profile::callers(FRAMES))
 }
 
 /// Writes out what C's streams hold. A thread that waits for input keeps its stream locked, and

@@ -26,7 +26,7 @@ impl Api {
         for function in self.table.functions() {
             // Rust cannot define a variadic function, and none here reads its extra arguments.
             let (name, signature) = (&function.name, signature(function, false));
-            let (body, convention) = (body(function), convention(function));
+            let (body, convention) = (timed(function, body(function)), convention(function));
             text += &format!(
                 "#[unsafe(no_mangle)]\nunsafe extern \"{convention}\" fn P{name}{signature} {{\n    {body}\n}}\n"
             );
@@ -111,6 +111,24 @@ fn convention(function: &Function) -> &str {
         true => "C",
         false => "C-unwind",
     }
+}
+
+/// Lets a profile time a function that may communicate. The body is a function of its own, so the test for that
+/// costs it no register.
+fn timed(function: &Function, body: String) -> String {
+    let objects = ["comm", "win", "file", "request", "message"];
+    let has_object = (function.parameters.iter()).any(|p| objects.contains(&p.kind.name));
+    if !has_object || convention(function) == "C" || function.binding.is_none() {
+        return body;
+    }
+    let (name, signature) = (&function.name, signature(function, false));
+    let arguments = comma_separated(function.parameters.iter().map(|p| p.name.into()));
+    format!(
+        "#[inline(never)]\n    unsafe extern \"C-unwind\" fn plain{signature} {{ {body} }}\n    \
+         #[cold] #[inline(never)]\n    unsafe extern \"C-unwind\" fn timed{signature} \
+         {{ entry::profiled(\"{name}\", &|| unsafe {{ plain({arguments}) }}) }}\n    \
+         unsafe {{ if entry::is_profiled() {{ timed({arguments}) }} else {{ plain({arguments}) }} }}"
+    )
 }
 
 fn body(function: &Function) -> String {

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
-use mpi_launch::{Client, Program};
+use mpi_launch::{Client, Pmix, Program};
 
 use crate::panics::PanicWatch;
 use crate::raw::{self, Builder, Halted, Runtime, Team};
@@ -185,7 +185,7 @@ impl<T> Mpi<T> {
     /// The parts for a rank that is a process. A process that must start the ranks never returns.
     fn for_process(&self) -> Result<Builder> {
         self.check_ranks()?;
-        if self.ranks == 1 {
+        if self.ranks == 1 || Pmix::is_offered() {
             return Ok(Runtime::builder());
         }
         match Client::from_env()? {

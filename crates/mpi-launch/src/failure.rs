@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fmt, io};
 
-/// The first thing that went wrong in a job. It displays as one line.
+/// The first thing that went wrong in a job. It displays as one line, and any backtrace.
 ///
 /// ```
 /// # use mpi_launch::*;
@@ -70,7 +70,7 @@ pub enum Cause {
     Abort {
         /// The exit code that it asked for.
         code: i32,
-        /// The reason that it gave.
+        /// The reason that it gave, and a line for each frame of any [backtrace](crate::abort_from).
         reason: String,
     },
     /// It initialized, and exited with status 0 without finalizing.

@@ -294,6 +294,7 @@ impl Builder {
             }
             self.networks = vec![(Preference::First, Link::RDMA, Box::new(|_| Some(network)))];
             self.settings.transports.clear();
+            self.settings.profile = None;
             (self.settings.workers, self.settings.helper) = (Some(1), false);
         }
         // Found now, it is told once for the job, as other bad settings are.

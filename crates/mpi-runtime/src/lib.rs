@@ -20,6 +20,7 @@ mod p2p;
 mod parked;
 mod partitioned;
 mod persistent;
+mod profile;
 mod recovery;
 mod request;
 mod roll_call;
@@ -120,6 +121,8 @@ pub struct Runtime {
     home: Option<libc::pthread_t>,
     /// Whether this process shares its cores with too many others.
     crowded: bool,
+    /// Whether a call may poll for its own message alone. Neither a crowded nor a profiled rank does.
+    spins: bool,
     is_process: bool,
     /// Whether one thread may cancel a request that another waits for, as in C.
     shares_requests: bool,
@@ -141,6 +144,7 @@ pub struct Runtime {
     /// No thread waits for a worker's lock while it holds this, since a first send takes it under one.
     bootstrap: startup::SharedBootstrap,
     ledger: Option<leaks::Ledger>,
+    profile: Option<profile::Profile>,
     deadlock_watch: Option<Arc<dyn DeadlockWatch>>,
     /// No thread waits for this while it holds a worker's lock.
     roll_call: Mutex<mpi_launch::RollCall>,
@@ -175,6 +179,11 @@ impl Runtime {
     /// Ends the whole job with exit status `code`, and has `reason` printed once.
     pub fn abort(code: i32, reason: &str) -> ! {
         mpi_launch::abort(code, reason)
+    }
+
+    /// As [`abort`](Self::abort), with the `frames` of a backtrace.
+    pub fn abort_from(code: i32, reason: &str, frames: &[String]) -> ! {
+        mpi_launch::abort_from(code, reason, frames)
     }
 
     /// This process's number in groups, which is its rank in the world.

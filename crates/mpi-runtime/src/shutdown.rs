@@ -81,6 +81,7 @@ impl Runtime {
 
     /// Does all of finalize that needs the other ranks.
     fn leave(&self) -> Result<Farewell> {
+        self.report_profile();
         // The rank is inside MPI from here on.
         self.stop_helper();
         if self.bootstrap().descriptor().is_none() && !self.time.is_virtual() {

@@ -11,7 +11,7 @@ use collectives::{Link, LogGp, Scheduler};
 use ctxid::ContextId;
 use eager_rndv::Peer;
 use mpi_comm::Shape;
-use mpi_launch::{Bootstrap, Client};
+use mpi_launch::{Bootstrap, Client, Pmix};
 use mpi_settings::{Complaint, Digest, Path};
 use mpi_transports::{
     AnyNetwork, Counter, Exchange, Federation, Mixed, NetworkError, Provider, Roster, Site,
@@ -21,6 +21,7 @@ use mpi_transports::{
 use crate::helper::Helper;
 use crate::leaks::Ledger;
 use crate::parked::Parked;
+use crate::profile::Profile;
 use crate::window::OneSided;
 use crate::worker::{State, Worker};
 use crate::{
@@ -70,8 +71,12 @@ impl Store for SharedBootstrap {
     }
 
     fn get(&self, key: &str) -> Result<Vec<u8>, NetworkError> {
-        self.gets.fetch_add(1, Relaxed);
         Ok(self.lock().get(key)?)
+    }
+
+    fn get_from(&self, owner: Peer, key: &str) -> Result<Vec<u8>, NetworkError> {
+        self.gets.fetch_add(1, Relaxed);
+        Ok(self.lock().get_from(owner.0, key)?)
     }
 
     fn barrier(&self, meanwhile: Option<&mut dyn FnMut()>) -> Result<(), NetworkError> {
@@ -90,6 +95,7 @@ impl Store for SharedBootstrap {
 pub(crate) fn start(mut parts: Builder) -> Result<(Runtime, Comm, Comm)> {
     let bootstrap = match parts.bootstrap.take() {
         Some(bootstrap) => bootstrap,
+        None if let Some(pmix) = Pmix::from_env()? => Box::new(pmix),
         None => Box::new(Client::from_env()?),
     };
     let (me, size) = (bootstrap.rank(), bootstrap.size());
@@ -204,6 +210,15 @@ pub(crate) fn start(mut parts: Builder) -> Result<(Runtime, Comm, Comm)> {
     if survives {
         (distinct.iter()).for_each(|worker| worker.locked(|core| core.engine.confine_losses()));
     }
+    let profile = (settings.profile.as_ref()).map(|page| Profile::start(page, me, size));
+    let profile = profile
+        .transpose()
+        .map_err(Error::startup("write the profile"))?;
+    for (profile, worker) in profile.iter().cycle().zip(&distinct) {
+        worker.locked(|core| profile.observe(&mut core.engine));
+    }
+    // No virtual time passes while a rank spins.
+    let crowded = roster.is_crowded() || parts.time.is_virtual();
     let helper = (settings.helper && size > 1).then(|| Helper::start(&distinct, is_process));
     let runtime = Runtime {
         helper: helper.flatten().into(),
@@ -218,8 +233,9 @@ pub(crate) fn start(mut parts: Builder) -> Result<(Runtime, Comm, Comm)> {
         has_finalized: false.into(),
         threads: parts.threads,
         home: (parts.language == Language::Rust).then(crate::this_thread),
-        // No virtual time passes while a rank spins.
-        crowded: roster.is_crowded() || parts.time.is_virtual(),
+        crowded,
+        spins: !crowded && profile.is_none(),
+        profile,
         time: parts.time,
         is_process,
         shares_requests: parts.threads && parts.shares_requests,

@@ -122,17 +122,20 @@ impl Runtime {
         mut wait: Wait,
         mut ready: impl FnMut(&mut Wait) -> Option<R>,
     ) -> R {
+        let mut call = None;
         loop {
             wait.stalls.clear();
             if let Some(result) = ready(&mut wait) {
                 return result;
             }
+            call = call.or_else(|| self.profile_call("a wait"));
             if wait.stage.is_stalled() {
                 let mut result = None;
                 self.sleep(&mut wait, &mut |wait| {
                     result = ready(wait);
                     result.is_some()
                 });
+                self.note_poll(wait.workers, result.is_some());
                 if let Some(result) = result {
                     return result;
                 }
@@ -172,7 +175,7 @@ impl Runtime {
         move || {
             spins += 1;
             let limit = match self.in_use.load(Relaxed) {
-                _ if self.crowded => 0,
+                _ if !self.spins => 0,
                 1 => Backoff::SPINS,
                 _ => SPINS_AMONG_OTHERS,
             };
@@ -195,7 +198,9 @@ impl Runtime {
         }
         wait.stage = Stage::Polling;
         let in_use = Workers(self.in_use.load(Relaxed));
-        if advanced | self.help(in_use.without(wait.workers)) {
+        advanced |= self.help(in_use.without(wait.workers));
+        self.note_poll(wait.workers, advanced);
+        if advanced {
             wait.backoff = wait.backoff.as_ref().map(|_| self.backoff());
             return;
         }
@@ -212,6 +217,7 @@ impl Runtime {
         if !self.while_yielding(wait.workers, || self.time.snooze(backoff)) {
             wait.stall(self.now());
         }
+        self.note_poll(wait.workers, false);
     }
 
     /// Precedes a poll of `worker`, with no lock held. Calls that keep succeeding at once never wait,
@@ -287,14 +293,30 @@ impl Runtime {
     }
 
     /// As [`poll`](Self::poll), for a call that needs the `own` workers.
+    #[inline]
     pub(crate) fn poll_workers(&self, own: Workers) {
+        match &self.profile {
+            None => _ = self.try_workers(own),
+            Some(profile) => {
+                let _call = profile.recorder.enter("a test");
+                match self.try_workers(own) {
+                    true => self.note_poll(own, true),
+                    false => profile.recorder.missed(),
+                }
+            }
+        }
+    }
+
+    /// Returns whether anything happened.
+    #[inline(never)]
+    fn try_workers(&self, own: Workers) -> bool {
         let mut advanced = false;
         for worker in own {
             self.attend(worker);
             advanced |= self.poll_once(worker);
         }
         if advanced | self.help(Workers(self.in_use.load(Relaxed)).without(own)) {
-            return;
+            return true;
         }
         // Such a loop never sleeps, so it does now and then what a sleeping thread would.
         let first = own.clone().next().unwrap_or(0);
@@ -307,6 +329,7 @@ impl Runtime {
         if self.crowded || self.threads {
             self.while_yielding(own, || self.yield_now());
         }
+        false
     }
 
     fn patrol_beside(&self, own: Workers) {

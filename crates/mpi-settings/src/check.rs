@@ -80,7 +80,13 @@ impl Settings {
         Digest {
             is_fatal: complaints.iter().any(Complaint::is_fatal).into(),
             complaints: hash(complaints),
-            common: hash((paths, self.engine.budget, &self.algorithms, parts)),
+            common: hash((
+                paths,
+                self.engine.budget,
+                &self.algorithms,
+                self.profile.is_some(),
+                parts,
+            )),
         }
     }
 }
@@ -99,7 +105,7 @@ impl Digest {
             Some(fatal) => (fatal, "a bad setting"),
             None => (
                 (all.iter()).find(|(_, digest)| digest.common != all[0].1.common)?,
-                "another TENON_TRANSPORTS, TENON_BUDGET or TENON_ALGORITHMS than rank 0, or other parts",
+                "another TENON_TRANSPORTS, TENON_BUDGET, TENON_ALGORITHMS or TENON_PROFILE than rank 0, or other parts",
             ),
         };
         Some((*rank, format!("rank {rank} has {problem}")))

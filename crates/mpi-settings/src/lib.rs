@@ -44,6 +44,8 @@ pub struct Settings {
     pub stats: bool,
     /// Whether finalize prints what was leaked.
     pub report_leaks: bool,
+    /// `TENON_PROFILE`: the page to which finalize writes the job's profile.
+    pub profile: Option<std::path::PathBuf>,
     /// How many workers to have, from 1 to [`MAX_WORKERS`]. By default it depends on the threads.
     pub workers: Option<u8>,
     /// Whether a thread makes progress while the program is outside MPI.
@@ -101,6 +103,7 @@ impl Settings {
             transports: PATHS.iter().map(|&(_, path)| path).collect(),
             stats: false,
             report_leaks: false,
+            profile: None,
             workers: None,
             helper: true,
             single_copy: true,

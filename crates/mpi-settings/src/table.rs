@@ -67,6 +67,16 @@ pub const TABLE: &[Setting] = &[
         },
     },
     Setting {
+        name: "TENON_PROFILE",
+        takes: "a file whose name ends in .html",
+        apply: |settings, path| {
+            // Any other name may be that of a file which the user still needs.
+            let page = path.ends_with(".html").then(|| path.into());
+            settings.profile = Some(page.ok_or("it is not a file whose name ends in .html")?);
+            Ok(())
+        },
+    },
+    Setting {
         name: "TENON_WORKERS",
         takes: "1 to 16",
         apply: |settings, text| {

@@ -19,6 +19,12 @@ pub trait Store: Send + Sync {
     /// What was put under `key`. Any thread may ask until the job ends, in the middle of a send.
     fn get(&self, key: &str) -> Result<Vec<u8>, NetworkError>;
 
+    /// As [`get`](Self::get), for a store that keeps each process's keys apart.
+    fn get_from(&self, owner: Peer, key: &str) -> Result<Vec<u8>, NetworkError> {
+        let _ = owner;
+        self.get(key)
+    }
+
     /// Waits for every process. It calls `meanwhile`, which may use the store, about every millisecond.
     fn barrier(&self, meanwhile: Option<&mut dyn FnMut()>) -> Result<(), NetworkError>;
 }
@@ -67,7 +73,7 @@ impl Exchange {
 
     /// What `peer` has published on `topic`.
     pub fn fetch(&self, topic: &str, peer: Peer) -> Result<Vec<u8>, NetworkError> {
-        self.store.get(&key(topic, peer))
+        self.store.get_from(peer, &key(topic, peer))
     }
 
     /// Sleeps until every process has called it.

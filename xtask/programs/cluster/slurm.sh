@@ -15,6 +15,7 @@ SlurmdParameters=config_overrides
 SlurmUser=root
 StateSaveLocation=$PWD/slurm/state
 SlurmdSpoolDir=$PWD/slurm/%n
+TmpFS=$PWD/slurm/%n
 SlurmctldPidFile=/run/slurmctld.pid
 SlurmdPidFile=/run/slurmd-%n.pid
 SlurmctldLogFile=$PWD/slurm/head.log

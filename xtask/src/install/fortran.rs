@@ -17,6 +17,7 @@ pub(super) const LINKS: &[(&str, &str)] = &[
     ("bin/mpifort", "mpicc"),
     ("bin/mpif90", "mpicc"),
     ("bin/mpif77", "mpicc"),
+    ("bin/mpifc", "mpicc"),
     ("lib/libmpifort.so", SONAME),
     // What programs built on Debian's MPICH and on MVAPICH look for.
     ("lib/libmpichfort.so", SONAME),

@@ -48,7 +48,7 @@ impl Build {
         Ok(fs::read(work.path().join(soname))?)
     }
 
-    /// The programs that check a host and a cluster, each with its name.
+    /// The programs beside the launcher, and the library of `tenon-run`, each with its path under the prefix.
     pub(super) fn tools(&self) -> Result<Vec<(&'static str, Vec<u8>)>> {
         const TOOLS: [&str; 2] = ["tenon-info", "tenon-check"];
         // Naming mpi-abi gives the dependencies its features, so that they are not built again.
@@ -57,8 +57,15 @@ impl Build {
             .args(TOOLS.map(|name| format!("--bin={name}")))
             .args(self.verbs_feature())
             .run()?;
-        let read = |name| Ok((name, fs::read(self.product(name)?)?));
-        TOOLS.into_iter().map(read).collect()
+        self.cargo("build").arg("--package=tenon-run").run()?;
+        let paths = [
+            "bin/tenon-info",
+            "bin/tenon-check",
+            "bin/tenon-run",
+            "lib/libtenon_audit.so",
+        ];
+        let read = |path: &'static str| Ok((path, fs::read(self.product(&path["bin/".len()..])?)?));
+        paths.into_iter().map(read).collect()
     }
 
     /// A program of the package `benches`.

@@ -5,6 +5,7 @@ mod benchmarks;
 mod dist;
 mod exclusions;
 mod fortran;
+mod insight;
 mod lammps;
 mod libfabric;
 mod mpi4py;
@@ -12,6 +13,7 @@ mod mpich;
 mod own_mpi;
 mod programs;
 mod science;
+mod swapping;
 mod tools;
 
 use std::num::NonZeroU32;
@@ -74,6 +76,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     mpi4py::cases(&mut suite, &tenon, args.time_limit);
     abi::cases(&mut suite, &tenon);
     tools::cases(&mut suite, &tenon);
+    insight::cases(&mut suite, &tenon);
+    swapping::cases(&mut suite, &tenon);
     dist::cases(&mut suite, &tenon);
     fortran::cases(&mut suite, &tenon);
     programs::cases(&mut suite, &tenon)?;

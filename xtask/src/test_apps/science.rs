@@ -33,6 +33,16 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation) {
             });
         }
     }
+    if suite.full {
+        suite.case("science/OpenFOAM on 2 ranks", || {
+            let (ours, theirs) = (courant_number(Some(tenon))?, courant_number(None)?);
+            ensure!(
+                (ours - theirs).abs() <= TOLERANCE * theirs,
+                "{ours}, and on MPICH {theirs}"
+            );
+            Ok(())
+        });
+    }
     suite.case("science/MPIPoolExecutor", || {
         let mut job = Launcher::Tenon.start(tenon, 1)?;
         job.env("MPI4PY_LIBMPI", tenon.library());
@@ -66,15 +76,11 @@ fn run(
         );
         return Ok(job.args(words).read()?.stdout);
     };
-    // The packages' RPATH outranks any search path.
-    let libraries = ["libmpi.so.12", "libmpifort.so.12", "libmpicxx.so.12"]
-        .map(|name| tenon.prefix.join("lib").join(name));
-    let preload = OsString::from_iter(["LD_PRELOAD=".into(), std::env::join_paths(libraries)?]);
     let (loader, mut job) = (
         Loader::new(tenon.library())?,
         Launcher::Tenon.start(tenon, ranks)?,
     );
-    prepare(job.args(loader.wrapper()).arg(preload));
+    prepare(job.args(loader.logger()).arg(tenon.program("tenon-run")));
     let printed = job.args(words).read()?.stdout;
     loader.check(ranks).map(|()| printed)
 }
@@ -108,6 +114,7 @@ fn energy(tenon: Option<&Installation>, ranks: usize) -> Result<f64> {
     // It needs a newer C library than some hosts have.
     let system = prefix.join("x86_64-conda-linux-gnu/sysroot/lib64");
     let words = [
+        "env".into(),
         OsString::from_iter([
             "CP2K_DATA_DIR=".into(),
             prefix.join("share/cp2k/data").into_os_string(),
@@ -118,15 +125,48 @@ fn energy(tenon: Option<&Installation>, ranks: usize) -> Result<f64> {
         prefix.join("bin/cp2k.psmp").into(),
         paths::source("xtask/programs/science/water.inp").into(),
     ];
-    let words = [
-        &[OsString::from("env")][..usize::from(tenon.is_none())],
-        &words,
-    ]
-    .concat();
     let printed = run(tenon, &prefix, ranks, work.path(), &words)?;
     let line = printed
         .lines()
         .find(|line| line.contains("ENERGY| Total FORCE_EVAL"));
     let energy = line.and_then(|line| line.split_whitespace().last()?.parse().ok());
     energy.with_context(|| format!("no energy in {printed}"))
+}
+
+/// The mean at the last step of a flow.
+fn courant_number(tenon: Option<&Installation>) -> Result<f64> {
+    let (prefix, work) = (peers::OPENFOAM.prefix()?, tempfile::tempdir()?);
+    // The package looks for its MPI layer under another name than it has, and so fails on MPICH too.
+    Command::new("ln")
+        .args(["-sfn", "mpich-3.3"])
+        .arg(prefix.join("lib/sys-mpich"))
+        .run()?;
+    let case = paths::source("xtask/programs/science/cavity/.");
+    Command::new("cp")
+        .arg("-r")
+        .args([&case, work.path()])
+        .run()?;
+    let home = OsString::from_iter(["WM_PROJECT_DIR=".into(), prefix.clone().into_os_string()]);
+    let words = |tool| {
+        [
+            "env".into(),
+            home.clone(),
+            prefix.join("bin").join(tool).into(),
+            "-parallel".into(),
+        ]
+    };
+    for tool in ["blockMesh", "decomposePar"] {
+        Command::new("env")
+            .args(&words(tool)[1..3])
+            .current_dir(&work)
+            .read()?;
+    }
+    let printed = run(tenon, &prefix, 2, work.path(), &words("icoFoam"))?;
+    let mut means = printed
+        .lines()
+        .filter_map(|line| line.strip_prefix("Courant Number mean: "));
+    let mean = means
+        .next_back()
+        .and_then(|rest| rest.split(' ').next()?.parse().ok());
+    mean.with_context(|| format!("no Courant number in {printed}"))
 }

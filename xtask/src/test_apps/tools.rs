@@ -17,7 +17,22 @@ use crate::suite::Suite;
 /// installation's `bin` on PATH.
 type Recipe = (&'static str, Abi, &'static str);
 
-const BY_HAND: [Recipe; 8] = [
+const BY_HAND: [Recipe; 11] = [
+    (
+        "Open MPI's queries",
+        Abi::Mpich,
+        r#"eval "$(mpicc --showme:command) $(mpicc --showme:compile) hello.c $(mpicc -showme:link) -o hello""#,
+    ),
+    (
+        "MPICH's queries",
+        Abi::Mpich,
+        r#"eval "cc $(mpicc -show-compile-info) hello.c $(mpicc -show-link-info) -o hello""#,
+    ),
+    (
+        "other MPIs' names for the compiler",
+        Abi::Mpich,
+        "! MPICH_CC=false mpicc hello.c && ! OMPI_CXX=false mpicxx -v && I_MPI_CC=false mpicc -cc=gcc hello.c -o hello",
+    ),
     (
         "mpicc",
         Abi::Mpich,

@@ -18,7 +18,7 @@ pub(super) const EIGHT_RANKS: &str = "-hosts node1,node2,node3,node4 -ppn 2";
 pub(super) const VALIDATED: &str = "validated on node1 node1 node2 node2 node3 node3 node4 node4\n";
 
 pub(super) struct Cluster {
-    tenon: Installation,
+    pub(super) tenon: Installation,
     directory: TempDir,
 }
 

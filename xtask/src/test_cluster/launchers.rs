@@ -1,10 +1,9 @@
 //! Jobs that start and end well, under each launcher.
 
-use std::cell::LazyCell;
 use std::fs::{self, File};
 use std::path::Path;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 
 use super::cluster::{Cluster, EIGHT_RANKS, VALIDATED};
 use super::running::Ended;
@@ -28,7 +27,6 @@ pub(super) fn cases(suite: &mut Suite, cluster: &Cluster, hydra: &Path) {
     suite.case("hydra/an address is fetched inside a barrier", || {
         under_hydra("late")?.printed("answered\n")
     });
-    slurm_cases(suite, cluster);
 
     for setting in ["TENON_STATS=yes", "TENON_STAT=1", "TENON_TCP_IFACE=eth9"] {
         suite.case(&format!("settings/{setting} is reported once"), || {
@@ -133,33 +131,5 @@ fn ssh_cases(suite: &mut Suite, cluster: &Cluster) {
             ended.complained(&[complaint])?;
         }
         Ok(())
-    });
-}
-
-fn slurm_cases(suite: &mut Suite, cluster: &Cluster) {
-    let slurm = LazyCell::new(|| cluster.set_up("slurm.sh"));
-    let srun = |interface: &str, mode: &str| {
-        slurm
-            .as_ref()
-            .map_err(|error| anyhow!("cannot start Slurm: {error:#}"))?;
-        let ended = Ended::of(
-            cluster
-                .command("srun")
-                .args([interface, "-N4", "-n8", "./job", mode]),
-        )?;
-        ensure!(ended.code != Some(124), "the job hung: {ended:?}");
-        Ok(ended)
-    };
-    suite.case("slurm/8 ranks on 4 hosts", || {
-        srun("--mpi=pmi2", "validate")?.printed(VALIDATED)
-    });
-    suite.case("slurm/an address is fetched inside a barrier", || {
-        srun("--mpi=pmi2", "late")?.printed("answered\n")
-    });
-    suite.case("slurm/without PMI, the flag is named", || {
-        srun("--mpi=none", "validate")?.complained(&["srun --mpi=pmi2"])
-    });
-    suite.case("slurm/an exit without finalize ends the job", || {
-        srun("--mpi=pmi2", "leave")?.complained(&["node3: rank 5", "exited without finalizing"])
     });
 }

@@ -1,10 +1,12 @@
-//! Runs jobs on four hosts that are network namespaces, through sshd, Slurm and Hydra.
+//! Runs jobs on four hosts that are network namespaces, through sshd, Slurm, Hydra and Open MPI's launcher.
 
 mod cluster;
 mod failures;
 mod launchers;
 mod network;
+mod open_mpi;
 mod running;
+mod slurm;
 mod spawning;
 mod tree;
 
@@ -25,6 +27,7 @@ const INSIDE: &str = "XTASK_CLUSTER_PREFIX";
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let hydra = peers::MPICH.prefix()?.join("bin/mpiexec");
+    let mpirun = peers::OPEN_MPI.prefix()?.join("bin/mpirun");
     let Some(prefix) = env::var_os(INSIDE) else {
         ensure!(
             rustix::process::geteuid().is_root(),
@@ -56,6 +59,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     })?;
     let mut suite = Suite::new(args);
     launchers::cases(&mut suite, &cluster, &hydra);
+    slurm::cases(&mut suite, &cluster);
+    open_mpi::cases(&mut suite, &cluster, &mpirun);
     tree::cases(&mut suite, &cluster);
     spawning::cases(&mut suite, &cluster);
     network::cases(&mut suite, &cluster);

@@ -11,7 +11,7 @@ use crate::{Context, Error, Failure, Pack, Pattern, Peer, Transport, Unpack};
 
 #[derive(Default)]
 pub(super) struct Faults {
-    /// Whether any request could fail at once, so that the fast paths test one flag.
+    /// Whether any request could fail at once or is observed, so that the fast paths test one flag.
     pub(super) any: bool,
     /// Whether the table of peers has ever had a gap.
     gaps: bool,
@@ -21,6 +21,7 @@ pub(super) struct Faults {
     /// The losses that concern each context, once they are confined. Until then all concern all.
     announced: Option<HashSet<(Context, Peer)>>,
     failed: HashMap<Context, Failure>,
+    observer: Option<Box<dyn Fn(Peer, usize) + Send + Sync>>,
 }
 
 impl Faults {
@@ -47,7 +48,28 @@ impl Faults {
     }
 
     fn recount(&mut self) {
-        self.any = self.gaps || !self.lost.is_empty() || !self.failed.is_empty();
+        self.any = self.gaps
+            || !self.lost.is_empty()
+            || !self.failed.is_empty()
+            || self.observer.is_some();
+    }
+
+    pub(super) fn observe(&mut self, observer: impl Fn(Peer, usize) + Send + Sync + 'static) {
+        self.observer = Some(Box::new(observer));
+        self.recount();
+    }
+
+    /// Shows a send to the observer, and returns whether its context still works.
+    #[inline]
+    pub(super) fn admit(&self, peer: Peer, context: Context, len: usize) -> bool {
+        !self.any || self.examine(peer, context, len)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn examine(&self, peer: Peer, context: Context, len: usize) -> bool {
+        self.observer.iter().for_each(|observe| observe(peer, len));
+        self.check(context).is_ok()
     }
 
     #[inline]

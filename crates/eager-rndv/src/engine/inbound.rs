@@ -23,7 +23,7 @@ use crate::{
 impl<S: Pack, D: Unpack> Sink for State<S, D> {
     #[inline(always)]
     fn frame(&mut self, from: Peer, header: Header, payload: &[u8]) -> Flow {
-        self.advanced = true;
+        (self.advanced, self.last_heard) = (true, from);
         let link = &mut self.links[from];
         link.frames_in += 1;
         // The one case that must be fast: a whole message, whose receive is posted.

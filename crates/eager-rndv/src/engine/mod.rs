@@ -46,6 +46,8 @@ const DRAIN_POLLS: usize = 256;
 /// The most turns of long payloads in one, so that they keep its caller from no short message.
 const DRAIN_TURNS: u32 = 8;
 
+const NOBODY: Peer = Peer(u32::MAX);
+
 /// An engine's settings, which must be the same on every peer.
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -137,6 +139,8 @@ struct State<S, D> {
     turns: Wrapping<u32>,
     /// Set by whatever may have brought a request closer to its end.
     advanced: bool,
+    /// The sender of the latest frame, or else `NOBODY`. An `Option` would take a second store.
+    last_heard: Peer,
 }
 
 impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
@@ -174,6 +178,7 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
             polls: 0,
             turns: Wrapping(0),
             advanced: false,
+            last_heard: NOBODY,
         };
         Self { transport, state }
     }
@@ -294,6 +299,19 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
             || (recvs.all_running())
                 .any(|(_, recv)| recv.step == Step::Reading && recv.status.envelope.peer == peer);
         (!busy).then_some((link.frames_out.0, link.frames_in.0))
+    }
+
+    /// The peer that [`progress`](Self::progress) last heard from, if it has heard from any since this
+    /// was last asked. That is the peer which a wait was for.
+    ///
+    /// ```
+    #[doc = two_engines!()]
+    /// let _ = alice.send(to_bob, b"hi".to_vec(), Mode::Standard);
+    /// bob.progress();
+    /// assert_eq!([bob.take_last_heard(), bob.take_last_heard()], [Some(Peer(0)), None]);
+    /// ```
+    pub fn take_last_heard(&mut self) -> Option<Peer> {
+        Some(std::mem::replace(&mut self.state.last_heard, NOBODY)).filter(|&peer| peer != NOBODY)
     }
 
     /// What the engine has done so far.

@@ -6,7 +6,7 @@ use super::outbound::start_eager;
 use super::{Engine, SendId, State};
 use crate::credit::cost;
 use crate::wire::Control;
-use crate::{Envelope, Error, Exposure, Pack, RemoteAddr, Transport, Unpack};
+use crate::{Envelope, Error, Exposure, Pack, Peer, RemoteAddr, Transport, Unpack};
 
 /// When a send may complete.
 ///
@@ -106,9 +106,9 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
             ..
         } = &mut self.state;
         let link = &mut links[envelope.peer];
-        let phase = if !link.blocked
+        let phase = if faults.admit(envelope.peer, envelope.context, data.packed_len())
+            && !link.blocked
             && link.may_be_eager(data.packed_len(), mode)
-            && !faults.has_failed(envelope.context)
         {
             start_eager(&mut self.transport, link, counters, &envelope, &mut data)
         } else {
@@ -222,6 +222,23 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
             matches!(send.phase, Phase::Offered { starved, revoked, .. } if starved && !revoked)
                 && self.state.links[send.envelope.peer].exhausted
         })
+    }
+
+    /// Calls `observer` with the peer and length of each message from now on, as its send begins.
+    ///
+    /// ```
+    #[doc = two_engines!()]
+    /// let (seen, sends) = std::sync::mpsc::channel();
+    /// alice.observe_sends(move |peer, len| seen.send((peer, len)).unwrap());
+    /// let _ = alice.send(to_bob, vec![1; 8], Mode::Standard);
+    /// let _ = alice.send(to_bob, vec![1; 9000], Mode::Standard);
+    /// assert!(sends.try_iter().eq([(Peer(1), 8), (Peer(1), 9000)]));
+    /// ```
+    pub fn observe_sends(
+        &mut self,
+        observer: impl Fn(Peer, usize) + std::marker::Send + Sync + 'static,
+    ) {
+        self.state.faults.observe(observer);
     }
 
     /// The envelope of a send that has not ended.

@@ -23,7 +23,14 @@ pub(crate) fn init(level: c_int) -> Result {
     let (world, alone) = unsafe { instance::open_world(level == MPI_THREAD_MULTIPLE) }?;
     let size = world.group().size();
     host::note_start(size, level_name);
-    attribute::predefine_environment(size as c_int, runtime()?.app_number());
+    // `mpiexec -usize` sets it, as other MPIs' users do by hand.
+    let universe = std::env::var("MPIEXEC_UNIVERSE_SIZE")
+        .ok()
+        .and_then(|text| text.parse().ok());
+    attribute::predefine_environment(
+        universe.unwrap_or(0).max(size as c_int),
+        runtime()?.app_number(),
+    );
     comm::predefine(world, alone)?;
     STARTED.get_or_init(|| (level, this_thread()));
     Ok(())

@@ -65,7 +65,7 @@ fn deliver(
 ) -> Result<c_int, Exception> {
     match to.filter(|to| to.action != Action::FATAL) {
         Some(to) => to.tell(code),
-        None => instance::fail(class.min(u8::MAX.into()), message),
+        None => instance::fail_at_caller(class.min(u8::MAX.into()), message),
     }
 }
 

@@ -1,24 +1,22 @@
 //! The parts of the host that this process is bound to.
 
-use std::fs;
-
-use rustix::thread::{CpuSet, sched_getaffinity};
+use mpi_affinity::{Level, Topology};
 
 use super::info;
 use crate::abi::*;
 use crate::arg::Out;
 use crate::error::Result;
 
-/// A kind of hardware: its name, its name in hwloc, and the file that lists the CPUs that share one with a CPU.
-pub(crate) struct Resource(pub(crate) &'static str, &'static str, &'static str);
+/// A kind of hardware, with its name and its name in hwloc.
+pub(crate) struct Resource(pub(crate) &'static str, &'static str, Level);
 
 /// The largest first.
 pub(crate) const RESOURCES: [Resource; 5] = [
-    Resource("linux://package", "Package", "topology/core_siblings_list"),
-    Resource("linux://node", "NUMANode", "node"),
-    Resource("linux://l3cache", "L3Cache", "cache/index3/shared_cpu_list"),
-    Resource("linux://core", "Core", "topology/thread_siblings_list"),
-    Resource("linux://cpu", "PU", ""),
+    Resource("linux://package", "Package", Level::Package),
+    Resource("linux://node", "NUMANode", Level::Numa),
+    Resource("linux://l3cache", "L3Cache", Level::L3),
+    Resource("linux://core", "Core", Level::Core),
+    Resource("linux://cpu", "PU", Level::Thread),
 ];
 
 impl Resource {
@@ -37,27 +35,9 @@ impl Resource {
         RESOURCES.iter().find(is_named)
     }
 
-    /// A number for the one that `cpu` belongs to, if the kernel says.
-    fn of(&self, cpu: usize) -> Option<u32> {
-        let directory = format!("/sys/devices/system/cpu/cpu{cpu}");
-        let list = match self.2 {
-            "" => cpu.to_string(),
-            "node" => (fs::read_dir(directory).ok()?.flatten())
-                .find_map(|entry| Some(entry.file_name().to_str()?.strip_prefix("node")?.into()))?,
-            file => fs::read_to_string(format!("{directory}/{file}")).ok()?,
-        };
-        list.split(|c: char| !c.is_ascii_digit())
-            .next()?
-            .parse()
-            .ok()
-    }
-
     /// The one that the calling thread is bound to, if it is bound to one, and if the kernel says.
     pub(crate) fn binding(&self) -> Option<Option<u32>> {
-        let allowed = sched_getaffinity(None).ok()?;
-        let cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
-        let mut all = cpus.map(|cpu| self.of(cpu)).collect::<Option<Vec<_>>>()?;
-        all.dedup();
+        let mut all = Topology::current().ok()?.identify(self.2)?.0;
         Some(all.pop().filter(|_| all.is_empty()))
     }
 }

@@ -10,8 +10,8 @@ use crate::{Blocked, Client, Error, Notice};
 
 pub use team::{Member, Team};
 
-/// A rank's view of its job: a key-value store and a barrier. [`Client`] is that of PMI, and
-/// [`Member`] that of ranks that are threads.
+/// A rank's view of its job: a key-value store and a barrier. [`Client`] is that of PMI-1,
+/// [`Pmix`](crate::Pmix) that of PMIx, and [`Member`] that of ranks that are threads.
 ///
 /// A rank that exits without [`finalize`](Self::finalize) has failed, and whoever started the job
 /// should then end the others.
@@ -41,6 +41,12 @@ pub trait Bootstrap: Send {
 
     /// What was put under `key` before the last barrier. It may be asked inside the next one.
     fn get(&mut self, key: &str) -> Result<Vec<u8>, Error>;
+
+    /// As [`get`](Self::get), for a key that the rank `owner` has put. Some launchers find it sooner so.
+    fn get_from(&mut self, owner: u32, key: &str) -> Result<Vec<u8>, Error> {
+        let _ = owner;
+        self.get(key)
+    }
 
     /// Enters the job-wide barrier without waiting.
     fn enter_barrier(&mut self) -> Result<(), Error>;

@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::time::Instant;
 
+use mpi_affinity::Placement;
 use rustix::event::PollFd;
 
 use super::image::Step;
-use super::{Binding, Program};
+use super::{Output, Program};
 
 /// What all hosts of a job have in common.
 #[derive(Clone)]
@@ -14,7 +15,22 @@ use super::{Binding, Program};
 pub(super) struct Plan {
     pub(super) programs: Vec<Program>,
     pub(super) job_size: u32,
-    pub(super) binding: Binding,
+    pub(super) placement: Placement,
+    pub(super) reports_bindings: bool,
+    pub(super) output: Output,
+    /// The rank that gets stdin.
+    pub(super) reader: Option<u32>,
+}
+
+#[cfg(feature = "ssh")]
+impl Plan {
+    /// Whether stdin goes to a rank of `share`.
+    pub(super) fn is_read_on(&self, share: &Share) -> bool {
+        share
+            .ranks
+            .iter()
+            .any(|&(rank, _)| Some(rank) == self.reader)
+    }
 }
 
 /// One host's part of a job.
@@ -45,6 +61,8 @@ pub(super) enum Order {
 
 #[cfg_attr(feature = "ssh", derive(serde::Serialize, serde::Deserialize))]
 pub(super) enum Event {
+    /// A rank's process ID. It comes before the rank can pass a barrier.
+    Started(u32, u32),
     /// PMI bytes from a rank.
     Said(u32, Vec<u8>),
     /// A rank's socket is full of replies.

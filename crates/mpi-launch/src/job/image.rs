@@ -4,30 +4,54 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString, c_char};
-use std::fmt::Display;
 use std::io::Write;
 use std::os::fd::{IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::{env, io, ptr};
 
+use mpi_affinity::List;
 use rustix::fs::{Mode, OFlags, fstat, open};
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
+use super::binding::CPUS_VARIABLE;
 use super::{Program, invalid};
 use crate::pmi::{INODE_VARIABLE, PARENT_VARIABLE};
 
-/// The variables that differ between ranks.
-const RANK_VARIABLES: [&str; 4] = ["PMI_RANK", "MPI_LOCALRANKID", "PMI_FD", INODE_VARIABLE];
+/// The variables that differ between ranks. Wrapper scripts read those of other MPIs' launchers.
+const RANK_VARIABLES: [(&str, Fact); 9] = [
+    ("PMI_RANK", Fact::Rank),
+    ("OMPI_COMM_WORLD_RANK", Fact::Rank),
+    ("MV2_COMM_WORLD_RANK", Fact::Rank),
+    ("MPI_LOCALRANKID", Fact::LocalRank),
+    ("OMPI_COMM_WORLD_LOCAL_RANK", Fact::LocalRank),
+    ("OMPI_COMM_WORLD_NODE_RANK", Fact::LocalRank),
+    ("MV2_COMM_WORLD_LOCAL_RANK", Fact::LocalRank),
+    ("PMI_FD", Fact::Descriptor),
+    (INODE_VARIABLE, Fact::Inode),
+];
+const SIZE_VARIABLES: [&str; 3] = ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE"];
+const LOCAL_SIZE_VARIABLES: [&str; 3] = [
+    "MPI_LOCALNRANKS",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MV2_COMM_WORLD_LOCAL_SIZE",
+];
 /// An outer launcher's variables, which would lead a rank to the wrong job.
-const OUTER_VARIABLES: [&str; 2] = ["PMI_PORT", "PMI_ID"];
+const OUTER_VARIABLES: [&str; 4] = ["PMI_PORT", "PMI_ID", "PMIX_NAMESPACE", "PMIX_RANK"];
 /// Wrapper scripts redirect the descriptors below this one as they please.
 const LOWEST_PMI_FD: RawFd = 10;
 
 unsafe extern "C" {
     static mut environ: *const *const c_char;
+}
+
+enum Fact {
+    Rank,
+    LocalRank,
+    Descriptor,
+    Inode,
 }
 
 /// What the ranks of one program share.
@@ -45,6 +69,7 @@ pub(super) struct RankSetup {
     pub(super) local_rank: usize,
     pub(super) program: usize,
     pub(super) cpus: Option<CpuSet>,
+    pub(super) reads_stdin: bool,
     pub(super) file_limit: Rlimit,
 }
 
@@ -53,7 +78,7 @@ pub(super) struct Stdio<Fd> {
     pub(super) socket: Fd,
     pub(super) stdout: Fd,
     pub(super) stderr: Fd,
-    /// Without it, rank 0 inherits ours and the others read nothing.
+    /// Without it, the rank that reads stdin inherits ours, and the others read nothing.
     pub(super) stdin: Option<Fd>,
 }
 
@@ -96,7 +121,12 @@ pub(super) fn inherited_variables() -> impl Iterator<Item = (OsString, OsString)
 }
 
 impl Image {
-    pub(super) fn new(program: &Program, job_size: u32, local_size: usize) -> io::Result<Self> {
+    pub(super) fn new(
+        program: &Program,
+        job_size: u32,
+        local_size: usize,
+        job_cpus: &List,
+    ) -> io::Result<Self> {
         if let Some(name) = program
             .env
             .keys()
@@ -108,15 +138,17 @@ impl Image {
         }
         let mut variables: BTreeMap<_, _> =
             inherited_variables().chain(program.env.clone()).collect();
-        for name in RANK_VARIABLES.iter().chain(&OUTER_VARIABLES) {
+        for name in RANK_VARIABLES
+            .iter()
+            .map(|(name, _)| name)
+            .chain(&OUTER_VARIABLES)
+        {
             variables.remove(OsStr::new(name));
         }
-        for (name, count) in [
-            ("PMI_SIZE", job_size as usize),
-            ("MPI_LOCALNRANKS", local_size),
-        ] {
-            variables.insert(name.into(), count.to_string().into());
-        }
+        variables.extend(SIZE_VARIABLES.map(|name| (name.into(), job_size.to_string().into())));
+        variables
+            .extend(LOCAL_SIZE_VARIABLES.map(|name| (name.into(), local_size.to_string().into())));
+        variables.insert(CPUS_VARIABLE.into(), job_cpus.to_string().into());
         let slots = RANK_VARIABLES.iter().map(|_| Ok(CString::default()));
         let args = program.args.iter().map(OsString::as_os_str);
         Ok(Self {
@@ -172,7 +204,7 @@ impl RankSetup {
     fn apply(&self, stdio: &Stdio<OwnedFd>) -> io::Result<[Variable; RANK_VARIABLES.len()]> {
         if let Some(stdin) = &stdio.stdin {
             dup2_stdin(stdin)?;
-        } else if self.rank != 0 {
+        } else if !self.reads_stdin {
             dup2_stdin(open(c"/dev/null", OFlags::CLOEXEC, Mode::empty())?)?;
         }
         dup2_stdout(&stdio.stdout)?;
@@ -185,15 +217,15 @@ impl RankSetup {
         }
         setrlimit(Resource::Nofile, self.file_limit)?;
 
-        let values: [&dyn Display; _] = [
-            &self.rank,
-            &self.local_rank,
-            &fd,
-            &format_args!("{fd}:{inode}"),
-        ];
         let mut variables = [[0; size_of::<Variable>()]; _];
-        for ((variable, name), value) in variables.iter_mut().zip(RANK_VARIABLES).zip(values) {
-            write!(&mut variable[..], "{name}={value}\0")?;
+        for (variable, (name, fact)) in variables.iter_mut().zip(RANK_VARIABLES) {
+            let mut room = &mut variable[..];
+            match fact {
+                Fact::Rank => write!(room, "{name}={}\0", self.rank),
+                Fact::LocalRank => write!(room, "{name}={}\0", self.local_rank),
+                Fact::Descriptor => write!(room, "{name}={fd}\0"),
+                Fact::Inode => write!(room, "{name}={fd}:{inode}\0"),
+            }?;
         }
         Ok(variables)
     }

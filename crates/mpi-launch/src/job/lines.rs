@@ -1,9 +1,12 @@
-//! Merging the ranks' output without tearing lines. No I/O and no clock.
+//! Merging the ranks' output without tearing lines. It does no I/O.
 //!
 //! Whole lines pass at once. An unfinished line, such as a prompt, is shown after a short delay,
 //! and its rank then has the floor: the others wait for the line to end.
 
+use std::ffi::OsString;
 use std::time::{Duration, Instant};
+
+use super::output::Writer;
 
 /// How long an unfinished line is held back in the hope that it ends.
 const HOLD: Duration = Duration::from_millis(50);
@@ -26,8 +29,8 @@ pub(super) struct Merger {
 
 #[derive(Default)]
 struct Source {
-    /// The number with which its lines start.
-    label: Option<u32>,
+    /// The pattern with which its lines start.
+    label: Option<(OsString, Writer)>,
     waiting: Vec<u8>,
     /// How much of `waiting` is whole lines.
     whole: usize,
@@ -51,7 +54,7 @@ impl Source {
 
 impl Merger {
     /// Adds a rank, or the merged output of many. Sources are numbered as they come.
-    pub(super) fn add_source(&mut self, label: Option<u32>) {
+    pub(super) fn add_source(&mut self, label: Option<(OsString, Writer)>) {
         self.sources.push(Source {
             label,
             ..Source::default()
@@ -125,9 +128,8 @@ impl Merger {
     fn show(&mut self, rank: usize, length: usize) {
         let source = &mut self.sources[rank];
         for line in source.waiting[..length].split_inclusive(|&byte| byte == b'\n') {
-            if let (Some(label), None) = (source.label, self.floor) {
-                self.output
-                    .extend_from_slice(format!("[{label}] ").as_bytes());
+            if let (Some((pattern, writer)), None) = (&source.label, self.floor) {
+                writer.expand(pattern, &mut self.output);
             }
             self.output.extend_from_slice(line);
             self.floor = (!line.ends_with(b"\n")).then_some(rank);

@@ -1,6 +1,7 @@
 //! The ranks on this host.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
@@ -10,8 +11,10 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 use rustix::process::Rlimit;
 
+use super::binding;
 use super::host::{Event, Host, Order, Plan, Share};
 use super::image::{Image, RankSetup, Stdio};
+use super::output::Writer;
 use super::reaper::{Reaper, Report};
 use super::relay::Outputs;
 use crate::wait::input;
@@ -31,7 +34,7 @@ pub(super) struct Local {
 }
 
 impl Local {
-    /// Starts the ranks of `share`, each with its `outputs`. Rank 0 reads `stdin`, or else our own.
+    /// Starts the ranks of `share`, each with its `outputs`. The plan's reader reads `stdin`, or else our own.
     pub(super) fn start(
         plan: &Plan,
         share: &Share,
@@ -39,17 +42,27 @@ impl Local {
         mut stdin: Option<OwnedFd>,
         file_limit: Rlimit,
     ) -> io::Result<Self> {
-        let images = plan
+        let (job_cpus, places) = binding::place(plan, share)?;
+        let image = |program| Image::new(program, plan.job_size, share.ranks.len(), &job_cpus);
+        let mut images = plan
             .programs
             .iter()
-            .map(|program| Image::new(program, plan.job_size, share.ranks.len()));
-        let mut images = images.collect::<io::Result<Vec<_>>>()?;
-        let mut cpus = plan.binding.places()?.into_iter().cycle();
-        let setup = |(local_rank, &(rank, program))| RankSetup {
+            .map(image)
+            .collect::<io::Result<Vec<_>>>()?;
+        if plan.reports_bindings {
+            let (mut report, host) = (File::from(outputs.open_stderr()?), super::this_host_name());
+            let line =
+                |(&(rank, _), cpus)| format!("mpiexec: rank {rank} on {host}: CPUs {cpus}\n");
+            let lines = String::from_iter(share.ranks.iter().zip(&places).map(line));
+            // The pipe may fill before its relay runs.
+            unobtrusive::spawn("bindings", move || drop(report.write_all(lines.as_bytes())))?;
+        }
+        let setup = |(local_rank, &(rank, program)): (usize, _)| RankSetup {
             rank,
             local_rank,
             program,
-            cpus: cpus.next(),
+            cpus: (places[local_rank] != job_cpus).then(|| places[local_rank].mask()),
+            reads_stdin: plan.reader == Some(rank),
             file_limit,
         };
         let setups: Vec<_> = share.ranks.iter().enumerate().map(setup).collect();
@@ -57,7 +70,11 @@ impl Local {
         let mut ranks: Vec<_> = setups.iter().map(|setup| (setup.rank, None)).collect();
         for (rank, socket) in &mut ranks {
             let (ours, theirs) = UnixStream::pair()?;
-            let (outputs, stdin) = (outputs.open(Some(*rank))?, stdin.take());
+            let outputs = outputs.open(Some(Writer {
+                rank: *rank,
+                host: share.host,
+            }))?;
+            let stdin = stdin.take_if(|_| plan.reader == Some(*rank));
             *socket = Some(ours);
             let stdio = Stdio {
                 socket: theirs.as_fd(),
@@ -133,6 +150,7 @@ impl Host for Local {
                 .for_each(|(index, _)| _ = self.listen(index, events));
         }
         let event = match reaper.next_report() {
+            Some((index, Report::Started(pid))) => Event::Started(self.ranks[index].0, pid as u32),
             Some((index, Report::Exited(status))) => {
                 // Its last words may be an abort or a finalize. Its children get no more say.
                 if let Some(socket) = &self.ranks[index].1 {

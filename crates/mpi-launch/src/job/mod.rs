@@ -20,6 +20,7 @@ mod image;
 mod layout;
 mod lines;
 mod local;
+mod output;
 mod reaper;
 mod relay;
 mod signals;
@@ -31,26 +32,33 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
 use std::num::NonZeroUsize;
-use std::os::fd::BorrowedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{io, thread};
 
+use mpi_affinity::Placement;
+
 pub use self::binding::Binding;
 #[cfg(feature = "ssh")]
-pub use self::cluster::{Cluster, Hosts, HostsError, serve_as_proxy};
+pub use self::cluster::{
+    Agent, Allocation, AllocationError, Cluster, Hosts, HostsError, RankFile, RankFileError,
+    serve_as_proxy,
+};
 use self::host::{Group, Plan, Share};
 use self::layout::Layout;
 pub(crate) use self::layout::this_host_name;
 use self::local::Local;
+pub use self::output::Output;
+use self::output::Sink;
 use self::relay::{Outputs, Relay};
 use self::signals::Signals;
 pub use self::spawn::{Children, SPAWN_FLAG, Spawn, SpawnFailure};
 use self::supervisor::Supervisor;
 use crate::Failure;
 
-/// The launcher keeps a few hundred bytes for each rank, so a mistyped count could take all memory.
-const MAX_RANKS: u32 = 1 << 22;
+/// The most ranks of a job. The launcher keeps a few hundred bytes for each, so a mistyped count could take
+/// all memory.
+pub const MAX_RANKS: u32 = 1 << 22;
 
 /// A program, and how many ranks run it.
 ///
@@ -68,6 +76,7 @@ pub struct Program {
     path: OsString,
     args: Vec<OsString>,
     env: BTreeMap<OsString, OsString>,
+    withheld: Vec<OsString>,
     directory: Option<OsString>,
     ranks: u32,
 }
@@ -79,6 +88,7 @@ impl Program {
             path: path.into().into(),
             args: Vec::new(),
             env: BTreeMap::new(),
+            withheld: Vec::new(),
             directory: None,
             ranks: 1,
         }
@@ -102,11 +112,29 @@ impl Program {
         self
     }
 
+    /// Keeps these variables of this process from the ranks on other hosts.
+    pub fn withhold(mut self, names: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        self.withheld.extend(names.into_iter().map(Into::into));
+        self
+    }
+
     /// Sets the working directory, from which a relative program path is then resolved.
     pub fn current_dir(mut self, directory: impl Into<PathBuf>) -> Self {
         self.directory = Some(directory.into().into());
         self
     }
+}
+
+/// A rank that has been started.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Process<'a> {
+    /// Its host, as the job's list names it.
+    pub host: &'a str,
+    /// Its program, as that was given.
+    pub program: &'a Path,
+    /// Its process ID there.
+    pub id: u32,
 }
 
 /// Ranks that start together and fail together.
@@ -117,12 +145,17 @@ impl Program {
 #[must_use]
 pub struct Job {
     programs: Vec<Program>,
-    binding: Binding,
+    placement: Placement,
+    reports_bindings: bool,
     timeout: Option<Duration>,
-    label_output: bool,
+    output: Output,
+    reader: Option<u32>,
+    on_start: fn(&[Process<'_>]),
     forward_signals: bool,
     survives: bool,
     fan_out: NonZeroUsize,
+    #[cfg(feature = "ssh")]
+    agent: Agent,
 }
 
 impl Job {
@@ -131,15 +164,39 @@ impl Job {
         Self::from_iter([program])
     }
 
-    /// Sets where ranks may run. By default they are not bound.
+    /// Sets where ranks may run. By default each gets its own share of this process's cores, if there are enough.
     ///
     /// ```
     /// # use mpi_launch::*;
     /// Job::new(Program::new("true").ranks(2)).bind(Binding::Core).run()?;
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn bind(mut self, binding: Binding) -> Self {
-        self.binding = binding;
+    pub fn bind(mut self, placement: impl Into<Placement>) -> Self {
+        self.placement = placement.into();
+        self
+    }
+
+    /// Prints each rank's host and CPUs to stderr.
+    pub fn report_bindings(mut self, enabled: bool) -> Self {
+        self.reports_bindings = enabled;
+        self
+    }
+
+    /// Sets what becomes of the ranks' output.
+    pub fn output(mut self, output: Output) -> Self {
+        self.output = output;
+        self
+    }
+
+    /// Gives stdin to another rank than 0, or to none.
+    pub fn stdin(mut self, rank: Option<u32>) -> Self {
+        self.reader = rank;
+        self
+    }
+
+    /// Calls `announce` once every rank has a process, and before any passes its first barrier.
+    pub fn on_start(mut self, announce: fn(&[Process<'_>])) -> Self {
+        self.on_start = announce;
         self
     }
 
@@ -165,7 +222,7 @@ impl Job {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn label_output(mut self, enabled: bool) -> Self {
-        self.label_output = enabled;
+        self.output.prefix = if enabled { "[%r] " } else { "" }.into();
         self
     }
 
@@ -197,7 +254,8 @@ impl Job {
     ///
     /// It raises this process's soft limit on open files if the job needs that.
     pub fn run(&self) -> Result<(), Failure> {
-        files::needed(self.size()? as usize, relay::standard_streams().len())?;
+        // Refused before anything is made for each rank.
+        files::needed(self.size()? as usize, self.output.streams())?;
         self.run_with(Layout::this_host, |_| true, |_, _, _| Ok(()))
     }
 
@@ -212,23 +270,21 @@ impl Job {
         if size > MAX_RANKS {
             return Err(invalid(format!("a job has at most {MAX_RANKS} ranks")).into());
         }
+        if let Some(reader) = self.reader.filter(|&reader| reader >= size) {
+            return Err(invalid(format!("stdin cannot go to rank {reader} of {size}")).into());
+        }
         let outcome = unobtrusive::open(|| {
-            let (layout, streams) = (lay_out(size), relay::standard_streams());
+            let (layout, streams) = (lay_out(size), self.output.sinks()?);
             let (here, elsewhere): (Vec<_>, Vec<_>) = (self.shares(&layout).into_iter())
                 .partition(|share| is_here(&layout.host_names[share.host]));
             let ranks_here = here.iter().map(|share| share.ranks.len()).sum();
             let file_limit = files::make_room(ranks_here, elsewhere.len(), streams.len())?;
-            let (outputs, relays) = Outputs::new(streams, self.label_output)?;
+            let plan = self.plan()?;
+            let (outputs, relays) = Outputs::new(streams, &plan.output)?;
             let mut hosts = Group::default();
             call(elsewhere, &outputs, &mut hosts)?;
             for share in here {
-                hosts.add(Local::start(
-                    &self.plan()?,
-                    &share,
-                    &outputs,
-                    None,
-                    file_limit,
-                )?);
+                hosts.add(Local::start(&plan, &share, &outputs, None, file_limit)?);
             }
             self.supervise(&layout, hosts, outputs, relays)
         });
@@ -242,7 +298,10 @@ impl Job {
         Ok(Plan {
             programs: self.programs.clone(),
             job_size: self.size()?,
-            binding: self.binding,
+            placement: self.placement.clone(),
+            reports_bindings: self.reports_bindings,
+            output: self.output.clone(),
+            reader: self.reader,
         })
     }
 
@@ -266,7 +325,7 @@ impl Job {
         layout: &Layout,
         hosts: Group,
         outputs: Outputs,
-        relays: Vec<Relay<BorrowedFd<'static>>>,
+        relays: Vec<Relay<Sink>>,
     ) -> Result<(), Failure> {
         let reports = &File::from(outputs.open_stderr()?);
         thread::scope(|scope| {
@@ -327,12 +386,17 @@ impl FromIterator<Program> for Job {
     fn from_iter<I: IntoIterator<Item = Program>>(programs: I) -> Self {
         Self {
             programs: programs.into_iter().collect(),
-            binding: Binding::None,
+            placement: Placement::default(),
+            reports_bindings: false,
             timeout: None,
-            label_output: false,
+            output: Output::default(),
+            reader: Some(0),
+            on_start: |_| {},
             forward_signals: false,
             survives: false,
             fan_out: NonZeroUsize::new(32).expect("it is not zero"),
+            #[cfg(feature = "ssh")]
+            agent: Agent::default(),
         }
     }
 }

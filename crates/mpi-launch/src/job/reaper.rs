@@ -22,6 +22,8 @@ const END: Signal = Signal::ALARM;
 
 /// What the reaper tells the launcher about a rank, which it knows by its position on this host.
 pub(super) enum Report {
+    /// With this process ID.
+    Started(i32),
     /// With this raw wait status.
     Exited(i32),
     /// With this error number.
@@ -32,6 +34,7 @@ impl Report {
     /// Writes to a pipe that are this small are atomic.
     fn send(self, rank: u32, mut pipe: &PipeWriter) {
         let (kind, number) = match self {
+            Self::Started(pid) => (-2, pid),
             Self::Exited(status) => (-1, status),
             Self::NotStarted(step, errno) => (step as i32, errno),
         };
@@ -50,6 +53,7 @@ impl Report {
         let steps = [Step::Prepare, Step::EnterDirectory, Step::Execute];
         let report = match steps.into_iter().find(|&step| step as i32 == kind) {
             Some(step) => Self::NotStarted(step, number),
+            None if kind == -2 => Self::Started(number),
             None => Self::Exited(number),
         };
         Some((rank as usize, report))
@@ -185,6 +189,7 @@ unsafe fn run(
             .and_then(|stdio| {
                 let become_rank = || {
                     if follow(reaper, Signal::KILL) {
+                        Report::Started(process::getpid().as_raw_pid()).send(index as u32, pipe);
                         // Rust programs ignore SIGPIPE, and the rank would inherit that.
                         signals::reset(libc::SIGPIPE);
                         Set::of([]).mask(libc::SIG_SETMASK);

@@ -3,8 +3,13 @@
 //! Each relay has a thread, so that a slow reader holds up the ranks that print but never the
 //! supervisor.
 
-use std::io::{self, PipeReader};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, PipeReader, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -12,24 +17,18 @@ use std::time::Instant;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::stdio::{stderr, stdout};
 
 use super::lines::Merger;
+use super::output::{self, Output, Writer};
 use crate::wait::{input, is_ready, wait};
-
-/// Our stdout and stderr, or one for both if they are the same file, where lines of one could
-/// otherwise tear lines of the other.
-pub(super) fn standard_streams() -> Vec<BorrowedFd<'static>> {
-    let identity = |fd| rustix::fs::fstat(fd).map(|file| (file.st_dev, file.st_ino));
-    let count = 1 + usize::from(identity(stdout()) != identity(stderr()));
-    [stdout(), stderr()][..count].into()
-}
 
 /// The ways into a relay for each stream. The relays end once the last clone is dropped.
 #[derive(Clone)]
 pub(super) struct Outputs {
     inlets: Rc<[Inlet]>,
-    labels: bool,
+    output: Output,
+    /// The files that this host has emptied.
+    opened: Rc<RefCell<HashSet<PathBuf>>>,
 }
 
 struct Inlet {
@@ -37,9 +36,16 @@ struct Inlet {
     bell: Arc<OwnedFd>,
 }
 
+/// What a relay reads from, and where that goes.
+struct Pipe {
+    reader: PipeReader,
+    file: Option<File>,
+    goes_to_sink: bool,
+}
+
 enum News {
-    /// A pipe, and the rank with which its lines are to be labelled.
-    Writer(PipeReader, Option<u32>),
+    /// A pipe, and what its lines are to start with.
+    Writer(Pipe, Option<(OsString, Writer)>),
     JobOver,
 }
 
@@ -50,8 +56,8 @@ pub(super) struct Relay<S> {
 }
 
 impl Outputs {
-    /// Makes a relay to each of the `sinks`. With `labels`, a rank's lines start with its number.
-    pub(super) fn new<S>(sinks: Vec<S>, labels: bool) -> io::Result<(Self, Vec<Relay<S>>)> {
+    /// Makes a relay to each of the `sinks`.
+    pub(super) fn new<S>(sinks: Vec<S>, output: &Output) -> io::Result<(Self, Vec<Relay<S>>)> {
         let (mut inlets, mut relays) = (Vec::new(), Vec::new());
         for sink in sinks {
             let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
@@ -62,29 +68,56 @@ impl Outputs {
             });
             relays.push(Relay { sink, news, bell });
         }
-        let inlets = inlets.into();
-        Ok((Self { inlets, labels }, relays))
+        let (inlets, output, opened) = (inlets.into(), output.clone(), Rc::default());
+        Ok((
+            Self {
+                inlets,
+                output,
+                opened,
+            },
+            relays,
+        ))
     }
 
-    /// A pipe into each stream, for one `rank` or for lines that have been merged already.
-    pub(super) fn open(&self, rank: Option<u32>) -> io::Result<Vec<OwnedFd>> {
-        let label = rank.filter(|_| self.labels);
-        self.inlets.iter().map(|inlet| inlet.open(label)).collect()
+    #[cfg(feature = "ssh")]
+    pub(super) fn streams(&self) -> usize {
+        self.inlets.len()
+    }
+
+    /// A pipe into each stream, for one `writer` or for lines that have been merged already.
+    pub(super) fn open(&self, writer: Option<Writer>) -> io::Result<Vec<OwnedFd>> {
+        (0..self.inlets.len())
+            .map(|stream| self.open_one(stream, writer))
+            .collect()
     }
 
     /// A pipe into stderr.
     pub(super) fn open_stderr(&self) -> io::Result<OwnedFd> {
-        self.inlets.last().expect("stderr has a relay").open(None)
+        self.open_one(self.inlets.len() - 1, None)
+    }
+
+    fn open_one(&self, stream: usize, writer: Option<Writer>) -> io::Result<OwnedFd> {
+        let path = writer
+            .zip(self.output.own_file(stream))
+            .map(|(writer, pattern)| writer.path(pattern));
+        let open =
+            |path: PathBuf| output::open(&path, self.opened.borrow_mut().insert(path.clone()));
+        let (file, (reader, theirs)) = (path.map(open).transpose()?, io::pipe()?);
+        let goes_to_sink = file.is_none() || self.output.copies;
+        let label = writer.map(|writer| (self.output.prefix.clone(), writer));
+        self.inlets[stream].tell(News::Writer(
+            Pipe {
+                reader,
+                file,
+                goes_to_sink,
+            },
+            label,
+        ));
+        Ok(theirs.into())
     }
 }
 
 impl Inlet {
-    fn open(&self, label: Option<u32>) -> io::Result<OwnedFd> {
-        let (ours, theirs) = io::pipe()?;
-        self.tell(News::Writer(ours, label));
-        Ok(theirs.into())
-    }
-
     fn tell(&self, news: News) {
         // If the relay has ended, a new pipe is closed as the others were.
         let _ = self.news.send(news);
@@ -112,12 +145,12 @@ impl<S: AsFd> Relay<S> {
     fn relay(&self) -> io::Result<bool> {
         let (mut merger, mut buffer) = (Merger::default(), vec![0; 64 * 1024]);
         // Each writer's pipe, until it closes.
-        let mut pipes: Vec<Option<PipeReader>> = Vec::new();
+        let mut pipes: Vec<Option<Pipe>> = Vec::new();
         let mut is_over = false;
         while !is_over || pipes.iter().any(Option::is_some) {
             let open = (pipes.iter().enumerate()).filter(|&(writer, _)| merger.has_room(writer));
             let (writers, mut fds): (Vec<_>, Vec<_>) = open
-                .filter_map(|(writer, pipe)| Some((writer, input(pipe.as_ref()?))))
+                .filter_map(|(writer, pipe)| Some((writer, input(&pipe.as_ref()?.reader))))
                 .unzip();
             fds.insert(0, input(&self.bell));
             wait(&mut fds, is_over.then(Instant::now).or(merger.deadline()))?;
@@ -125,15 +158,17 @@ impl<S: AsFd> Relay<S> {
 
             let now = Instant::now();
             for (writer, &has_input) in writers.into_iter().zip(&ready[1..]) {
-                let length = match &pipes[writer] {
-                    Some(pipe) if has_input => {
-                        retry_on_intr(|| rustix::io::read(pipe, &mut buffer))?
-                    }
+                let pipe = pipes[writer].as_ref().expect("it was watched");
+                let length = match has_input {
+                    true => retry_on_intr(|| rustix::io::read(&pipe.reader, &mut buffer))?,
                     // The job ended before the poll, so this pipe really has nothing left.
-                    _ if is_over => 0,
-                    _ => continue,
+                    false if is_over => 0,
+                    false => continue,
                 };
-                merger.handle_input(writer, &buffer[..length], now);
+                (pipe.file.iter()).try_for_each(|mut file| file.write_all(&buffer[..length]))?;
+                if pipe.goes_to_sink {
+                    merger.handle_input(writer, &buffer[..length], now);
+                }
                 if length == 0 {
                     pipes[writer] = None;
                 }

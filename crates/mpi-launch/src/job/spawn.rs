@@ -166,6 +166,7 @@ impl Spawn {
         use std::os::fd::AsFd;
         rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?;
         super::signals::unblock_all();
+        super::binding::widen_to_the_job();
         let mut parent = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         let mut bytes = Vec::new();
         parent.read_to_end(&mut bytes)?;

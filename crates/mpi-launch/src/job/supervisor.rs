@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::host::{Event, Group, Order};
 use super::image::Step;
 use super::signals::{self, Meaning, Signals};
-use super::{Job, Layout};
+use super::{Job, Layout, Process};
 use crate::wait::{earliest, input, is_ready, wait};
 use crate::{Cause, Failure, Server};
 
@@ -29,6 +29,8 @@ pub(super) struct Supervisor<'a> {
     layout: &'a Layout,
     hosts: Group,
     server: Server,
+    /// The ranks that have started, and their process IDs.
+    started: Vec<(u32, u32)>,
     /// The ranks that have yet to exit or abort.
     running: HashSet<u32>,
     /// Ranks that abort wait to be killed.
@@ -57,6 +59,7 @@ impl<'a> Supervisor<'a> {
             layout,
             hosts,
             server,
+            started: Vec::new(),
             running: (0..layout.host_of_rank.len() as u32).collect(),
             any_aborted: false,
             verdict: None,
@@ -209,6 +212,7 @@ impl<'a> Supervisor<'a> {
                 }
             }
             _ if self.has_ended => {}
+            Event::Started(rank, id) => self.handle_start(rank, id),
             Event::Said(rank, bytes) => match self.server.handle_input(rank, &bytes) {
                 Ok(()) => {}
                 // The rank stays until it is killed, so any death in the meantime is not its doing.
@@ -245,6 +249,20 @@ impl<'a> Supervisor<'a> {
             } else {
                 LINGER
             });
+        }
+    }
+
+    fn handle_start(&mut self, rank: u32, id: u32) {
+        self.started.push((rank, id));
+        if self.started.len() == self.layout.host_of_rank.len() {
+            self.started.sort_unstable();
+            let process = |(&(rank, id), program): (_, usize)| Process {
+                host: self.layout.host_name(rank),
+                program: self.job.programs[program].path.as_ref(),
+                id,
+            };
+            let ranks = self.started.iter().zip(self.job.program_of_each_rank());
+            (self.job.on_start)(&Vec::from_iter(ranks.map(process)));
         }
     }
 

@@ -13,6 +13,7 @@ use rustix::net::{SocketType, sockopt};
 
 use super::launcher::{LAUNCHER, Launcher};
 use super::{Error, INODE_VARIABLE};
+use crate::pmix;
 
 /// Takes over the launcher's socket. `None` means that this process is a job of its own.
 pub(super) fn claim() -> Result<Option<&'static Launcher>, Error> {
@@ -28,7 +29,12 @@ pub(super) fn claim() -> Result<Option<&'static Launcher>, Error> {
             .ok_or(Error::AlreadyConnected);
     }
     if env::var_os("PMI_FD").is_none() {
-        return refuse_foreign_launchers().map(|()| None);
+        let is_child = matches!(pmix::Ancestry::trace(), Some(pmix::Ancestry::Rank));
+        return if is_child {
+            Ok(None)
+        } else {
+            refuse_foreign_launchers().map(|()| None)
+        };
     }
     let fd = variable("PMI_FD", |&fd: &RawFd| fd >= 0)?;
     let size = variable("PMI_SIZE", |&size: &u32| size > 0)?;
@@ -156,12 +162,14 @@ fn refuse_foreign_launchers() -> Result<(), Error> {
         (
             "SLURM_STEP_NUM_TASKS",
             true,
-            "start it with `srun --mpi=pmi2`",
+            "start it with `srun --mpi=pmi2` or `srun --mpi=pmix`",
         ),
         ("PMIX_RANK", false, USE_OURS),
     ];
     for (name, is_count, advice) in SIGNS {
         match env::var(name) {
+            // Our own launcher sets it for scripts.
+            Ok(_) if name.starts_with("OMPI") && env::var_os(INODE_VARIABLE).is_some() => {}
             Ok(value) if is_count && value == "1" => break,
             Ok(value) => {
                 return Err(Error::ForeignLauncher {

@@ -1,6 +1,6 @@
 use std::io;
 
-/// Why a [`Client`](crate::Client) call failed.
+/// Why a call to the launcher failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -39,6 +39,14 @@ pub enum Error {
     /// The launcher refused a request, or its reply made no sense.
     #[error("unexpected reply from the launcher: {0}")]
     Reply(String),
+    /// The launcher speaks PMIx, and its library cannot be used.
+    #[error(
+        "cannot load PMIx, which this job's launcher speaks: {0}. Put the directory of libpmix.so.2 in LD_LIBRARY_PATH, or use `srun --mpi=pmi2` or Tenon's `mpiexec`"
+    )]
+    NoPmix(String),
+    /// A function of PMIx failed.
+    #[error("{0} failed: {1}")]
+    Pmix(&'static str, String),
     /// The launcher is gone.
     #[error("lost the connection to the launcher: {0}")]
     Io(#[from] io::Error),

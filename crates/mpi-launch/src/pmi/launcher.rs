@@ -15,6 +15,7 @@ use rustix::net::SendFlags;
 use super::wire;
 use crate::Cause;
 use crate::failure::failing_status;
+use crate::pmix::Connection;
 use crate::wait::wait;
 
 /// Never closed, so that the number in `PMI_FD` cannot come to mean something else, and so that
@@ -44,7 +45,10 @@ static AT_EXIT: extern "C" fn() = {
         let is_unfinalized = |launcher: &Launcher| {
             !launcher.is_ours && launcher.unfinalized.load(Relaxed) == std::process::id()
         };
-        if LAUNCHER.get().is_some_and(is_unfinalized) && std::env::var_os("PMI_JOBID").is_some() {
+        let is_set = |name| std::env::var_os(name).is_some();
+        if LAUNCHER.get().is_some_and(is_unfinalized) && is_set("PMI_JOBID")
+            || Connection::get().is_some_and(Connection::is_unfinalized) && is_set("SLURM_STEP_ID")
+        {
             // SAFETY: a null stream means all of them, which `exit` is about to flush anyway.
             unsafe { libc::fflush(std::ptr::null_mut()) };
             abort(1, &format!("it {}", Cause::NotFinalized));
@@ -87,24 +91,33 @@ impl Launcher {
 /// Any thread may call it at any time. It runs no destructor or exit handler, so flush buffered
 /// output first. A `code` whose low byte is 0 becomes 1.
 pub fn abort(code: i32, reason: &str) -> ! {
+    abort_from(code, reason, &[])
+}
+
+/// As [`abort`], and a line for each of the `frames` of a backtrace follows the reason.
+pub fn abort_from(code: i32, reason: &str, frames: &[String]) -> ! {
+    let lines = [reason]
+        .into_iter()
+        .chain(frames.iter().map(String::as_str));
+    let reason = &Vec::from_iter(lines).join(wire::FRAME_MARK);
     let status = i32::from(failing_status(code));
     let print = |text: String| _ = io::stderr().write_all(format!("{text}\n").as_bytes());
     let cause = Cause::Abort {
         code,
-        reason: reason.into(),
+        reason: wire::show_frames(reason),
+    };
+    let tell = |rank| {
+        print(format!(
+            "{}: {}",
+            crate::job::this_host_name(),
+            cause.clone().of(rank)
+        ))
     };
     if let Some(launcher) = LAUNCHER.get() {
-        let tell = || {
-            print(format!(
-                "{}: {}",
-                crate::job::this_host_name(),
-                cause.clone().of(launcher.rank)
-            ))
-        };
         let request = if launcher.is_ours {
             format!("abort exitcode={code} message={}", wire::one_line(reason))
         } else {
-            tell();
+            tell(launcher.rank);
             format!("abort exitcode={status}")
         };
         match launcher.send(&request) {
@@ -114,9 +127,12 @@ pub fn abort(code: i32, reason: &str) -> ! {
                 &mut [PollFd::new(&launcher.socket, PollFlags::RDHUP)],
                 Some(Instant::now() + Duration::from_secs(5)),
             )),
-            Err(_) if launcher.is_ours => tell(),
+            Err(_) if launcher.is_ours => tell(launcher.rank),
             Err(_) => {}
         }
+    } else if let Some(server) = Connection::get() {
+        tell(server.rank());
+        server.abort(status);
     } else {
         print(cause.to_string());
     }

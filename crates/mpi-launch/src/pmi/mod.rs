@@ -14,11 +14,11 @@ mod wire;
 pub use client::{Client, Notice};
 pub use error::Error;
 pub use hang::{Blocked, Traffic, activity, find_cycle};
-pub use launcher::abort;
+pub use launcher::{abort, abort_from};
 pub use server::Server;
 
-/// The variable in which our launcher identifies the socket behind `PMI_FD`, as `descriptor:inode`.
 /// Tells the ranks of a spawned job how to reach their parents.
 pub(crate) const PARENT_VARIABLE: &str = "PMI_PARENT";
 
+/// The variable in which our launcher identifies the socket behind `PMI_FD`, as `descriptor:inode`.
 pub(crate) const INODE_VARIABLE: &str = "PMI_FD_INODE";

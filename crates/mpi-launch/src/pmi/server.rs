@@ -280,7 +280,9 @@ impl Server {
                 *listens = false;
                 return Err(Cause::Abort {
                     code: request.parsed("exitcode").unwrap_or(1),
-                    reason: wire::one_line(request.text().unwrap_or("no reason given")),
+                    reason: wire::show_frames(&wire::one_line(
+                        request.text().unwrap_or("no reason given"),
+                    )),
                 });
             }
             // A script may run one MPI program after another.

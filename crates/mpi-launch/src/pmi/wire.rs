@@ -75,3 +75,10 @@ pub(super) fn one_line(text: &str) -> String {
         .trim()
         .replace(char::is_control, " ")
 }
+
+/// Comes before each frame of a backtrace in a message, which has no line ends.
+pub(super) const FRAME_MARK: &str = "\u{2028}";
+
+pub(super) fn show_frames(text: &str) -> String {
+    text.replace(FRAME_MARK, "\n    at ")
+}

@@ -37,7 +37,7 @@ crate::tests![
 /// Like ssh, it starts from a bare environment, has a chatty login script, and hands its command to
 /// a shell. `$PROXY` is the proxy's process ID, and `$CALLER` the host that called it. Hosts whose
 /// names start with `shy` refuse all but the launcher, and `deaf` ones ignore them.
-const SSH: &str = r#"sh -c '
+pub(crate) const SSH: &str = r#"sh -c '
     while [ "$1" != -- ]; do shift; done; host=$2; shift 2
     [ $host = down ] && echo "ssh: connect to host down: No route to host" >&2 && exit 255
     case $host/$NODE in shy*/?*) echo "Permission denied" >&2; exit 255;; deaf*/?*) sleep 100;; esac
@@ -82,6 +82,7 @@ fn host_files_are_read_as_people_write_them() {
         "a:2\nb\nuser@c.example:4\n[fe80::1]:3\n",
         "\u{feff}# rack 1\r\n\r\n  a slots=2 # two\r\nb\t\r\nuser@c.example\tslots=4 max_slots=8\r\nfe80::1 slots=3",
         "a:2\rb\ruser@c.example:4, [fe80::1] slots=3,",
+        "a cpu = 2\nb:1 ifhn=b-ib binding=user:0,1 // Hydra's\nd\nc.example max-slots=4 username=user\n^d\nfe80::1 count=3",
     ] {
         assert_eq!(text.parse(), Ok(expected.clone()), "{text:?}");
     }
@@ -101,7 +102,10 @@ fn malformed_hosts_are_named_with_their_line() {
         "-oProxyCommand=x",
         "a;b",
         "$(a)",
-        "n[1-4]",
+        "n[4-1]",
+        "n[1-4",
+        "n[1-9999][1-9999]",
+        "a port=2222",
     ] {
         let error = format!("ok\r\n\r\n{entry}")
             .parse::<Hosts>()
@@ -183,6 +187,17 @@ fn a_remote_rank_0_gets_stdin_whole() {
         .output()
         .unwrap();
     assert!(output.status.success() && output.stdout == bytes);
+    // A short input is all on its way before the host has started its ranks.
+    for _ in 0..20 {
+        let file = std::fs::File::open("/proc/sys/kernel/ostype").unwrap();
+        assert_eq!(
+            run(on_hosts("-H a").arg("cat").stdin(file)).succeeds(),
+            "Linux\n"
+        );
+    }
+    let mut last = script("-H a,b,c -fan-out 1 -stdin 2 -l", "wc -c");
+    let file = std::fs::File::open("/proc/sys/kernel/ostype").unwrap();
+    run(last.stdin(file)).prints_in_any_order(&["[0] 0", "[1] 0", "[2] 6"]);
     // A rank that reads none of it holds nothing up.
     run(on_hosts("-H a")
         .arg("true")

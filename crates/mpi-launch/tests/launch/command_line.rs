@@ -3,8 +3,6 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-
 use crate::support::{job, mpiexec, run, script, this_program};
 
 crate::tests![
@@ -13,7 +11,6 @@ crate::tests![
     variables_have_their_scope,
     programs_are_numbered_in_order,
     a_program_is_found_in_its_working_directory,
-    ranks_stay_inside_the_inherited_mask,
     bad_flags_are_refused,
     ranks_get_no_descriptor_but_their_own,
 ];
@@ -84,61 +81,19 @@ fn a_program_is_found_in_its_working_directory() {
     .prints_in_any_order(&["solver"]);
 }
 
-fn ranks_stay_inside_the_inherited_mask() {
-    let masks = |options: &str| {
-        let out = run(&mut mpiexec(&format!(
-            "{options} grep Cpus_allowed_list /proc/self/status"
-        )))
-        .succeeds();
-        out.lines()
-            .map(|line| line.split('\t').nth(1).unwrap().to_owned())
-            .collect::<Vec<_>>()
-    };
-    let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
-    assert!(
-        masks("-n 2")
-            .iter()
-            .all(|mask| status.contains(&format!("Cpus_allowed_list:\t{mask}\n")))
-    );
-
-    // Bound ranks share a mask only if all of our CPUs are threads of one core.
-    let allowed = sched_getaffinity(None).unwrap();
-    let cpus: Vec<_> = (0..CpuSet::MAX_CPU)
-        .filter(|&cpu| allowed.is_set(cpu))
-        .collect();
-    let core = |cpu| {
-        std::fs::read(format!(
-            "/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"
-        ))
-        .ok()
-    };
-    let one_core = cpus[1..]
-        .iter()
-        .all(|cpu| core(cpu).is_some() && core(cpu) == core(&cpus[0]));
-    let bound = masks("-n 2 -bind-to core");
-    assert_eq!(bound[0] == bound[1], one_core, "{bound:?}");
-
-    let (last, mut only_last) = (cpus[cpus.len() - 1], CpuSet::new());
-    only_last.set(last);
-    sched_setaffinity(None, &only_last).unwrap();
-    let confined = masks("-n 2 -bind-to core");
-    sched_setaffinity(None, &allowed).unwrap();
-    assert_eq!(confined, [last.to_string(), last.to_string()]);
-}
-
 fn bad_flags_are_refused() {
     for (words, complaint) in [
         ("-hostname a true", "unknown option '-hostname'"),
         ("-H a:0 true", "\"a:0\" is not `host`"),
         ("-f /no/such/file true", "No such file"),
-        ("true : -H a true", "put them before the first program"),
+        ("-mca btl", "'-mca' needs a value"),
         ("-n 0 true", "invalid value '0'"),
         ("-n two true", "invalid value 'two'"),
         ("-timeout nan true", "a positive number of seconds"),
-        ("-bind-to socket true", "possible values: none, core"),
+        ("-bind-to shelf true", "A PART is hwthread, core"),
         ("-n 2", "<PROGRAM>"),
         ("true :", "<PROGRAM>"),
-        ("-env A", "2 values required"),
+        ("-env A", "needs a name and a value"),
     ] {
         run(&mut mpiexec(words)).complains(2, complaint);
     }

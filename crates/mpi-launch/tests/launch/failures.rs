@@ -104,8 +104,7 @@ fn a_job_that_cannot_start_says_why() {
         &format!("cannot enter the directory \"/no/where\": {missing}"),
     );
     run(&mut mpiexec("-n 4000000000 true")).complains(1, "4000000000 ranks need");
-    run(&mut mpiexec("-env A=B C true"))
-        .complains(1, "\"A=B\" cannot name an environment variable");
+    run(&mut mpiexec("-env =B true")).complains(1, "\"\" cannot name an environment variable");
 }
 
 fn a_timeout_ends_the_job() {

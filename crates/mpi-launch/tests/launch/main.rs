@@ -1,8 +1,10 @@
 //! Runs real jobs. This binary is also the program that their ranks run.
 
+mod binding;
 mod client;
 mod cluster;
 mod command_line;
+mod dialects;
 mod failures;
 mod output;
 mod ranks;
@@ -22,9 +24,11 @@ fn main() -> std::process::ExitCode {
         return ranks::play(role);
     }
     let tests = [
+        binding::TESTS,
         client::TESTS,
         cluster::TESTS,
         command_line::TESTS,
+        dialects::TESTS,
         failures::TESTS,
         output::TESTS,
     ]

@@ -246,7 +246,7 @@ impl Runtime {
     ) -> Result<()> {
         let mut spinner = self.spinner(self.worker(worker));
         let (scheduler, mut carrier) = core.scheduler();
-        carrier.spin = (!self.crowded && scheduler.is_idle()).then_some(&mut spinner as _);
+        carrier.spin = (self.spins && scheduler.is_idle()).then_some(&mut spinner as _);
         match scheduler.advance(&mut task, &mut carrier) {
             Ok(Progress::Pending | Progress::MustReduce) => *unfinished = Some(task),
             Ok(Progress::Complete) => scheduler.finish(task),
@@ -279,7 +279,11 @@ impl Runtime {
                 let progress = core.step(&mut task, effort);
                 if progress.is_none() && stage.is_stalled() {
                     core.note_stall(slot, &mut task);
-                } else if progress.is_none() && self.crowded && !self.threads {
+                } else if progress.is_none()
+                    && self.crowded
+                    && !self.threads
+                    && self.profile.is_none()
+                {
                     return core.linger(slot, &mut task);
                 }
                 progress

@@ -22,6 +22,7 @@ use crate::{Comm, Error, ErrorKind, Rank, Result, Runtime, lock};
 pub(crate) struct Relations {
     /// The number that rank 0 drew for this job.
     job: OnceLock<u64>,
+    was_spawned: std::sync::atomic::AtomicBool,
     /// The `job` of this one's first ancestor, if it was spawned.
     family: OnceLock<u64>,
     parent: Mutex<Option<Comm>>,
@@ -184,12 +185,19 @@ impl Runtime {
         let Some(parent) = self.bootstrap().parent() else {
             return Ok(());
         };
+        (self.relations.was_spawned).store(true, std::sync::atomic::Ordering::Relaxed);
         let (family, port) = parent.split_once(' ').unwrap_or_default();
         _ = u64::from_str_radix(family, 16).map(|family| self.relations.family.set(family));
         let parents = self.dial(world, Rank(0), Some(Ok(port)), None)?;
         self.forget(crate::leaks::Item::Comm(parents.slot));
         *lock(&self.relations.parent) = Some(parents);
         Ok(())
+    }
+
+    pub(crate) fn was_spawned(&self) -> bool {
+        self.relations
+            .was_spawned
+            .load(std::sync::atomic::Ordering::Relaxed)
     }
 
     /// Lends `work` the directory in which this user's jobs publish the names of their ports.

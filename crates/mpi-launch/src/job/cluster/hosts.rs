@@ -1,16 +1,17 @@
-//! Host lists and host files.
+//! Hosts, their slots, and the order in which ranks fill them.
 
-use std::collections::{HashMap, HashSet};
-use std::net::Ipv6Addr;
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::num::NonZeroU32;
 use std::str::FromStr;
 
+use super::host_file;
 use crate::job::layout::{Layout, this_host_name};
 
 /// Hosts with their numbers of slots. Ranks fill the slots in order, and then start over.
 ///
 /// It parses from a host file or a list. Entries are `host`, `host:N` or `host slots=N`, between
-/// commas or line ends, and `#` starts a comment. A host may come more than once.
+/// commas or line ends, and `#` starts a comment. A host may come more than once. `node[01-04]` is four
+/// hosts, and `^host` leaves one out.
 ///
 /// ```
 /// # use mpi_launch::*;
@@ -40,6 +41,67 @@ pub enum HostsError {
 }
 
 impl Hosts {
+    /// Entries that were taken from other lists, and so have names that are safe in a command.
+    pub(super) fn from_entries<'a>(
+        entries: impl Iterator<Item = (&'a str, NonZeroU32)>,
+    ) -> Result<Self, HostsError> {
+        Self::checked(entries.map(|(name, slots)| (name.into(), slots)).collect())
+    }
+
+    fn checked(entries: Vec<(String, NonZeroU32)>) -> Result<Self, HostsError> {
+        (!entries.is_empty())
+            .then_some(Self(entries))
+            .ok_or(HostsError::Empty)
+    }
+
+    /// Each entry's host and slots.
+    pub fn entries(&self) -> impl Iterator<Item = (&str, NonZeroU32)> + Clone {
+        self.0.iter().map(|(name, slots)| (&**name, *slots))
+    }
+
+    /// Each host once, in order.
+    pub fn names(&self) -> Vec<&str> {
+        let mut seen = HashSet::new();
+        self.entries()
+            .map(|(name, _)| name)
+            .filter(|&name| seen.insert(name))
+            .collect()
+    }
+
+    /// The host of each rank, without end.
+    pub fn deal(&self) -> impl Iterator<Item = &str> {
+        self.entries()
+            .flat_map(|(name, slots)| std::iter::repeat_n(name, slots.get() as usize))
+            .cycle()
+    }
+
+    /// As [`deal`](Self::deal), but consecutive ranks go to different hosts while those have slots.
+    pub fn deal_by_host(&self) -> impl Iterator<Item = &str> {
+        let mut slots = HashMap::<_, u64>::new();
+        (self.entries())
+            .for_each(|(name, count)| *slots.entry(name).or_default() += u64::from(count.get()));
+        let all = Vec::from_iter(self.names().into_iter().map(|name| (name, slots[name])));
+        let mut turns = VecDeque::new();
+        std::iter::from_fn(move || {
+            if turns.is_empty() {
+                turns.extend(all.iter().copied());
+            }
+            let (name, left) = turns.pop_front()?;
+            turns.extend((left > 1).then_some((name, left - 1)));
+            Some(name)
+        })
+    }
+
+    /// The entries whose hosts `keep` accepts.
+    pub fn only(&self, keep: impl Fn(&str) -> bool) -> Result<Self, HostsError> {
+        Self::from_entries(self.entries().filter(|(name, _)| keep(name)))
+    }
+
+    /// The entries of other hosts than this one.
+    pub fn elsewhere(&self) -> Result<Self, HostsError> {
+        self.only(|name| !is_this_host(name))
+    }
+
     /// The number of slots.
     pub fn slots(&self) -> u32 {
         self.0
@@ -50,26 +112,22 @@ impl Hosts {
     /// The same hosts, each once, with `slots` slots.
     #[must_use]
     pub fn with_slots_each(self, slots: NonZeroU32) -> Self {
-        let mut seen = HashSet::new();
-        let distinct = self
-            .0
-            .into_iter()
-            .filter(|(name, _)| seen.insert(name.clone()));
-        Self(distinct.map(|(name, _)| (name, slots)).collect())
+        Self(
+            self.names()
+                .into_iter()
+                .map(|name| (name.into(), slots))
+                .collect(),
+        )
     }
 
     /// Leaves out the hosts that get no rank.
     pub(super) fn layout(&self, size: u32) -> Layout {
-        let slots = self
-            .0
-            .iter()
-            .flat_map(|(name, slots)| std::iter::repeat_n(name, slots.get() as usize));
         let (mut host_names, mut numbers) = (Vec::new(), HashMap::new());
-        let host_of_rank = slots.cycle().take(size as usize).map(|name| {
+        let host_of_rank = self.deal().take(size as usize).map(|name| {
             *numbers
                 .entry(if is_this_host(name) { "" } else { name })
                 .or_insert_with(|| {
-                    host_names.push(name.clone());
+                    host_names.push(name.to_owned());
                     host_names.len() - 1
                 })
         });
@@ -84,59 +142,8 @@ impl FromStr for Hosts {
     type Err = HostsError;
 
     fn from_str(text: &str) -> Result<Self, HostsError> {
-        let mut hosts = Vec::new();
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-        for (line, content) in (1..).zip(text.split(['\n', '\r'])) {
-            let entries = content
-                .split('#')
-                .next()
-                .unwrap_or_default()
-                .split(',')
-                .map(str::trim);
-            for entry in entries.filter(|entry| !entry.is_empty()) {
-                let malformed = || HostsError::Entry {
-                    line,
-                    entry: entry.chars().take(80).collect(),
-                };
-                hosts.push(parse_entry(entry).ok_or_else(malformed)?);
-            }
-        }
-        if hosts.is_empty() {
-            Err(HostsError::Empty)
-        } else {
-            Ok(Self(hosts))
-        }
+        Self::checked(host_file::parse(text)?)
     }
-}
-
-fn parse_entry(entry: &str) -> Option<(String, NonZeroU32)> {
-    let mut words = entry.split_whitespace();
-    let first = words.next()?;
-    let (name, mut slots) = match first.rsplit_once(':') {
-        Some((name, slots)) if !first.ends_with(']') && first.parse::<Ipv6Addr>().is_err() => {
-            (name, Some(slots))
-        }
-        _ => (first, None),
-    };
-    for word in words {
-        match word.split_once('=')? {
-            ("slots", count) if slots.is_none() => slots = Some(count),
-            // Open MPI's bound on oversubscription, which is always allowed here.
-            ("max_slots" | "max-slots", _) => {}
-            _ => return None,
-        }
-    }
-    let name = name
-        .strip_prefix('[')
-        .and_then(|name| name.strip_suffix(']'))
-        .unwrap_or(name);
-    // A name must not read as an option to ssh, or as anything to a shell.
-    let is_name = name.starts_with(char::is_alphanumeric)
-        && name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-._@".contains(c));
-    let slots = slots.unwrap_or("1").parse().ok()?;
-    (is_name || name.parse::<Ipv6Addr>().is_ok()).then(|| (name.into(), slots))
 }
 
 /// Decided by name alone, since a lookup can take seconds. A miss only costs an ssh connection.

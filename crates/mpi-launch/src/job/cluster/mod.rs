@@ -1,11 +1,15 @@
 //! Running a job on several hosts.
 //!
-//! The launcher runs a proxy on a few other hosts through ssh, and each of them on a few more. They
-//! talk over ssh's stdin and stdout. No port is opened, and nothing of the job shows in a command
+//! The launcher runs a proxy on a few other hosts through an agent such as ssh, and each of them on a few
+//! more. They talk over its stdin and stdout. No port is opened, and nothing of the job shows in a command
 //! line.
 
+mod agent;
+mod allocation;
+mod host_file;
 mod hosts;
 mod proxy;
+mod rank_file;
 mod ssh;
 mod tree;
 mod tunnel;
@@ -13,10 +17,13 @@ mod tunnel;
 use std::ffi::OsString;
 use std::time::Duration;
 
+pub use self::agent::Agent;
+pub use self::allocation::{Allocation, AllocationError};
 pub use self::hosts::{Hosts, HostsError};
 pub use self::proxy::serve_as_proxy;
+pub use self::rank_file::{RankFile, RankFileError};
 use self::tree::{Briefing, Caller, Tree};
-use super::{Job, relay};
+use super::Job;
 use crate::Failure;
 
 /// Variables that describe this host or this login, and would mislead on another.
@@ -45,7 +52,8 @@ const NOT_FORWARDED: [&str; 5] = [
 pub struct Cluster {
     /// Where ranks go.
     pub hosts: Hosts,
-    /// The ssh program and its first arguments. It is given OpenSSH's options.
+    /// The ssh program and its first arguments. It is given OpenSSH's options, unless the job has
+    /// another [agent](Job::agent).
     pub ssh: Vec<OsString>,
     /// The program and arguments that call [`serve_as_proxy`] on every host.
     pub proxy: Vec<OsString>,
@@ -55,6 +63,12 @@ pub struct Cluster {
 }
 
 impl Job {
+    /// Says what kind of program reaches the other hosts of a cluster.
+    pub fn agent(mut self, agent: Agent) -> Self {
+        self.agent = agent;
+        self
+    }
+
     /// Like [`run`](Self::run), but on `cluster`. Other hosts get this process's environment and
     /// working directory. They are reached through a tree of the job's [fan-out](Self::fan_out), and
     /// from here where they cannot call each other.
@@ -70,10 +84,12 @@ impl Job {
                     .into(),
             );
         }
+        job.output.anchor(&here);
         let mut plan = job.plan()?;
         for program in &mut plan.programs {
-            let inherited = super::image::inherited_variables()
-                .filter(|(name, _)| !NOT_FORWARDED.iter().any(|local| name == local));
+            let inherited = super::image::inherited_variables().filter(|(name, _)| {
+                !NOT_FORWARDED.iter().any(|local| name == local) && !program.withheld.contains(name)
+            });
             program.env = inherited.chain(std::mem::take(&mut program.env)).collect();
         }
         let lay_out = |size| cluster.hosts.layout(size);
@@ -85,8 +101,8 @@ impl Job {
                 proxy: cluster.proxy.clone(),
                 timeout: cluster.contact_timeout,
                 fan_out: job.fan_out.get(),
-                streams: relay::standard_streams().len() as u8,
-                labels: job.label_output,
+                streams: outputs.streams() as u8,
+                agent: job.agent,
             };
             hosts.add(Tree::start(
                 Caller::Launcher,

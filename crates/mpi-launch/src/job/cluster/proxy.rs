@@ -1,13 +1,14 @@
 //! The far end of a connection: it runs one host's ranks, and calls the hosts beyond it.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use super::tree::{Briefing, Caller, Tree};
 use super::tunnel::{STDIN, Tunnel};
+use crate::Failure;
 use crate::job::files;
 use crate::job::host::{Event, Group, Order, Share};
 use crate::job::local::Local;
@@ -32,8 +33,12 @@ pub fn serve_as_proxy() -> io::Result<()> {
         let mut tunnel = Tunnel::new(from, to, Duration::from_secs(10))?;
         // The launcher may have many more hosts to call before it speaks.
         tunnel.last_heard = None;
+        // Input can come in the same read as the order to start, so its way is ready before that.
+        let (stdin, writer) = io::pipe()?;
+        tunnel.add_sink(STDIN, writer.into())?;
         let mut proxy = Proxy {
             tunnel,
+            stdin: Some(stdin.into()),
             hosts: Group::default(),
             cache: Cache::default(),
             ranks: Vec::new(),
@@ -44,6 +49,8 @@ pub fn serve_as_proxy() -> io::Result<()> {
 
 struct Proxy {
     tunnel: Tunnel,
+    /// For the rank that reads stdin, if that is here.
+    stdin: Option<OwnedFd>,
     hosts: Group,
     cache: Cache,
     /// This host's, in ascending order. It has none until it is started.
@@ -121,26 +128,26 @@ impl Proxy {
         let own = beyond.remove(0);
         self.ranks = own.ranks.iter().map(|&(rank, _)| rank).collect();
         let file_limit = files::make_room(own.ranks.len(), beyond.len(), briefing.streams.into())?;
-        let mut stdin = None;
-        if self.ranks[0] == 0 {
-            let (reader, writer) = io::pipe()?;
-            self.tunnel.add_sink(STDIN, writer.into())?;
-            stdin = Some(reader.into());
-        }
         let mut sinks = Vec::new();
         for stream in 1..=briefing.streams {
             let (reader, writer) = io::pipe()?;
             self.tunnel.add_source(stream, reader.into());
             sinks.push(writer);
         }
-        let (outputs, relays) = Outputs::new(sinks, briefing.labels)?;
+        let (outputs, relays) = Outputs::new(sinks, &briefing.plan.output)?;
         let plan = briefing.plan.clone();
         let tree = Tree::start(Caller::Proxy, briefing, beyond, outputs.clone())?;
         self.hosts.add(tree);
-        let local = Local::start(&plan, &own, &outputs, stdin, file_limit)?;
+        let local = Local::start(&plan, &own, &outputs, self.stdin.take(), file_limit)?;
         self.hosts.add(local);
         for relay in relays {
-            unobtrusive::spawn("relay", move || drop(relay.run()))?;
+            unobtrusive::spawn("relay", move || {
+                // Output has been lost. The caller sees the connection close, and passes this line on.
+                if let Err(error) = relay.run() {
+                    eprintln!("{}", Failure::Output(error));
+                    std::process::exit(1);
+                }
+            })?;
         }
         Ok(())
     }

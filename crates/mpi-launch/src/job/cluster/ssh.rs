@@ -3,20 +3,18 @@
 use std::cell::Cell;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, ChildStderr, Command, Stdio};
+use std::process::{Child, ChildStderr};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
-use rustix::process::{Signal, set_parent_process_death_signal, setsid};
+use rustix::process::Signal;
 
+use super::agent::{self, Agent};
 use super::proxy::Request;
 use super::tree::{Briefing, Caller};
 use super::tunnel::{STDIN, Tunnel};
 use crate::job::host::{Event, Order, Share};
-use crate::job::invalid;
 use crate::job::relay::Outputs;
 use crate::wait::{input, is_ready, wait};
 
@@ -24,12 +22,13 @@ use crate::wait::{input, is_ready, wait};
 pub(super) struct Remote {
     caller: Caller,
     host: usize,
+    agent: Agent,
     ssh: Child,
     tunnel: Tunnel,
     /// The start and the orders after it, held until the proxy has greeted. So a host that has not
     /// answered runs no rank, and somebody else may call it.
     held: Vec<Request>,
-    /// What rank 0 is to read, held likewise.
+    /// What a rank is to read as stdin, held likewise.
     stdin: Option<OwnedFd>,
     /// ssh's stderr until it closes, and the end of what came from it.
     stderr: Option<ChildStderr>,
@@ -48,12 +47,13 @@ impl Remote {
         hosts: Vec<Share>,
         outputs: &Outputs,
     ) -> io::Result<Self> {
-        let (host, has_rank_0) = (hosts[0].host, hosts[0].ranks[0].0 == 0);
-        let mut ssh = spawn_ssh(briefing, &hosts[0].name)?;
+        let (host, reads_stdin) = (hosts[0].host, briefing.plan.is_read_on(&hosts[0]));
+        let mut ssh = agent::spawn(briefing, &hosts[0].name)?;
         let (from, to) = (ssh.stdout.take().zip(ssh.stdin.take())).expect("both are piped");
         let mut this = Self {
             caller,
             host,
+            agent: briefing.agent,
             tunnel: Tunnel::new(from.into(), to.into(), briefing.timeout)?,
             held: vec![Request::Start(Box::new(briefing.clone()), hosts)],
             stdin: None,
@@ -71,8 +71,7 @@ impl Remote {
         for (stream, pipe) in (1..).zip(outputs.open(None)?) {
             this.tunnel.add_sink(stream, pipe)?;
         }
-        // The first host of a job is always the launcher's to call.
-        if has_rank_0 {
+        if reads_stdin {
             this.stdin = Some(pipe_from_stdin()?);
         }
         Ok(this)
@@ -119,11 +118,12 @@ impl Remote {
         let last = last
             .map(|line| format!(": {}", line.replace(char::is_control, " ")))
             .unwrap_or_default();
+        let (agent, duty) = (self.agent.name(), self.agent.duty());
         match self.tunnel.is_greeted {
-            true => format!("the ssh connection closed{last}"),
-            false => format!(
-                "ssh must log in without a prompt, and find this same mpiexec at the same path{last}"
-            ),
+            true => format!("the {agent} connection closed{last}"),
+            false => {
+                format!("{agent} must {duty}, and find this same mpiexec at the same path{last}")
+            }
         }
     }
 
@@ -165,33 +165,6 @@ fn pipe_from_stdin() -> io::Result<OwnedFd> {
     // The thread must take no signal. With SIGTTIN blocked, a background job's stdin just ends.
     unobtrusive::spawn("stdin", move || drop(copy()))?;
     Ok(reader.into())
-}
-
-fn spawn_ssh(briefing: &Briefing, host: &str) -> io::Result<Child> {
-    let (program, args) = briefing
-        .ssh
-        .split_first()
-        .ok_or_else(|| invalid("the ssh command is empty".into()))?;
-    // This is all that the far shell sees.
-    let proxy = shlex::bytes::try_join(briefing.proxy.iter().map(|word| word.as_bytes()))
-        .map_err(io::Error::other)?;
-    let mut command = Command::new(program);
-    command
-        .envs(briefing.path.iter().map(|path| ("PATH", path)))
-        .args(args)
-        .args(["-T", "-o", "BatchMode=yes", "--", host, "exec"])
-        .arg(std::ffi::OsString::from_vec(proxy));
-    command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    // With no terminal, ssh can neither prompt nor be killed by Ctrl-C.
-    let detach = || Ok(setsid().and_then(|_| set_parent_process_death_signal(Some(Signal::KILL)))?);
-    // SAFETY: the closure only makes system calls.
-    unsafe { command.pre_exec(detach) };
-    command
-        .spawn()
-        .map_err(|error| io::Error::new(error.kind(), format!("cannot run {program:?}: {error}")))
 }
 
 impl Remote {

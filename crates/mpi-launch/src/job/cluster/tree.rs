@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::event::PollFd;
 use serde::{Deserialize, Serialize};
 
+use super::Agent;
 use super::ssh::Remote;
 use crate::job::host::{Event, Host, Order, Plan, Share};
 use crate::job::relay::Outputs;
@@ -24,7 +25,7 @@ pub(super) struct Briefing {
     pub(super) fan_out: usize,
     /// One for stdout and one for stderr, or one for both.
     pub(super) streams: u8,
-    pub(super) labels: bool,
+    pub(super) agent: Agent,
 }
 
 /// Who calls the hosts of a [`Tree`].
@@ -68,6 +69,11 @@ impl Tree {
             events: Vec::new(),
             is_ending: false,
         };
+        // Only the launcher has stdin, so it must call the host that reads that.
+        let reader = hosts
+            .iter()
+            .position(|host| this.briefing.plan.is_read_on(host));
+        reader.inspect(|&index| hosts[..=index].rotate_right(1));
         for left in (1..=count).rev() {
             let run: Vec<_> = hosts.drain(..hosts.len().div_ceil(left)).collect();
             match this.call(run.clone()) {
