@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use crate::arg::Arg;
 use crate::error::Result;
 use crate::handles::{Handle, Handles, SLOTS, invalid, slot_of};
+use crate::instance::is_profiled;
 use crate::sync::Lent;
 
 const FIRST: usize = 256;
@@ -22,6 +23,14 @@ pub(crate) struct Directory<H, T> {
     first: [Entry<T>; FIRST],
     owners: Handles<H, Arc<T>>,
     pages: [OnceLock<Box<[Entry<T>]>>; SLOTS / PAGE],
+}
+
+/// Who looks an object up. In a profiled job the fronts find none, so that every call takes the general path,
+/// which times it. They test no flag for that: the objects are then kept out of the first entries.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Path {
+    Front,
+    General,
 }
 
 struct Entry<T> {
@@ -65,7 +74,10 @@ impl<H: Handle, T> Directory<H, T> {
         let slot = slot_of(handle);
         let page =
             || self.pages[slot / PAGE].get_or_init(|| (0..PAGE).map(Entry::vacant).collect());
-        self.first.get(slot).unwrap_or_else(|| &page()[slot % PAGE])
+        self.first
+            .get(slot)
+            .filter(|_| !is_profiled())
+            .unwrap_or_else(|| &page()[slot % PAGE])
     }
 
     fn index(&self, handle: H, object: &Arc<T>) {
@@ -89,10 +101,11 @@ impl<H: Handle, T> Directory<H, T> {
     }
 
     #[inline(always)]
-    fn address(&self, handle: H) -> Option<NonNull<T>> {
+    fn address(&self, path: Path, handle: H) -> Option<NonNull<T>> {
         let slot = slot_of(handle);
         self.first[slot % FIRST].holding(handle).or_else(|| {
             std::hint::cold_path();
+            (path == Path::General || !is_profiled()).then_some(())?;
             self.pages[slot / PAGE]
                 .get()?
                 .get(slot % PAGE)?
@@ -102,23 +115,24 @@ impl<H: Handle, T> Directory<H, T> {
 
     /// Shows the object to `look`, which must neither wait nor free anything.
     #[inline(always)]
-    pub(crate) fn find<R>(&self, handle: H, look: impl FnOnce(&T) -> R) -> Option<R> {
+    pub(crate) fn find<R>(&self, path: Path, handle: H, look: impl FnOnce(&T) -> R) -> Option<R> {
         // SAFETY: the table keeps the object, and no other thread can know when to free the handle
         // of a call that has not begun to wait.
-        Some(look(unsafe { self.address(handle)?.as_ref() }))
+        Some(look(unsafe { self.address(path, handle)?.as_ref() }))
     }
 
     /// As [`find`](Self::find), with an error for a handle that is not live.
     #[inline]
     pub(crate) fn with<R>(&self, handle: Arg<H>, look: impl FnOnce(&T) -> R) -> Result<R> {
-        (self.find(handle.value, look)).ok_or_else(move || invalid(handle.name, handle.value))
+        (self.find(Path::General, handle.value, look))
+            .ok_or_else(move || invalid(handle.name, handle.value))
     }
 
     /// The object, for a call that may wait, but does not free the handle. Nor may a callback.
     #[inline]
-    pub(crate) fn lend(&self, handle: H) -> Option<Lent<T>> {
+    pub(crate) fn lend(&self, path: Path, handle: H) -> Option<Lent<T>> {
         // SAFETY: the table's `Arc` keeps the object throughout such a call, unless another thread frees it.
-        Some(unsafe { Lent::new(self.address(handle)?.as_ptr()) })
+        Some(unsafe { Lent::new(self.address(path, handle)?.as_ptr()) })
     }
 
     /// The object, even if another thread may be freeing the handle, as after a wait.

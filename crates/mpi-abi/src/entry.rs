@@ -2,7 +2,6 @@
 
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::*;
 use crate::api::errors;
@@ -23,11 +22,6 @@ pub(crate) fn call(
         Ok(Err(error)) => failed(function, object, error),
         Err(_) => panicked(function),
     }
-}
-
-#[inline(always)]
-pub(crate) fn is_profiled() -> bool {
-    instance::IS_PROFILED.load(Relaxed)
 }
 
 /// Times `work` as a call of `function`.

@@ -28,6 +28,7 @@ use crate::api::tool::performance::Action;
 use crate::api::tool::{Optional, Text};
 use crate::arg::Arg;
 use crate::handles::Handle;
+use crate::instance::is_profiled;
 use crate::{api, entry};
 
 include!(concat!(env!("OUT_DIR"), "/exports.rs"));

@@ -7,7 +7,7 @@ use std::cell::UnsafeCell;
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Mutex, OnceLock, mpsc};
 use std::time::Duration;
 use std::{env, process, ptr, thread};
@@ -53,7 +53,7 @@ pub(crate) static STARTED: OnceLock<(c_int, libc::pthread_t)> = OnceLock::new();
 /// Whether the runtime is there, for the calls that may overlap its start and its end.
 static IS_RUNNING: AtomicBool = AtomicBool::new(false);
 /// A copy of what the runtime says, which is all that a call reads while it is false.
-pub(crate) static IS_PROFILED: AtomicBool = AtomicBool::new(false);
+static IS_PROFILED: AtomicBool = AtomicBool::new(false);
 /// Locked while the runtime starts and ends.
 static USERS: Mutex<Users> = Mutex::new(Users {
     sessions: 0,
@@ -247,6 +247,11 @@ pub(crate) fn serve_windows() {
     if let Some(runtime) = running() {
         runtime.serve();
     }
+}
+
+#[inline(always)]
+pub(crate) fn is_profiled() -> bool {
+    IS_PROFILED.load(Relaxed)
 }
 
 pub(crate) fn is_finalized() -> bool {

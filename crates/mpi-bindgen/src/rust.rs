@@ -26,7 +26,7 @@ impl Api {
         for function in self.table.functions() {
             // Rust cannot define a variadic function, and none here reads its extra arguments.
             let (name, signature) = (&function.name, signature(function, false));
-            let (body, convention) = (timed(function, body(function)), convention(function));
+            let (body, convention) = (body(function), convention(function));
             text += &format!(
                 "#[unsafe(no_mangle)]\nunsafe extern \"{convention}\" fn P{name}{signature} {{\n    {body}\n}}\n"
             );
@@ -127,18 +127,18 @@ fn timed(function: &Function, body: String) -> String {
         "#[inline(never)]\n    unsafe extern \"C-unwind\" fn plain{signature} {{ {body} }}\n    \
          #[cold] #[inline(never)]\n    unsafe extern \"C-unwind\" fn timed{signature} \
          {{ entry::profiled(\"{name}\", &|| unsafe {{ plain({arguments}) }}) }}\n    \
-         unsafe {{ if entry::is_profiled() {{ timed({arguments}) }} else {{ plain({arguments}) }} }}"
+         unsafe {{ if is_profiled() {{ timed({arguments}) }} else {{ plain({arguments}) }} }}"
     )
 }
 
 fn body(function: &Function) -> String {
     let Some((fast, general)) = function.binding.and_then(|both| both.split_once(" or ")) else {
-        return general_body(function, function.binding);
+        return timed(function, general_body(function, function.binding));
     };
     let (name, object) = (&function.name, handler_owner(function));
     let (signature, general) = (
         signature(function, false),
-        general_body(function, Some(general)),
+        timed(function, general_body(function, Some(general))),
     );
     let arguments = comma_separated(function.parameters.iter().map(|p| p.name.into()));
     format!(

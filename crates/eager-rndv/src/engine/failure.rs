@@ -59,17 +59,17 @@ impl Faults {
         self.recount();
     }
 
-    /// Shows a send to the observer, and returns whether its context still works.
+    /// Whether a send's context still works. If so, the observer is shown the send.
     #[inline]
     pub(super) fn admit(&self, peer: Peer, context: Context, len: usize) -> bool {
         !self.any || self.examine(peer, context, len)
     }
 
-    #[cold]
     #[inline(never)]
     fn examine(&self, peer: Peer, context: Context, len: usize) -> bool {
-        self.observer.iter().for_each(|observe| observe(peer, len));
-        self.check(context).is_ok()
+        let works = self.check(context).is_ok();
+        (self.observer.iter().filter(|_| works)).for_each(|observe| observe(peer, len));
+        works
     }
 
     #[inline]

@@ -106,14 +106,15 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
             ..
         } = &mut self.state;
         let link = &mut links[envelope.peer];
-        let phase = if faults.admit(envelope.peer, envelope.context, data.packed_len())
-            && !link.blocked
-            && link.may_be_eager(data.packed_len(), mode)
-        {
-            start_eager(&mut self.transport, link, counters, &envelope, &mut data)
-        } else {
-            Some(Phase::Queued(mode))
-        };
+        let (peer, context, len) = (envelope.peer, envelope.context, data.packed_len());
+        let phase =
+            if !link.blocked && link.may_be_eager(len, mode) && faults.admit(peer, context, len) {
+                start_eager(&mut self.transport, link, counters, &envelope, &mut data)
+            } else {
+                // Only for the observer, which has not seen this one. The queue refuses it if need be.
+                faults.admit(peer, context, len);
+                Some(Phase::Queued(mode))
+            };
         match phase {
             None => {
                 if mode == Mode::Batched && link.burst.batches_below > 0 {

@@ -17,7 +17,7 @@ use super::info::{self, Info};
 use crate::abi::*;
 use crate::arg::{Arg, Cells, Int, Out, Slice};
 use crate::callback::{Action, Recipient};
-use crate::directory::Directory;
+use crate::directory::{Directory, Path};
 use crate::error::{Error, Result};
 use crate::handles::invalid;
 use crate::instance::runtime;
@@ -156,7 +156,7 @@ impl Communicator {
     /// As `get`, but cheaper, for a call that frees no communicator and runs no callback that may.
     #[inline]
     pub(crate) fn lend(self) -> Result<Loan> {
-        (COMMS.lend(self.value)).ok_or_else(move || invalid(self.name, self.value))
+        (COMMS.lend(Path::General, self.value)).ok_or_else(move || invalid(self.name, self.value))
     }
 
     pub(crate) fn intra(self) -> Result<Loan> {

@@ -22,6 +22,7 @@ use super::p2p::{Incoming, Outgoing};
 use super::staging::Staging;
 use crate::abi::*;
 use crate::arg::{Arg, FIRST_PAGE, Statuses, data_address};
+use crate::directory::Path::Front;
 use crate::error::Result;
 
 type Bytes = NonNull<[u8]>;
@@ -88,7 +89,7 @@ pub(crate) unsafe fn send(
     comm: MPI_Comm,
 ) -> Option<impl FnOnce() -> Result> {
     let bytes = bytes(buffer, count, datatype)?;
-    let outgoing = COMMS.find(comm, |comm| outgoing(bytes, dest, tag, comm))??;
+    let outgoing = COMMS.find(Front, comm, |comm| outgoing(bytes, dest, tag, comm))??;
     Some(
         #[inline(always)]
         move || outgoing.run(Mode::Standard),
@@ -106,7 +107,7 @@ pub(crate) unsafe fn isend(
     request: *mut MPI_Request,
 ) -> Option<impl FnOnce() -> Result> {
     let bytes = bytes(buffer, count, datatype)?;
-    let (outgoing, errors) = COMMS.find(comm, |comm| {
+    let (outgoing, errors) = COMMS.find(Front, comm, |comm| {
         Some((outgoing(bytes, dest, tag, comm)?, Route::to(comm)))
     })??;
     // SAFETY: the program's output is valid for the call.
@@ -132,7 +133,7 @@ pub(crate) unsafe fn recv(
     status: *mut MPI_Status,
 ) -> Option<impl FnOnce() -> Result> {
     let bytes = bytes(buffer, count, datatype)?;
-    let incoming = COMMS.find(comm, |comm| incoming(bytes, source, tag, comm))??;
+    let incoming = COMMS.find(Front, comm, |comm| incoming(bytes, source, tag, comm))??;
     let status = match status as isize {
         MPI_STATUS_IGNORE => Statuses::IGNORED,
         // SAFETY: the program's output is valid for the call.
@@ -155,7 +156,7 @@ pub(crate) unsafe fn irecv(
     request: *mut MPI_Request,
 ) -> Option<impl FnOnce() -> Result> {
     let bytes = bytes(buffer, count, datatype)?;
-    let (incoming, errors) = COMMS.find(comm, |comm| {
+    let (incoming, errors) = COMMS.find(Front, comm, |comm| {
         Some((incoming(bytes, source, tag, comm)?, Route::to(comm)))
     })??;
     // SAFETY: the program's output is valid for the call.
@@ -188,7 +189,7 @@ fn reduction(
 
 #[inline(always)]
 pub(crate) unsafe fn barrier(comm: MPI_Comm) -> Option<impl FnOnce() -> Result> {
-    let comm = COMMS.lend(comm)?;
+    let comm = COMMS.lend(Front, comm)?;
     Some(
         #[inline(always)]
         move || {
@@ -213,7 +214,7 @@ pub(crate) unsafe fn allreduce(
     comm: MPI_Comm,
 ) -> Option<impl FnOnce() -> Result> {
     let (collective, buffers) = reduction(input, output, count, datatype, op)?;
-    let comm = COMMS.lend(comm)?;
+    let comm = COMMS.lend(Front, comm)?;
     Some(
         #[inline(always)]
         move || Blocking.go(comm, &collective, buffers, Staging::NONE, None),
@@ -233,7 +234,7 @@ pub(crate) unsafe fn iallreduce(
     let (collective, buffers) = reduction(input, output, count, datatype, op)?;
     // SAFETY: the program's output is valid for the call.
     let request = Arg::new("request", unsafe { self::output(request) }?);
-    let comm = COMMS.lend(comm)?;
+    let comm = COMMS.lend(Front, comm)?;
     Some(
         #[inline(always)]
         move || request.go(comm, &collective, buffers, Staging::NONE, None),

@@ -70,7 +70,7 @@ impl Findings {
         let blame = &self.blame;
         html! { table {
             tr { th { "Of all waiting" } th.text { "For" } th.text { "Which was" } }
-            @for &(cause, samples) in blame.causes.iter().take(ROWS / 2) { tr {
+            @for &(cause, samples) in blame.causes.iter().take(ROWS / 2).filter(|it| 200 * it.1 >= blame.total) { tr {
                 (bar(&percent(samples, blame.total), samples, blame.total))
                 td.text { "rank " (cause.rank) " on " (self.report.ranks[&cause.rank].host) }
                 td.text { (self.describe(cause)) }

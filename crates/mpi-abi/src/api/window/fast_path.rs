@@ -16,6 +16,7 @@ use super::{find, operation};
 use crate::abi::*;
 use crate::api::datatype::predefined::Predefined;
 use crate::arg::{Arg, data_address};
+use crate::directory::Path::Front;
 use crate::error::Result;
 use crate::instance::runtime;
 
@@ -37,7 +38,7 @@ impl Site {
         win: MPI_Win,
     ) -> Option<Self> {
         let site = Self {
-            window: &find(win)?.raw,
+            window: &find(Front, win)?.raw,
             rank: rank as u32,
             displacement,
             len: count as usize * Predefined::plain_size(datatype)?,
@@ -273,6 +274,6 @@ pub(crate) unsafe fn compare_and_swap(
 
 #[inline(always)]
 pub(crate) unsafe fn flush(rank: c_int, win: MPI_Win) -> Option<impl FnOnce() -> Result> {
-    let window = &find(win)?.raw;
+    let window = &find(Front, win)?.raw;
     (window.flush_directly(Some(rank as u32))).then_some(move || tick(window))
 }

@@ -22,7 +22,7 @@ use super::handler::{Handled, Handler};
 use super::info::Info;
 use crate::abi::*;
 use crate::arg::{Arg, Buffer, Cells, Int, Integer, Out, Slice};
-use crate::directory::Directory;
+use crate::directory::{Directory, Path};
 use crate::error::{Error, Result};
 use crate::handles::invalid;
 use crate::instance::runtime;
@@ -49,18 +49,18 @@ struct Local {
 static WINDOWS: Directory<MPI_Win, Object> = Directory::new();
 
 #[inline]
-fn find<'a>(win: MPI_Win) -> Option<&'a Object> {
+fn find<'a>(path: Path, win: MPI_Win) -> Option<&'a Object> {
     // SAFETY: the directory keeps the object in place, and a program may not free a window that a
     // call is using.
     WINDOWS
-        .find(win, ptr::from_ref)
+        .find(path, win, ptr::from_ref)
         .map(|object| unsafe { &*object })
 }
 
 impl Win {
     #[inline]
     fn object<'a>(self) -> Result<&'a Object> {
-        find(self.value).ok_or_else(move || invalid(self.name, self.value))
+        find(Path::General, self.value).ok_or_else(move || invalid(self.name, self.value))
     }
 
     #[inline]

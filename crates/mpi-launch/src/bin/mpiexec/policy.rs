@@ -125,9 +125,9 @@ impl Policy {
                 _ if let Ok(width) = key.parse() => placement.width = Some(width),
                 _ => placement.map_by = Some(level(&key)?),
             }
-            (!more.is_empty())
-                .then(|| self.map_by(more))
-                .unwrap_or(Some(()))?;
+            if !more.is_empty() {
+                self.map_by(more)?;
+            }
         }
         Some(())
     }
