@@ -14,6 +14,7 @@ int main(int argc, char **argv) {
         printf("last words");
         if (!strcmp(argv[1], "abort")) MPI_Abort(MPI_COMM_WORLD, 42);
         if (!strcmp(argv[1], "argument")) MPI_Send(&rank, 1, MPI_INT, 9, 0, MPI_COMM_WORLD);
+        if (!strcmp(argv[1], "unheard")) MPI_Ssend(&rank, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
         if (!strcmp(argv[1], "missing")) MPIX_Stream_free(NULL);
     }
     MPI_Finalize();

@@ -26,7 +26,9 @@ pub(crate) fn call(
 
 /// Times `work` as a call of `function`.
 pub(crate) fn profiled(function: &'static str, work: &dyn Fn() -> c_int) -> c_int {
-    let _call = instance::running().and_then(|runtime| runtime.profile_call(function));
+    // An error handler may finalize, and so drop the runtime's own.
+    let recorder = instance::running().and_then(|runtime| runtime.recorder().cloned());
+    let _call = recorder.as_ref().and_then(|it| it.enter(function));
     work()
 }
 

@@ -123,7 +123,7 @@ unsafe fn start(users: &mut Users, threads: bool) -> Result {
         .shares_requests(true)
         .build()?;
     SURVIVES.store(runtime.survives(), Release);
-    IS_PROFILED.store(runtime.is_profiled(), Release);
+    IS_PROFILED.store(runtime.recorder().is_some(), Release);
     // SAFETY: no call uses a runtime that is not there, and the caller has promised the rest.
     unsafe {
         *RUNTIME.0.get() = Some(runtime);
@@ -285,19 +285,29 @@ pub(crate) fn fail(code: c_int, reason: &str) -> ! {
 pub(crate) fn fail_at_caller(code: c_int, reason: &str) -> ! {
     const FRAMES: usize = 12;
     flush_streams();
-    Runtime::abort_from(code, reason, &mpi_profile::callers(FRAMES))
+    // This thread's stack may be small, and another may hold the loader's lock for good.
+    let stack = mpi_profile::Stack::capture();
+    let frames = briefly(move || stack.describe(FRAMES));
+    Runtime::abort_from(code, reason, &frames.ok().flatten().unwrap_or_default())
 }
 
 /// Writes out what C's streams hold. A thread that waits for input keeps its stream locked, and
-/// flushing them all would wait behind it, so a helper does that, and is given a few seconds.
+/// flushing them all would wait behind it, so a helper does that.
 fn flush_streams() {
     // SAFETY: the stream is the C library's own.
     unsafe { libc::fflush(stdout) };
     // SAFETY: a null pointer stands for every stream.
     let flush_all = || unsafe { libc::fflush(ptr::null_mut()) };
-    let (done, is_done) = mpsc::channel();
-    match thread::Builder::new().spawn(move || done.send(flush_all())) {
-        Ok(_) => _ = is_done.recv_timeout(Duration::from_secs(5)),
-        Err(_) => _ = flush_all(),
+    if briefly(flush_all).is_err() {
+        flush_all();
     }
+}
+
+/// Gives `work` a thread, and a few seconds.
+fn briefly<R: Send + 'static>(
+    work: impl FnOnce() -> R + Send + 'static,
+) -> std::io::Result<Option<R>> {
+    let (done, is_done) = mpsc::channel();
+    thread::Builder::new().spawn(move || done.send(work()))?;
+    Ok(is_done.recv_timeout(Duration::from_secs(5)).ok())
 }

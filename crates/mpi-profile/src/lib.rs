@@ -9,7 +9,7 @@ mod timeline;
 
 pub use recorder::{Call, Recorder};
 pub use report::{BadRecord, Findings, Report};
-pub use stack::callers;
+pub use stack::Stack;
 
 /// Nanoseconds: a length of time, or the time since 1970.
 type Nanos = u64;

@@ -26,7 +26,7 @@ const MOST_STACKS: usize = 2048;
 const FRAMES: usize = 3;
 
 /// The call that a thread is in.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Open {
     start: Nanos,
     /// When it last found something to do.
@@ -37,6 +37,11 @@ struct Open {
     bytes: u64,
     /// Whether samples wait for its site.
     is_sampled: bool,
+    /// Whether it is the one of this rank's calls that counts for the rank's own time.
+    leads: bool,
+    has_missed: bool,
+    /// The sender of the latest message that nothing was waiting for.
+    stray: Option<u32>,
 }
 
 thread_local! {
@@ -54,12 +59,13 @@ pub struct Recorder {
     /// Copies of two facts of the tables, so that most polls take no lock.
     due: AtomicU64,
     awaits_peer: AtomicBool,
+    has_leader: AtomicBool,
     tables: Mutex<Tables>,
 }
 
 #[derive(Default)]
 struct Tables {
-    /// Its `end` is that of the latest call, so that the calls of threads that overlap count once.
+    /// Its `end` is that of the latest call that led, so that the calls of threads that overlap count once.
     record: Record,
     functions: FxHashMap<&'static str, u16>,
     sites: FxHashMap<(u16, Stack), u16>,
@@ -104,6 +110,7 @@ impl Recorder {
             ranks,
             due: record.samples.due().into(),
             awaits_peer: false.into(),
+            has_leader: false.into(),
             tables: Mutex::new(Tables {
                 record,
                 ..Tables::default()
@@ -115,14 +122,13 @@ impl Recorder {
     pub fn enter(&self, function: &'static str) -> Option<Call<'_>> {
         OPEN.get().is_none().then(|| {
             let start = (self.clock)();
-            OPEN.set(Some(Open {
+            let mut open = Open {
                 start,
                 active: start,
-                idle: None,
-                waiting: 0,
-                bytes: 0,
-                is_sampled: false,
-            }));
+                ..Open::default()
+            };
+            self.try_to_lead(&mut open);
+            OPEN.set(Some(open));
             Call(self, function, PhantomData)
         })
     }
@@ -130,20 +136,43 @@ impl Recorder {
     /// Notes a poll that found nothing, or the end of a sleep that followed one.
     pub fn idle(&self) {
         let now = (self.clock)();
-        change(|open| open.idle = Some((open.idle.map_or(now, |(since, _)| since), now)));
+        change(|open| {
+            self.try_to_lead(open);
+            (open.idle, open.has_missed) = (
+                Some((open.idle.map_or(now, |(since, _)| since), now)),
+                false,
+            );
+        });
     }
 
     /// Notes that a test or probe has found nothing, so that all of its time was waiting.
     pub fn missed(&self) {
-        change(|open| open.idle = Some((open.active, (self.clock)())));
+        change(|open| (open.idle, open.has_missed) = (Some((open.active, (self.clock)())), true));
     }
 
     /// Notes a poll that found something, and the rank that it came from, if any.
     pub fn busy(&self, heard: Option<u32>) {
-        change(|open| {
-            self.end_wait(open);
-            open.active = (self.clock)();
-        });
+        change(|open| self.resume(open, None));
+        self.blame(heard);
+    }
+
+    /// Notes a poll that found a message `from` a rank that no receive was waiting for. That rank is blamed
+    /// only if the call ends with nothing more, as a probe does.
+    pub fn interrupted(&self, from: u32) {
+        change(|open| self.resume(open, Some(from)));
+    }
+
+    fn resume(&self, open: &mut Open, stray: Option<u32>) {
+        self.end_wait(open);
+        (open.active, open.stray) = ((self.clock)(), stray);
+    }
+
+    fn try_to_lead(&self, open: &mut Open) {
+        open.leads = open.leads || !self.has_leader.swap(true, Relaxed);
+    }
+
+    /// Puts the waits so far down to the rank that was `heard`.
+    fn blame(&self, heard: Option<u32>) {
         if self.awaits_peer.load(Relaxed) {
             let tables = &mut *self.tables();
             let since = tables.unheard_since.take().unwrap_or(Nanos::MAX);
@@ -204,7 +233,7 @@ impl Recorder {
             return;
         };
         open.waiting += until - since;
-        if self.due.load(Relaxed) < until {
+        if open.leads && self.due.load(Relaxed) < until {
             let tables = &mut *self.tables();
             self.sample(tables, open, since);
             tables.record.samples.fill(until, State::Waiting(None));
@@ -225,8 +254,14 @@ impl Recorder {
 
     fn leave(&self, name: &'static str, mut open: Open) {
         let end = (self.clock)();
+        open.idle = open
+            .idle
+            .map(|(since, until)| (since, if open.has_missed { end } else { until }));
+        self.try_to_lead(&mut open);
         self.end_wait(&mut open);
-        let stack = (open.is_sampled || self.due.load(Relaxed) < end).then(Stack::capture);
+        open.stray.inspect(|_| self.blame(open.stray));
+        let stack =
+            (open.is_sampled || open.leads && self.due.load(Relaxed) < end).then(Stack::capture);
         let tables = &mut *self.tables();
         let (length, waiting) = (end - open.start, open.waiting);
         let function = *tables.functions.entry(name).or_insert_with(|| {
@@ -250,10 +285,13 @@ impl Recorder {
             length,
             waiting,
         });
-        let new = length.min(end.saturating_sub(record.end));
-        record.waiting += waiting.min(new);
-        record.moving += new.saturating_sub(waiting);
-        record.end = record.end.max(end);
+        if open.leads {
+            let new = length.min(end.saturating_sub(record.end));
+            record.waiting += waiting.min(new);
+            record.moving += new.saturating_sub(waiting);
+            record.end = record.end.max(end);
+            self.has_leader.store(false, Relaxed);
+        }
     }
 
     fn tables(&self) -> MutexGuard<'_, Tables> {

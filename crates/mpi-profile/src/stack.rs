@@ -19,12 +19,17 @@ const INSIDE: [&str; 7] = [
     "std",
 ];
 
-/// Return addresses, innermost first, and then zeros.
+/// The return addresses that led to a call.
+///
+/// ```
+/// println!("called from {}", mpi_profile::Stack::capture().describe(3).join(", from "));
+/// ```
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Stack([usize; DEPTH]);
+pub struct Stack([usize; DEPTH]);
 
 impl Stack {
-    pub(crate) fn capture() -> Self {
+    /// The calling thread's.
+    pub fn capture() -> Self {
         let mut this = Self::default();
         let mut places = this.0.iter_mut();
         backtrace::trace(|frame| {
@@ -36,8 +41,9 @@ impl Stack {
         this
     }
 
-    /// Up to `most` of the program's own frames, as `solve (solver.c:42)`. This reads debug information.
-    pub(crate) fn describe(&self, most: usize) -> Vec<String> {
+    /// Up to `most` of the program's own frames, innermost first, as `solve (solver.c:42)`. Without debug
+    /// information a frame has its file and offset. It takes the dynamic loader's lock, and much stack.
+    pub fn describe(&self, most: usize) -> Vec<String> {
         let addresses = self.0.iter().take_while(|&&address| address != 0);
         let located = addresses.map(|&address| (address, module(address)));
         // The C library's debug information is slow to read, and says nothing of the program.
@@ -55,16 +61,6 @@ impl Stack {
         };
         frames.map(show).collect()
     }
-}
-
-/// Up to `most` frames that led into the library, innermost first, as `solve (solver.c:42)`. Without debug
-/// information a frame has its file and offset, for `addr2line`.
-///
-/// ```
-/// println!("called from {}", mpi_profile::callers(3).join(", from "));
-/// ```
-pub fn callers(most: usize) -> Vec<String> {
-    Stack::capture().describe(most)
 }
 
 /// The name of the file that is mapped at `address`, and the offset from its start.
@@ -87,11 +83,12 @@ fn module(address: usize) -> (String, usize) {
 /// Whether a function is of one of those crates. Depending on the debug information, only its name or only its
 /// source may tell.
 fn is_inside(name: &str, source: Option<&Path>) -> bool {
+    if source.is_some_and(|path| path.extension().is_none_or(|it| it != "rs")) {
+        return false;
+    }
     let name = name.trim_start_matches('<');
     let in_src = source.and_then(|path| path.ancestors().find(|it| it.ends_with("src")));
     let package = in_src.and_then(|src| src.parent()?.file_name()?.to_str());
-    let package = package
-        .filter(|_| source.is_some_and(|path| path.extension().is_some_and(|it| it == "rs")));
     // A package from a registry has its version in its directory's name.
     let package = package.map(|it| it.trim_end_matches(|c: char| !c.is_alphabetic()).to_owned());
     let mut owners = [

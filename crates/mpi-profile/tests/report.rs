@@ -127,6 +127,27 @@ fn ranks_that_wait_for_each_other_blame_the_messages() {
 }
 
 #[test]
+fn other_ranks_messages_and_other_threads_calls_do_not_hide_a_wait() {
+    let findings = job(3, "a", |number, rank| {
+        let _call = (number == 0).then(|| rank.recorder.enter("MPI_Recv"));
+        for _ in 0..50 {
+            rank.recorder.idle();
+            rank.pass(10 * MS);
+            std::thread::scope(|scope| {
+                _ = scope.spawn(|| drop(rank.recorder.enter("MPI_Comm_rank")))
+            });
+            rank.recorder.idle();
+            rank.recorder.interrupted(2);
+        }
+        rank.recorder.busy(Some(1));
+    });
+    has(
+        &findings.to_string(),
+        &["500 ms (rank 0)", "rank 1 on a: 100.0%"],
+    );
+}
+
+#[test]
 fn a_record_stays_small_however_long_the_job() {
     let bytes = record(0, 100_000, "a", |_, rank| {
         for call in 0..20_000 {

@@ -5,15 +5,19 @@ use std::io::{self, BufWriter};
 use std::path::{self, Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ctxid::ContextId;
-use eager_rndv::{Context, Envelope, Pattern, Peer};
+use eager_rndv::{Context, Envelope, Pattern, Peer, Sending};
 use mpi_comm::Traffic;
-use mpi_profile::{Call, Findings, Recorder, Report};
+use mpi_profile::{Findings, Recorder, Report};
 
+use crate::buffer::{Place, Source};
+use crate::request::Kind;
 use crate::startup::warn;
 use crate::wait::Workers;
-use crate::{Destination, Engine, Mode, Origin, Result, Runtime, Tag};
+use crate::{Engine, MAX_WORKERS, Mode, Region, Result, Runtime, Tag};
 
 /// A communicator of one process has no second series of collectives, so this is free.
 const CONTEXT: Context = Context(Traffic::Secondary.on(ContextId::SELF));
@@ -21,6 +25,8 @@ const CONTEXT: Context = Context(Traffic::Secondary.on(ContextId::SELF));
 pub(crate) struct Profile {
     pub(crate) recorder: Arc<Recorder>,
     page: PathBuf,
+    /// Each worker's count of unexpected messages, at its latest poll that found something.
+    unexpected: [AtomicU64; MAX_WORKERS],
 }
 
 impl Profile {
@@ -34,6 +40,7 @@ impl Profile {
         Ok(Self {
             recorder: Arc::new(Recorder::new(me, size)),
             page,
+            unexpected: Default::default(),
         })
     }
 
@@ -53,38 +60,47 @@ fn write(findings: &Findings, page: &Path) -> io::Result<()> {
 }
 
 impl Runtime {
-    /// Counts the time until the result is dropped as one call of `function`, if the job is profiled.
-    /// Outside such a call, only waits and fruitless tests are timed.
-    #[inline]
-    pub fn profile_call(&self, function: &'static str) -> Option<Call<'_>> {
-        self.profile.as_ref()?.recorder.enter(function)
-    }
-
-    /// Whether `TENON_PROFILE` is set.
-    pub fn is_profiled(&self) -> bool {
-        self.profile.is_some()
+    /// What measures this rank, if `TENON_PROFILE` is set. A binding [enters](Recorder::enter) each of its
+    /// calls there. Otherwise only waits and fruitless tests are timed.
+    pub fn recorder(&self) -> Option<&Arc<Recorder>> {
+        self.profile.as_ref().map(|profile| &profile.recorder)
     }
 
     /// Tells the recorder how a poll of the `workers` went.
     #[inline]
     pub(crate) fn note_poll(&self, workers: Workers, advanced: bool) {
         if let Some(profile) = &self.profile {
-            self.record_poll(&profile.recorder, workers, advanced);
+            self.record_poll(profile, workers, advanced);
         }
     }
 
     #[cold]
-    fn record_poll(&self, recorder: &Recorder, mut workers: Workers, advanced: bool) {
-        let heard = |worker| self.look(worker, |core| core.engine.take_last_heard());
-        match advanced {
-            true => recorder.busy(workers.find_map(heard).map(|peer| peer.0)),
-            false => recorder.idle(),
+    fn record_poll(&self, profile: &Profile, mut workers: Workers, advanced: bool) {
+        let heard = |worker| {
+            let (peer, count) = self.look(worker, |core| {
+                (
+                    core.engine.take_last_heard(),
+                    core.engine.counters().unexpected,
+                )
+            });
+            Some((
+                peer?.0,
+                profile.unexpected[usize::from(worker)].swap(count, Relaxed) == count,
+            ))
+        };
+        match advanced.then(|| workers.find_map(heard)) {
+            None => profile.recorder.idle(),
+            Some(Some((peer, false))) => profile.recorder.interrupted(peer),
+            Some(heard) => profile.recorder.busy(heard.map(|(peer, _)| peer)),
         }
     }
 
     /// Sends this rank's record to rank 0, which reports. A failure is told, and fails no job.
+    ///
+    /// It comes after the engines have closed, so that ranks which still wait for this one find that out. Its own
+    /// waits must not do the same, and so are the engine's bare ones.
     pub(crate) fn report_profile(&self) {
-        let Some(Profile { recorder, page }) = &self.profile else {
+        let Some(Profile { recorder, page, .. }) = &self.profile else {
             return;
         };
         let host = rustix::system::uname()
@@ -99,17 +115,14 @@ impl Runtime {
                 tag: Tag(0),
                 word: 0,
             };
-            // SAFETY: the record outlives the call. If rank 0 is lost, the rest of finalize says so.
-            _ = unsafe {
-                self.send_to(
-                    Destination {
-                        envelope,
-                        worker: 0,
-                    },
-                    NonNull::from(&record[..]),
-                    Mode::Synchronous,
-                )
-            };
+            // SAFETY: the record outlives the wait.
+            let data = unsafe { Source::new(NonNull::from(&record[..])) };
+            if let Sending::Pending(id) =
+                self.with(|core| core.engine.send(envelope, data, Mode::Synchronous))
+            {
+                // If rank 0 is lost, the rest of finalize says so.
+                _ = self.block_on(0, |core, _| core.collect(Kind::Send(id)));
+            }
             return;
         }
         let mut report = Report::new(self.size);
@@ -139,13 +152,12 @@ impl Runtime {
             context: CONTEXT,
             tag: None,
         };
-        let origin = Origin { pattern, worker: 0 };
-        let mut record = vec![
-            0;
-            self.search(origin, true, Engine::probe)?
-                .map_or(0, |found| found.len)
-        ];
-        // SAFETY: the buffer outlives the call.
-        unsafe { self.recv_from(origin, NonNull::from(&mut record[..])) }.map(|_| record)
+        let found = self.block_on(0, |core, _| core.attempt_search(pattern, Engine::probe))?;
+        let mut record = vec![0; found.len];
+        // SAFETY: the buffer is the receive's alone until the wait has ended.
+        let place = unsafe { Place::of(Region::from(NonNull::from(&mut record[..]))) };
+        let id = self.with(|core| core.engine.recv(pattern, place));
+        self.block_on(0, |core, _| core.collect(Kind::Recv(id)))
+            .map(|_| record)
     }
 }

@@ -81,7 +81,6 @@ impl Runtime {
 
     /// Does all of finalize that needs the other ranks.
     fn leave(&self) -> Result<Farewell> {
-        self.report_profile();
         // The rank is inside MPI from here on.
         self.stop_helper();
         if self.bootstrap().descriptor().is_none() && !self.time.is_virtual() {
@@ -97,6 +96,7 @@ impl Runtime {
         self.all_workers()
             .for_each(|worker| self.on(worker, |core| core.engine.close()));
         written?;
+        self.report_profile();
         let has_network = self.with(|core| core.engine.transport().network().is_some());
         if has_network {
             // A peer that has begun to close its network takes no new connection.

@@ -128,7 +128,7 @@ impl Runtime {
             if let Some(result) = ready(&mut wait) {
                 return result;
             }
-            call = call.or_else(|| self.profile_call("a wait"));
+            call = call.or_else(|| self.recorder()?.enter("a wait"));
             if wait.stage.is_stalled() {
                 let mut result = None;
                 self.sleep(&mut wait, &mut |wait| {

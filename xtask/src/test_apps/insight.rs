@@ -32,6 +32,20 @@ pub(super) fn cases(suite: &mut Suite, tenon: &Installation) {
             )
         },
     );
+    suite.case(
+        "profile/a wait that can never end is still an error",
+        || {
+            let (work, mut job) = (build(tenon, "endings.c")?, Launcher::Tenon.start(tenon, 3)?);
+            let output = job
+                .args(["-profile", "page.html", "./program", "unheard"])
+                .current_dir(&work)
+                .output()?;
+            has(
+                &String::from_utf8_lossy(&output.stderr),
+                &["MPI_Ssend", "has entered finalize"],
+            )
+        },
+    );
     suite.case("endings/a fatal error shows its caller", || {
         let work = build(tenon, "endings.c")?;
         let output = (Launcher::Tenon

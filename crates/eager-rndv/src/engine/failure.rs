@@ -21,7 +21,7 @@ pub(super) struct Faults {
     /// The losses that concern each context, once they are confined. Until then all concern all.
     announced: Option<HashSet<(Context, Peer)>>,
     failed: HashMap<Context, Failure>,
-    observer: Option<Box<dyn Fn(Peer, usize) + Send + Sync>>,
+    pub(super) observer: Option<Box<dyn Fn(Peer, usize) + Send + Sync>>,
 }
 
 impl Faults {
@@ -47,29 +47,17 @@ impl Faults {
         (self.gaps, self.any) = (true, true);
     }
 
-    fn recount(&mut self) {
+    pub(super) fn recount(&mut self) {
         self.any = self.gaps
             || !self.lost.is_empty()
             || !self.failed.is_empty()
             || self.observer.is_some();
     }
 
-    pub(super) fn observe(&mut self, observer: impl Fn(Peer, usize) + Send + Sync + 'static) {
-        self.observer = Some(Box::new(observer));
-        self.recount();
-    }
-
-    /// Whether a send's context still works. If so, the observer is shown the send.
+    /// Whether a send in `context` must go by the queue, which refuses or observes it.
     #[inline]
-    pub(super) fn admit(&self, peer: Peer, context: Context, len: usize) -> bool {
-        !self.any || self.examine(peer, context, len)
-    }
-
-    #[inline(never)]
-    fn examine(&self, peer: Peer, context: Context, len: usize) -> bool {
-        let works = self.check(context).is_ok();
-        (self.observer.iter().filter(|_| works)).for_each(|observe| observe(peer, len));
-        works
+    pub(super) fn must_queue(&self, context: Context) -> bool {
+        self.any && (self.check(context).is_err() || self.observer.is_some())
     }
 
     #[inline]

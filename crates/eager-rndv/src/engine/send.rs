@@ -106,15 +106,14 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
             ..
         } = &mut self.state;
         let link = &mut links[envelope.peer];
-        let (peer, context, len) = (envelope.peer, envelope.context, data.packed_len());
-        let phase =
-            if !link.blocked && link.may_be_eager(len, mode) && faults.admit(peer, context, len) {
-                start_eager(&mut self.transport, link, counters, &envelope, &mut data)
-            } else {
-                // Only for the observer, which has not seen this one. The queue refuses it if need be.
-                faults.admit(peer, context, len);
-                Some(Phase::Queued(mode))
-            };
+        let phase = if !link.blocked
+            && link.may_be_eager(data.packed_len(), mode)
+            && !faults.must_queue(envelope.context)
+        {
+            start_eager(&mut self.transport, link, counters, &envelope, &mut data)
+        } else {
+            Some(Phase::Queued(mode))
+        };
         match phase {
             None => {
                 if mode == Mode::Batched && link.burst.batches_below > 0 {
@@ -153,6 +152,14 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         }
         if goes_now {
             self.flush_link(peer);
+        }
+        if let Some(observe) = &self.state.faults.observer {
+            observe(peer, len);
+            // The fast path would have counted it towards a burst.
+            let link = &self.state.links[peer];
+            if batched && !link.blocked && link.burst.batches_below > 0 {
+                self.state.links.note_burst(peer, self.state.polls);
+            }
         }
         SendId(id)
     }
@@ -225,7 +232,8 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         })
     }
 
-    /// Calls `observer` with the peer and length of each message from now on, as its send begins.
+    /// Calls `observer` with the peer and length of each message from now on, as its send begins. So that
+    /// other engines pay nothing for it, sends then take the slow path, and none is [`Sending::Done`] at once.
     ///
     /// ```
     #[doc = two_engines!()]
@@ -239,7 +247,8 @@ impl<T: Transport, S: Pack, D: Unpack> Engine<T, S, D> {
         &mut self,
         observer: impl Fn(Peer, usize) + std::marker::Send + Sync + 'static,
     ) {
-        self.state.faults.observe(observer);
+        self.state.faults.observer = Some(Box::new(observer));
+        self.state.faults.recount();
     }
 
     /// The envelope of a send that has not ended.

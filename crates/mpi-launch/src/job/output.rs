@@ -122,7 +122,10 @@ impl Writer {
 pub(super) fn open(path: &std::path::Path, is_first: bool) -> io::Result<File> {
     let open = || {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        is_first.then(|| File::create(path)).transpose()?;
+        // A name such as /dev/stdout may stand for a log that the job was to add to.
+        (is_first && !path.starts_with("/dev"))
+            .then(|| File::create(path))
+            .transpose()?;
         File::options().append(true).open(path)
     };
     open().map_err(|error| io::Error::new(error.kind(), format!("cannot write {path:?}: {error}")))

@@ -1,4 +1,5 @@
-//! The little of PMIx's C interface that a client needs, which has been the same since version 2.
+//! The little of PMIx's C interface that a client needs. Only from version 4 on does registering a handler return a
+//! status, so that is left out.
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 
@@ -118,6 +119,6 @@ functions! {
     commit = "PMIx_Commit"() -> Status;
     fence = "PMIx_Fence_nb"(*const Proc, usize, *const Info, usize, Done, Opaque) -> Status;
     get = "PMIx_Get"(*const Proc, *const c_char, *const Info, usize, *mut *mut Value) -> Status;
-    register = "PMIx_Register_event_handler"(*const Status, usize, *const Info, usize, Handler, Opaque, Opaque) -> Status;
+    register = "PMIx_Register_event_handler"(*const Status, usize, *const Info, usize, Handler, Opaque, Opaque) -> ();
     error_string = "PMIx_Error_string"(Status) -> *const c_char;
 }

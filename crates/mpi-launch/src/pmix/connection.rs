@@ -68,7 +68,7 @@ impl Connection {
         let this = CONNECTION.get_or_init(|| this);
         let codes = &abi::LOST_CONNECTION;
         // SAFETY: the codes and the handler are static, and the rest is optional.
-        let status = unsafe {
+        unsafe {
             (this.call.register)(
                 codes.as_ptr(),
                 codes.len(),
@@ -79,9 +79,7 @@ impl Connection {
                 null_mut(),
             )
         };
-        // Success is the handler's number.
-        this.check("PMIx_Register_event_handler", status.min(abi::SUCCESS))
-            .map(|()| this)
+        Ok(this)
     }
 
     pub(crate) fn rank(&self) -> u32 {

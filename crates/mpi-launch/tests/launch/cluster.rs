@@ -270,7 +270,7 @@ fn stopped_ranks_stuck_output_and_suspension_are_not_silence() {
     let mut stuck = script(TIMEOUT, "head -c 5000000 /dev/zero")
         .spawn()
         .unwrap();
-    let chain = format!("{TIMEOUT} -H a,b -fan-out 1");
+    let chain = format!("{TIMEOUT} -H b -fan-out 1");
     let mut suspended =
         Running::start(script(&chain, "[ $NODE = a ] && cat || echo ready").process_group(0));
     // Its stdin keeps the connection full, ahead of the order to suspend.

@@ -138,7 +138,7 @@ fn with_file(text: &str, case: &str) -> Ran {
 
 fn config_and_rank_files_are_read_as_people_write_them() {
     for text in [
-        "\u{feff}# two programs\r\n-genv A 'x;y'\r\n\r\n-n 1 -H a ./show # first\r\n  -n 1 \\\r\n\t-H b ./show",
+        "\u{feff}# two programs\r\n-genv A 'x;y'\r\n\r\n-n 1 -H a ./show # first \\\r\n  -n 1 \\\r\n\t-H b ./show",
         "-x A=x\\;y -n 1 -H a ./show : -H b ./show\n\n",
     ] {
         assert_eq!(hosts(with_file(text, "-configfile file")), "a=x;y b=x;y");

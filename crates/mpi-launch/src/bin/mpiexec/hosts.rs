@@ -1,5 +1,6 @@
 //! Which host each rank goes to, and how the hosts are reached.
 
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::path::Path;
@@ -25,7 +26,7 @@ pub(crate) fn allocation(
     options: &JobOptions,
     programs: &[ProgramOptions],
 ) -> Result<Option<Allocation>> {
-    let names_hosts = programs[0].hosts.is_some() || programs[0].hostfile.is_some();
+    let names_hosts = !programs[0].hosts.is_empty() || programs[0].hostfile.is_some();
     match Allocation::from_env() {
         _ if options.no_allocation => Ok(None),
         Err(_) if names_hosts => Ok(None),
@@ -47,6 +48,7 @@ pub(crate) fn lay_out(
     lists[0] = (lists[0].take().or(usual.cloned())).or(needs_hosts.then(|| list(["localhost"])));
     let offered = lists[0].clone();
     if let Some(path) = policy.file.clone() {
+        lists.fill(None);
         lists[0] = Some(read_map(&path, offered.as_ref(), policy)?);
     } else if !options.rankmap.is_empty() {
         let names = offered.as_ref().map_or(vec!["localhost"], Hosts::names);
@@ -91,7 +93,7 @@ pub(crate) fn lay_out(
     }
     // The job itself refuses one that is too large.
     let dealt = match lists[0].is_some() && size <= MAX_RANKS.into() {
-        true => Some(deal(&lists, &ranks, policy.by_host)),
+        true => Some(deal(&lists, &ranks, policy)),
         false => lists[0].clone(),
     };
     Ok(Layout {
@@ -101,16 +103,17 @@ pub(crate) fn lay_out(
     })
 }
 
-/// Beside a host file, a list chooses among its hosts.
+/// Beside a host file, a list chooses among its hosts, and may give them other slots.
 fn named_by(program: &ProgramOptions) -> Result<Option<Hosts>> {
-    let (Some(chosen), Some(HostFile { hosts: all, .. })) = (&program.hosts, &program.hostfile)
-    else {
-        return Ok(program
-            .hosts
-            .clone()
-            .or(program.hostfile.clone().map(|file| file.hosts)));
+    let text = program.hosts.join(",");
+    let chosen = (!program.hosts.is_empty())
+        .then(|| text.parse::<Hosts>())
+        .transpose();
+    let chosen = chosen.map_err(|error| refuse(format!("invalid value for '-hosts': {error}")))?;
+    let (Some(chosen), Some(HostFile { hosts: all, .. })) = (&chosen, &program.hostfile) else {
+        return Ok(chosen.or(program.hostfile.clone().map(|file| file.hosts)));
     };
-    let set = |hosts| std::collections::HashSet::<_>::from_iter(Hosts::names(hosts));
+    let set = |hosts| HashSet::<_>::from_iter(Hosts::names(hosts));
     let (wanted, known) = (set(chosen), set(all));
     match chosen
         .names()
@@ -118,6 +121,7 @@ fn named_by(program: &ProgramOptions) -> Result<Option<Hosts>> {
         .find(|name| !known.contains(name))
     {
         Some(name) => Err(refuse(format!("the host {name} is not in the host file"))),
+        None if text.contains(':') => Ok(Some(chosen.clone())),
         None => all
             .only(|name| wanted.contains(name))
             .map(Some)
@@ -137,6 +141,7 @@ fn read_map(path: &Path, known: Option<&Hosts>, policy: &mut Policy) -> Result<H
         policy.by_host,
         policy.ranks_per,
     ) = (file.pins, false, None);
+    policy.numbers_across = None;
     Ok(file.hosts)
 }
 
@@ -158,18 +163,27 @@ fn reshape(mut hosts: Hosts, policy: &Policy) -> Result<Hosts> {
 }
 
 /// A program without hosts of its own goes on where the one before it stopped.
-fn deal(lists: &[Option<Hosts>], ranks: &[u32], by_host: bool) -> Hosts {
+fn deal(lists: &[Option<Hosts>], ranks: &[u32], policy: &Policy) -> Hosts {
     let (mut names, mut next): (_, Box<dyn Iterator<Item = &str>>) =
         (Vec::new(), Box::new(std::iter::empty()));
     for (hosts, &count) in lists.iter().zip(ranks) {
         match hosts {
-            Some(hosts) if by_host => next = Box::new(hosts.deal_by_host()),
+            Some(hosts) if policy.by_host => next = Box::new(hosts.deal_by_host()),
             Some(hosts) => next = Box::new(hosts.deal()),
             None => {}
         }
-        names.extend(next.by_ref().take(count as usize));
+        let own = list(next.by_ref().take(count as usize));
+        let mut numbered = match policy.numbers_across {
+            Some(true) => Vec::from_iter(own.deal_by_host().take(count as usize)),
+            _ => Vec::from_iter(own.deal().take(count as usize)),
+        };
+        if policy.numbers_across == Some(false) {
+            let places = HashMap::<_, _>::from_iter(own.names().into_iter().zip(0..));
+            numbered.sort_by_key(|name| places[name]);
+        }
+        names.extend(numbered.into_iter().map(String::from));
     }
-    list(names)
+    list(names.iter().map(String::as_str))
 }
 
 /// A slot for each of the `names`, which have been parsed before.
@@ -187,7 +201,7 @@ pub(crate) fn usual_cluster(
     allocation: Option<&Allocation>,
 ) -> std::io::Result<(Cluster, Agent)> {
     let holds_all = |allocation: &&Allocation| {
-        let allocated = std::collections::HashSet::<_>::from_iter(allocation.hosts.names());
+        let allocated = HashSet::<_>::from_iter(allocation.hosts.names());
         (hosts.elsewhere().iter().flat_map(Hosts::names)).all(|name| allocated.contains(name))
     };
     let agent = allocation

@@ -42,7 +42,7 @@ pub(crate) struct ProgramOptions {
     pub(crate) np: Option<u32>,
     /// Hosts for this program and those that follow, as in a,b:4,c[1-8]
     #[arg(short = 'H', long, alias = "host", value_name = "LIST")]
-    pub(crate) hosts: Option<Hosts>,
+    pub(crate) hosts: Vec<String>,
     /// A file of such hosts, one to a line: `host`, `host:N` or `host slots=N`
     #[arg(short = 'f', long, alias = "machinefile", value_name = "FILE", value_parser = PathBufValueParser::new().try_map(HostFile::read))]
     pub(crate) hostfile: Option<HostFile>,
@@ -102,7 +102,7 @@ pub(crate) struct JobOptions {
     /// Print the hosts and their slots
     #[arg(long)]
     pub(crate) display_allocation: bool,
-    /// Check the command line, and start nothing
+    /// Read the command line, and start nothing
     #[arg(long)]
     pub(crate) do_not_launch: bool,
     /// Reach other hosts by ssh, rsh or slurm, or run all ranks here with fork [default: slurm in its allocation, or else ssh]

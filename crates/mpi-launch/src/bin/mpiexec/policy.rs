@@ -15,8 +15,10 @@ pub(crate) struct Policy {
     pub(crate) placement: Placement,
     /// So many ranks for each such part of a host, in place of its slots.
     pub(crate) ranks_per: Option<(NonZeroU32, Level)>,
-    /// Whether consecutive ranks go to different hosts.
+    /// Whether the hosts take a rank each in turn, in place of filling their slots.
     pub(crate) by_host: bool,
+    /// Whether the ranks are then numbered anew: with consecutive ones on different hosts, or on the same.
+    pub(crate) numbers_across: Option<bool>,
     /// Whether each entry of the hosts takes one rank, whatever its slots.
     pub(crate) is_sequential: bool,
     pub(crate) avoids_this_host: bool,
@@ -90,17 +92,26 @@ impl Policy {
     }
 
     fn map_by(&mut self, value: &str) -> Option<()> {
-        let mut words = value.split(':');
+        // Commas may part the modifiers too, but not those whose values have commas.
+        let has_list = |word: &str| {
+            ["pe-list=", "file="]
+                .iter()
+                .any(|key| word.to_ascii_lowercase().starts_with(key))
+        };
+        let mut words = value
+            .split(':')
+            .flat_map(|word| word.splitn(if has_list(word) { 1 } else { usize::MAX }, ','));
         while let Some(word) = words.next() {
             let (key, value) = word.split_once('=').unwrap_or((word, ""));
             let (key, placement) = (key.to_ascii_lowercase(), &mut self.placement);
-            // Commas may part the modifiers too.
-            let (value, more) = value
-                .split_once(',')
-                .filter(|_| key == "pe")
-                .unwrap_or((value, ""));
             match &*key {
-                "" | "slot" | "rankfile" | "span" | "inherit" | "noinherit" | "corecpus" => {}
+                "span" => {
+                    (self.by_host, self.numbers_across) = (
+                        true,
+                        self.numbers_across.or((!self.by_host).then_some(false)),
+                    )
+                }
+                "" | "slot" | "rankfile" | "inherit" | "noinherit" | "corecpus" => {}
                 "node" => self.by_host = true,
                 "seq" => self.is_sequential = true,
                 "file" => self.file = Some(value.into()),
@@ -125,20 +136,17 @@ impl Policy {
                 _ if let Ok(width) = key.parse() => placement.width = Some(width),
                 _ => placement.map_by = Some(level(&key)?),
             }
-            if !more.is_empty() {
-                self.map_by(more)?;
-            }
         }
         Some(())
     }
 
     fn rank_by(&mut self, value: &str) -> Option<()> {
-        (self.by_host, self.placement.cyclic) =
+        (self.numbers_across, self.placement.cyclic) =
             match &*value.split(':').next()?.to_ascii_lowercase() {
-                "node" => (true, false),
-                "slot" | "fill" => (false, false),
-                "span" => (self.by_host, true),
-                part => (false, level(part)? > Level::Core),
+                "node" => (Some(true), false),
+                "slot" | "fill" => (Some(false), false),
+                "span" => (self.numbers_across, true),
+                part => (Some(false), level(part)? > Level::Core),
             };
         Some(())
     }

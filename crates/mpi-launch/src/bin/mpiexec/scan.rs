@@ -1,6 +1,6 @@
 //! From a command line in any dialect, and the environment, to Tenon's own flags.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -10,6 +10,7 @@ use clap::{Arg, Args, Command, CommandFactory, Parser};
 
 use crate::dialects::{self, Outcome};
 use crate::options::{JobOptions, ProgramOptions, Section, read_text};
+use crate::policy::Policy;
 use crate::{Result, refuse};
 
 pub(crate) struct CommandLine {
@@ -18,6 +19,13 @@ pub(crate) struct CommandLine {
     /// The flags and variables that have no effect, as they were given.
     pub(crate) ignored: Vec<String>,
 }
+
+/// A variable has no effect if it stands for one of the first flags, and the command line has one of the second.
+const RIVALS: [(&[&str], &[&str]); 3] = [
+    (&["ppn", "map-by"], &["ppn", "map-by", "rankfile"]),
+    (&["bind-to"], &["bind-to", "map-by", "rankfile"]),
+    (&["launcher", "ssh", "ssh-args"], &["launcher", "ssh"]),
+];
 
 enum Token {
     Word(OsString),
@@ -35,6 +43,10 @@ struct Scanner {
     has_read_config: bool,
     job: Vec<OsString>,
     section: Vec<OsString>,
+    /// How many of the job's flags came before this section.
+    earlier: usize,
+    /// Other launchers' variables that the command line sets.
+    variables: HashMap<String, OsString>,
     ignored: Vec<String>,
 }
 
@@ -47,23 +59,45 @@ pub(crate) fn scan(words: &[OsString]) -> Result<CommandLine> {
         has_read_config: false,
         job: Vec::new(),
         section: Vec::new(),
+        earlier: 0,
+        variables: HashMap::new(),
         ignored: Vec::new(),
     };
     this.own.build();
-    for name in dialects::variables() {
-        env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(|value| this.variable(name, &value));
-    }
     let mut sections = Vec::new();
     loop {
         let goes_on = this.take_section()?;
         sections.push(std::mem::take(&mut this.section));
+        this.earlier = this.job.len();
         if !goes_on {
             break;
         }
     }
-    let job = Section::try_parse_from(this.job.iter().chain(&sections[0]))?.job;
+    // Intel MPI's scripts give their pinning to the ranks. Here it is one for the whole job.
+    let settings = |flags: &[OsString], flag: &str| {
+        let pins = flags
+            .iter()
+            .filter_map(|it| it.to_str()?.strip_prefix(flag)?.split_once('='));
+        Vec::from_iter(
+            pins.filter(|(name, _)| name.starts_with("I_MPI_PIN"))
+                .map(|(name, value)| (name.to_owned(), value.into())),
+        )
+    };
+    this.variables.extend(settings(&this.job, "--genv="));
+    match settings(&sections.concat(), "--env=") {
+        pins if sections.len() == 1 => this.variables.extend(pins),
+        pins => this
+            .ignored
+            .extend(pins.first().map(|(name, _)| format!("-env {name}"))),
+    }
+    let given = std::mem::take(&mut this.job);
+    for name in dialects::variables() {
+        let value = this.variables.remove(name).or_else(|| env::var_os(name));
+        value
+            .filter(|value| !value.is_empty())
+            .inspect(|value| this.variable(name, value, &given));
+    }
+    let job = Section::try_parse_from(this.job.iter().chain(&given).chain(&sections[0]))?.job;
     let program = |words| Ok(Section::try_parse_from(words)?.program);
     let programs = sections.into_iter().map(program).collect::<Result<_>>()?;
     Ok(CommandLine {
@@ -126,25 +160,34 @@ impl Scanner {
                 let given = Vec::from_iter(given.map(OsStr::to_string_lossy)).join(" ");
                 self.input
                     .drain(..count.saturating_sub(attached.iter().len()));
-                let is_parameter = |prefix| {
-                    self.variable(&format!("{prefix}_MCA_{}", values[0].display()), values[1])
-                };
-                return match name.ends_with("mca") && ["OMPI", "PRTE"].into_iter().any(is_parameter)
+                let names = ["OMPI", "PRTE"].map(|family| {
+                    format!("{family}_MCA_{}", values.first().unwrap_or(&word).display())
+                });
+                return match names
+                    .into_iter()
+                    .find(|it| name.ends_with("mca") && dialects::has(&format!("${it}")))
                 {
-                    true => Ok(()),
-                    false => self.obey(outcome, given),
+                    Some(variable) => Ok(_ = self.variables.insert(variable, values[1].into())),
+                    None => self.obey(outcome, given),
                 };
             }
             None if find(&self.own, &name).is_some() => self.own_flag(&name, &values)?,
             None if dialects::has(&name) => {
                 return Err(refuse(format!("'{}' needs a value", word.display())));
             }
-            None => match name
-                .strip_prefix('n')
-                .filter(|count| count.parse::<u32>().is_ok())
-            {
-                Some(count) => self.own_flag("np", &[count.as_ref()]).map(|_| 0)?,
-                None => return Err(refuse(format!("unknown option '{}'", word.display()))),
+            // A letter with its value attached. Most such words are mistyped long flags.
+            None => match word.as_bytes() {
+                [b'-', letter @ (b'n' | b'x' | b'H'), value @ ..]
+                    if *letter == b'H' || !value[0].is_ascii_lowercase() =>
+                {
+                    return self
+                        .own_flag(
+                            &char::from(*letter).to_string(),
+                            &[OsStr::from_bytes(value)],
+                        )
+                        .map(drop);
+                }
+                _ => return Err(refuse(format!("unknown option '{}'", word.display()))),
             },
         };
         self.input
@@ -198,10 +241,13 @@ impl Scanner {
                 ));
             }
             "configfile" => self.config = Some(value.clone()),
-            // Intel MPI's scripts give their pinning to the ranks.
-            "genv" | "env" if value.as_bytes().starts_with(b"I_MPI_PIN") => {
-                let (name, value) = split_flag(&value);
-                self.variable(&name, value.unwrap_or_default());
+            "ppn" | "map-by"
+                if has(&self.job[..self.earlier], &[&long])
+                    && !self.job.iter().any(|it| split_flag(it).1 == Some(&value)) =>
+            {
+                return Err(refuse(format!(
+                    "'-{name}' is for the whole job: give each program its own -hosts with slots"
+                )));
             }
             _ => {}
         }
@@ -218,25 +264,29 @@ impl Scanner {
         Ok(count)
     }
 
-    /// Acts on another launcher's variable, and returns whether it is one. A site may have set it for
-    /// that launcher alone, so a value that means nothing here is ignored.
-    fn variable(&mut self, name: &str, value: &OsStr) -> bool {
+    /// Acts on another launcher's variable, unless the flags that were `given` overrule it. A site may have set
+    /// it for that launcher alone, so a value that means nothing here is ignored.
+    fn variable(&mut self, name: &str, value: &OsStr, given: &[OsString]) {
         let Some((_, outcome)) = dialects::look_up(&format!("${name}"), &[value]) else {
-            return false;
+            return;
         };
-        let (before, given) = (self.job.len(), format!("{name}={}", value.display()));
-        let is_valid = self.obey(outcome, given.clone()).is_ok() && {
-            let alone =
-                Section::try_parse_from(self.job[before..].iter().chain([&"program".into()]));
-            alone.is_ok_and(|section| {
-                crate::policy::Policy::of(&section.job, &mut Vec::new()).is_ok()
-            })
-        };
-        if !is_valid {
-            self.job.truncate(before);
-            self.ignored.push(given);
+        let (before, setting) = (self.job.len(), format!("{name}={}", value.display()));
+        self.earlier = 0;
+        let is_known = self.obey(outcome, setting.clone()).is_ok();
+        let flags = self.job.split_off(before);
+        let sets_ours = |flag: &OsString| flag.as_bytes().starts_with(b"--genv=TENON_TCP_IFACE=");
+        if RIVALS
+            .iter()
+            .any(|(own, rivals)| has(&flags, own) && has(given, rivals))
+            || flags.iter().any(sets_ours) && env::var_os("TENON_TCP_IFACE").is_some()
+        {
+            return;
         }
-        true
+        let alone = Section::try_parse_from(flags.iter().chain([&"program".into()]));
+        match is_known && alone.is_ok_and(|it| Policy::of(&it.job, &mut Vec::new()).is_ok()) {
+            true => self.job.extend(flags),
+            false => self.ignored.push(setting),
+        }
     }
 
     /// Puts the file's words before the rest. A backslash at the end of a line joins the next.
@@ -248,9 +298,10 @@ impl Scanner {
         let text = read_text(path).map_err(|error| fault(error.to_string()))?;
         let (mut tokens, lines) = (VecDeque::new(), text.trim_start_matches('\u{feff}').lines());
         for (number, line) in (1..).zip(lines.flat_map(|line| line.split('\r')).map(str::trim)) {
-            let words = shlex::split(line.strip_suffix('\\').unwrap_or(line));
+            let words = shlex::split(line).or_else(|| shlex::split(line.strip_suffix('\\')?));
             let words = words.ok_or_else(|| fault(format!("line {number} has an open quote")))?;
-            let ends = !words.is_empty() && !line.ends_with('\\');
+            // A backslash that the line can be split with is in a comment, or is itself escaped.
+            let ends = !words.is_empty() && shlex::split(line).is_some();
             tokens.extend(words.into_iter().map(|word| Token::Word(word.into())));
             tokens.extend(ends.then_some(Token::LineEnd));
         }
@@ -258,6 +309,12 @@ impl Scanner {
         self.input = tokens;
         Ok(())
     }
+}
+
+fn has(flags: &[OsString], names: &[&str]) -> bool {
+    flags
+        .iter()
+        .any(|flag| names.contains(&&*split_flag(flag).0))
 }
 
 /// The name without its dashes, and any value after `=`.

@@ -55,7 +55,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<(String, NonZeroU32)>, HostsError>
 
 /// Cuts a line at its commas, but for those in a range or in a list of CPUs.
 fn entries(line: &str) -> impl Iterator<Item = &str> {
-    let (mut in_range, has_list) = (false, line.contains("binding"));
+    let (mut in_range, has_list) = (false, line.contains("binding="));
     let entries = line.split(move |c| {
         in_range = c == '[' || in_range && c != ']';
         c == ',' && !in_range && !has_list

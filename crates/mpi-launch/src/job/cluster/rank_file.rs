@@ -8,6 +8,10 @@ use mpi_affinity::Pin;
 use super::Hosts;
 use super::host_file::lines;
 
+/// A range names many cores in a few bytes, so both a line and the cores of a whole file have a limit.
+const LONGEST_LINE: usize = 1024;
+const MOST_CORES: usize = 1 << 24;
+
 /// Each rank's host, and the cores of those that have any.
 ///
 /// ```
@@ -41,11 +45,22 @@ impl RankFile {
     /// Reads lines of `rank N=HOST slot=CORES`. The host `+nN` is the Nth of the `known` ones, from 0.
     pub fn parse(text: &str, known: Option<&Hosts>) -> Result<Self, RankFileError> {
         let known = known.map_or(Vec::new(), Hosts::names);
-        let mut ranks = BTreeMap::new();
+        let (mut ranks, mut cores) = (BTreeMap::new(), 0);
         for (number, line) in lines(text) {
             let fault = |problem: String| RankFileError::Line(number, problem);
             let (rank, place) = parse_line(line, &known).map_err(fault)?;
-            if ranks.insert(rank, place).is_some() {
+            if let Some(Pin::Cores(slots)) = &place.1 {
+                cores += slots
+                    .iter()
+                    .flat_map(|(a, b)| a.iter().chain(b))
+                    .map(|list| list.0.len())
+                    .sum::<usize>();
+            }
+            if cores > MOST_CORES {
+                return Err(fault(format!(
+                    "the file names more than {MOST_CORES} cores"
+                )));
+            } else if ranks.insert(rank, place).is_some() {
                 return Err(fault(format!("rank {rank} has a line already")));
             }
         }
@@ -71,6 +86,7 @@ fn parse_line(line: &str, known: &[&str]) -> Result<(u32, (String, Option<Pin>))
     };
     let (rank, rest) = (line
         .strip_prefix("rank")
+        .filter(|_| line.len() <= LONGEST_LINE)
         .and_then(|rest| rest.split_once('=')))
     .ok_or_else(malformed)?;
     let (host, rest) = rest
