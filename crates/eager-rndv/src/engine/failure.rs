@@ -57,7 +57,13 @@ impl Faults {
     /// Whether a send in `context` must go by the queue, which refuses or observes it.
     #[inline]
     pub(super) fn must_queue(&self, context: Context) -> bool {
-        self.any && (self.check(context).is_err() || self.observer.is_some())
+        self.any && self.diverts(context)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn diverts(&self, context: Context) -> bool {
+        self.failed.contains_key(&context) || self.observer.is_some()
     }
 
     #[inline]
