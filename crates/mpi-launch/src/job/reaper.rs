@@ -173,9 +173,11 @@ unsafe fn run(
     pipe: &PipeWriter,
 ) {
     let reaper = process::getpid();
-    if !follow(launcher, END) || process::set_child_subreaper(Some(reaper)).is_err() {
+    if !follow(launcher, END) {
         return;
     }
+    // QEMU's emulation of a process refuses this. The ranks still end there, but not their orphans.
+    let _ = process::set_child_subreaper(Some(reaper));
     // A name of its own keeps it out of `killall mpiexec`.
     let _ = rustix::thread::set_name(c"tenon-keeper");
     signals::reset(SIGCHLD);
