@@ -98,7 +98,7 @@ impl<'a> Job<'a> {
         Ok(warnings.map(Into::into).collect())
     }
 
-    /// Checks that the job fails by itself, and returns the lines of its explanation.
+    /// Checks that the job fails by itself, and returns the lines of its explanation, less the backtrace.
     pub(super) fn fail(
         &self,
         program: impl IntoIterator<Item = impl AsRef<OsStr>>,
@@ -108,7 +108,8 @@ impl<'a> Job<'a> {
         // The last two are the VM's own: its time limit, and its failure.
         let failed = !matches!(output.status.code(), None | Some(0 | 124 | 125));
         ensure!(failed, "the job ended with {}\n{stderr}", output.status);
-        Ok(stderr.lines().map(Into::into).collect())
+        let lines = stderr.lines().filter(|line| !line.starts_with("    at "));
+        Ok(lines.map(Into::into).collect())
     }
 }
 
