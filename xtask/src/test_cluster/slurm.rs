@@ -21,7 +21,7 @@ pub(super) fn cases(suite: &mut Suite, cluster: &Cluster) {
         Ok(ended)
     };
     for interface in ["pmi2", "pmix"] {
-        let srun = |mode| run(&format!("srun --mpi={interface} -N4 -n8 ./job {mode}"));
+        let srun = |mode| run(&format!("srun -Q --mpi={interface} -N4 -n8 ./job {mode}"));
         suite.case(&format!("slurm/{interface}/8 ranks on 4 hosts"), || {
             srun("validate")?.printed(VALIDATED)
         });
