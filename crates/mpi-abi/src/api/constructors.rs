@@ -118,7 +118,20 @@ pub(crate) fn split_type(
     );
     let (made, resource) = match (kind.value, named.as_deref(), set) {
         (MPI_COMM_TYPE_SHARED, ..) => (split_by(&parent, None, key)?, None),
-        (MPI_COMM_TYPE_HW_UNGUIDED, ..) => split_unguided(&parent, key)?,
+        (MPI_COMM_TYPE_HW_UNGUIDED, ..) => {
+            let found = split_unguided(&parent, key)?;
+            // Here the info is also an output, which names the kind of hardware.
+            if let (Some(_), Some(name)) = found
+                && ![MPI_INFO_NULL, MPI_INFO_ENV].contains(&hints.value)
+            {
+                info::set(
+                    hints,
+                    hints.with(RESOURCE.as_bytes()),
+                    hints.with(name.as_bytes()),
+                )?;
+            }
+            found
+        }
         (MPI_COMM_TYPE_RESOURCE_GUIDED, None, Some(set)) => {
             let colour = session::set(hints.with(&set[..]))
                 .ok()

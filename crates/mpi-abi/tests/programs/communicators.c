@@ -95,6 +95,10 @@ static void splits_by_hardware(void) {
     MPI_Comm_split_type(MPI_COMM_SELF, MPI_COMM_TYPE_HW_UNGUIDED, 0, MPI_INFO_NULL, &part);
     CHECK(part == MPI_COMM_NULL);
     MPI_Info_create(&hints);
+    int is_named, length = 0;
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_HW_UNGUIDED, 0, hints, &part);
+    MPI_Info_get_string(hints, "mpi_hw_resource_type", &length, NULL, &is_named);
+    CHECK(is_named == (part != MPI_COMM_NULL));
     MPI_Info_set(hints, "mpi_hw_resource_type", "mpi_shared_memory");
     MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_HW_GUIDED, 0, hints, &part);
     CHECK(compare(part, WORLD) == MPI_CONGRUENT);
