@@ -101,7 +101,7 @@ impl Shm {
 
     fn add_channel(&mut self, member: usize, number: usize) {
         let leads = self.me < member;
-        // SAFETY: the producer goes into `self`. The channel is zeroed and this pair's alone until
+        // SAFETY: the producer goes into `self`. The channel is empty and this pair's alone until
         // both have closed it, and the other member takes the other ring and half of the shuttle.
         self.outgoing_to(member).producer = unsafe {
             let ring = unbound(&self.segment).ring(number, leads);

@@ -51,7 +51,7 @@ pub(super) struct Content {
     len: u32,
 }
 
-/// A ring's memory, which starts zeroed. All lengths are powers of two, from 4 up.
+/// A ring's memory, whose slots and count start zeroed. All lengths are powers of two, from 4 up.
 #[derive(Clone, Copy)]
 pub(super) struct Ring<'a> {
     pub(super) slots: &'a [Slot],

@@ -267,7 +267,7 @@ impl Segment {
         unsafe { self.slice(APART, self.layout.channels) }
     }
 
-    /// The number of a zeroed channel for two members, unless one of them has enough. Each must
+    /// The number of an empty channel for two members, unless one of them has enough. Each must
     /// [leave](Self::leave_channel) it, and then one must [free](Self::free_channel) it.
     pub(super) fn take_channel(&self, me: usize, other: usize) -> io::Result<Option<usize>> {
         let enter = |&member: &usize| {
@@ -316,11 +316,15 @@ impl Segment {
     /// The caller must have taken the channel, and nobody may touch its rings again.
     pub(super) unsafe fn free_channel(&self, number: usize) {
         let start = self.address(self.layout.channel(number));
-        // SAFETY: the channel is the caller's alone. The kernel refuses to remove locked pages.
+        // SAFETY: the channel is the caller's alone, and these are its slots and its reports.
         unsafe {
-            if madvise(start.cast(), CHANNEL_BYTES, Advice::LinuxRemove).is_err() {
-                start.write_bytes(0, CHANNEL_BYTES);
-            }
+            // Removal may leave them as they are: the kernel refuses locked pages, and QEMU ignores it.
+            start.write_bytes(0, SLOTS * size_of::<Slot>());
+            start
+                .add(RING_BYTES)
+                .write_bytes(0, SLOTS * size_of::<Slot>());
+            start.add(FREED_AT).write_bytes(0, CHANNEL_BYTES - FREED_AT);
+            let _ = madvise(start.cast(), CHANNEL_BYTES, Advice::LinuxRemove);
         }
         self.is_channel_taken()[number].store(0, Release);
     }
