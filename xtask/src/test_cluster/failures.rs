@@ -114,7 +114,11 @@ pub(super) fn cases(suite: &mut Suite, cluster: &Cluster) {
                 cluster.isolate_hosts(true)?;
                 let (start, ended) = (Instant::now(), job.finish());
                 cluster.isolate_hosts(false)?;
-                ended?.complained(&["aborted the job", "down or cut off"])?;
+                let ended = ended?;
+                // A rank that hears of it from its neighbour in a collective may be the first to abort.
+                (ended.complained(&["aborted the job", "down or cut off"])).or_else(|_| {
+                    ended.complained(&["aborted the job", "could not reach another rank"])
+                })?;
                 ensure!(
                     start.elapsed() < Duration::from_secs(4) + PROMPTLY,
                     "the job took {:?} to end",
